@@ -1,0 +1,5 @@
+"""Build entry point. The metadata is in setup.cfg."""
+
+from setuptools import setup
+
+setup()

@@ -1,0 +1,50 @@
+"""The exceptions and warnings of the package."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Iterable
+
+
+class UsageError(ValueError):
+    """A mistake of the caller's. The message names the cause and the fix."""
+
+
+class UnknownSettingError(UsageError, TypeError):
+    """A misspelt setting: a ``TypeError`` like any unknown keyword, and a ``ValueError`` like any bad key."""
+
+
+class FileFormatError(UsageError):
+    """A file that is cut off, altered, too large or of another kind."""
+
+
+class NewerFormatError(FileFormatError):
+    """A sound file that a later release wrote."""
+
+
+class MissingFileError(UsageError, FileNotFoundError):
+    """A file to load does not exist."""
+
+
+class NonFiniteError(ValueError, FloatingPointError):
+    """A NaN or an infinity, from the env or in a loss."""
+
+
+class ExportError(RuntimeError):
+    """An export that does not act like the policy that it was made from."""
+
+
+class WorkerError(RuntimeError):
+    """An env in a worker process raised, or the process died."""
+
+
+class InexactResumeWarning(UserWarning):
+    """A run can be resumed, but not bit for bit."""
+
+
+def suggest(name: object, known: Iterable[str]) -> str:
+    """A sentence that offers the nearest of ``known``, or else lists them."""
+    options = sorted(known)
+    lowered = {option.lower(): option for option in options}
+    near = difflib.get_close_matches(str(name).lower(), lowered, n=1)
+    return f"Did you mean {lowered[near[0]]!r}?" if near else f"Choose from: {', '.join(options)}."

@@ -1,0 +1,142 @@
+"""Exploration noise for continuous actions, in the [-1, 1] scale."""
+
+from __future__ import annotations
+
+import abc
+import copy
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from tf2rl_offpolicy._errors import UsageError
+from tf2rl_offpolicy._settings import checked, number, positive
+from tf2rl_offpolicy.state._tree import State
+
+
+class ActionNoise(abc.ABC):
+    """A noise process. A model makes one copy per env and points its ``rng`` at the model's own stream.
+
+    A subclass that draws from ``self.rng``, and reports what it remembers through ``get_state`` and
+    ``set_state``, is seeded by the model and resumes exactly.
+    """
+
+    def __init__(self) -> None:
+        self.rng = np.random.default_rng()
+
+    @abc.abstractmethod
+    def __call__(self) -> NDArray[Any]:
+        """The next value."""
+
+    def reset(self) -> None:
+        """Start anew, as at the end of an episode."""
+
+    def get_state(self) -> State:
+        return {}
+
+    def set_state(self, state: State) -> None:
+        """Take back what ``get_state`` returned."""
+
+
+class _GaussianNoise(ActionNoise):
+    def __init__(self, mean: ArrayLike, sigma: ArrayLike) -> None:
+        super().__init__()
+        try:
+            self.mean, self.sigma = map(np.array, np.broadcast_arrays(np.float64(1) * mean, sigma))  # type: ignore[operator]
+            sound = np.isfinite(self.mean).all() and np.isfinite(self.sigma).all() and (self.sigma >= 0).all()
+        except (TypeError, ValueError):
+            sound = False
+        if not sound:
+            raise UsageError(
+                f"mean and sigma must be finite, of one shape, with sigma >= 0, but are {mean!r} and {sigma!r}."
+            )
+
+    def get_config(self) -> dict[str, Any]:
+        """The constructor's arguments, as JSON."""
+        return {"mean": self.mean.tolist(), "sigma": self.sigma.tolist()}
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({', '.join(f'{k}={v}' for k, v in self.get_config().items())})"
+
+
+class NormalActionNoise(_GaussianNoise):
+    """Independent Gaussian noise."""
+
+    def __call__(self) -> NDArray[Any]:
+        return self.mean + self.sigma * self.rng.standard_normal(self.mean.shape)
+
+
+class OrnsteinUhlenbeckActionNoise(_GaussianNoise):
+    """Noise that drifts: x ← x + θ(mean − x)dt + σ√dt·ξ."""
+
+    def __init__(
+        self,
+        mean: ArrayLike,
+        sigma: ArrayLike,
+        theta: float = 0.15,
+        dt: float = 1e-2,
+        initial_noise: ArrayLike | None = None,
+    ) -> None:
+        super().__init__(mean, sigma)
+        self.theta: float = checked("theta", theta, number(0))
+        self.dt: float = checked("dt", dt, positive)
+        self.initial_noise = None if initial_noise is None else np.array(initial_noise, np.float64)
+        self.reset()
+
+    def __call__(self) -> NDArray[Any]:
+        shock = self.sigma * math.sqrt(self.dt) * self.rng.standard_normal(self.mean.shape)
+        self._value = self._value + self.theta * (self.mean - self._value) * self.dt + shock
+        return self._value
+
+    def reset(self) -> None:
+        self._value = np.zeros(self.mean.shape) + (0.0 if self.initial_noise is None else self.initial_noise)
+
+    def get_config(self) -> dict[str, Any]:
+        initial = None if self.initial_noise is None else self.initial_noise.tolist()
+        return {**super().get_config(), "theta": self.theta, "dt": self.dt, "initial_noise": initial}
+
+    def get_state(self) -> State:
+        return {"value": np.asarray(self._value)}
+
+    def set_state(self, state: State) -> None:
+        self._value = state["value"]
+
+
+class NoisePerEnv:
+    """Copies of one noise process, one per env, that draw from one generator."""
+
+    def __init__(self, noise: ActionNoise, size: int, rng: np.random.Generator) -> None:
+        self.source, self._size, self._rng = noise, size, rng
+        self._copies: list[ActionNoise] = []
+        if isinstance(noise, _GaussianNoise) and noise.mean.size not in (1, size):
+            raise UsageError(
+                f"action_noise has {noise.mean.size} components, but an action has {size}. "
+                f"Use mean=np.zeros({size}) and sigma=0.1 * np.ones({size})."
+            )
+
+    def _processes(self, count: int) -> list[ActionNoise]:
+        while len(self._copies) < count:
+            process = copy.deepcopy(self.source)
+            process.rng = self._rng
+            if isinstance(process, _GaussianNoise):  # One mean and sigma still give independent components.
+                process.mean = np.resize(process.mean, self._size)
+                process.sigma = np.resize(process.sigma, self._size)
+            process.reset()
+            self._copies.append(process)
+        return self._copies[:count]
+
+    def draw(self, count: int) -> NDArray[Any]:
+        return np.array([process() for process in self._processes(count)]).reshape(count, -1)
+
+    def reset(self, lane: int) -> None:
+        if lane < len(self._copies):
+            self._copies[lane].reset()
+
+    def get_state(self) -> State:
+        return {"processes": [process.get_state() for process in self._copies]}
+
+    def set_state(self, state: State) -> None:
+        self._copies = []
+        for process, saved in zip(self._processes(len(state["processes"])), state["processes"], strict=True):
+            process.set_state(saved)

@@ -1,0 +1,169 @@
+"""Settings as frozen dataclasses whose fields carry their own check and description.
+
+A check takes the value and returns it in normal form (``1e6`` becomes ``1000000``), or raises
+``Expected`` with what it wanted. ``checked`` turns that into a message that names the setting.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+import numbers
+import os
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, Self
+
+import numpy as np
+
+from tf2rl_offpolicy._errors import UnknownSettingError, UsageError, suggest
+
+Check = Callable[[Any], Any]
+
+
+class Expected(Exception):
+    """What a check wanted, as the end of the sentence "x must be ..."."""
+
+
+def checked(name: str, value: Any, check: Check) -> Any:
+    try:
+        return check(value)
+    except Expected as wanted:
+        raise UsageError(f"{name} must be {wanted}, but is {value!r}.") from None
+
+
+def refuse_unknown(owner: str, given: Iterable[str], known: Iterable[str]) -> None:
+    known = list(known)
+    for name in given:
+        if name not in known:
+            raise UnknownSettingError(f"{owner} has no setting {name!r}. {suggest(name, known)}")
+
+
+def _is_real(value: Any) -> bool:
+    return isinstance(value, numbers.Real) and not isinstance(value, bool) and math.isfinite(value)
+
+
+def integer(least: int = 0) -> Check:
+    def check(value: Any) -> int:
+        if not _is_real(value) or value != int(value) or value < least:
+            raise Expected(f"a whole number of at least {least}")
+        return int(value)
+
+    return check
+
+
+def number(least: float = -math.inf, most: float = math.inf, *, above: bool = False) -> Check:
+    """A finite number from ``least`` (left out if ``above``) to ``most``."""
+    limits = [f"{'above' if above else 'at least'} {least:g}"] if least > -math.inf else []
+    limits += [f"at most {most:g}"] if most < math.inf else []
+    wanted = f"a number that is {' and '.join(limits)}" if limits else "a finite number"
+
+    def check(value: Any) -> float:
+        if not _is_real(value) or not least <= value <= most or (above and value == least):
+            raise Expected(wanted)
+        return float(value)
+
+    return check
+
+
+positive = number(0, above=True)
+fraction = number(0, 1)
+
+
+def flag(value: Any) -> bool:
+    if not isinstance(value, (bool, np.bool_, int)) or value not in (0, 1):
+        raise Expected("True or False")
+    return bool(value)
+
+
+def text(value: Any) -> str:
+    if not isinstance(value, str):
+        raise Expected("a string")
+    return value
+
+
+def path(value: Any) -> str:
+    if not isinstance(value, (str, os.PathLike)):
+        raise Expected("a path")
+    return str(os.fspath(value))
+
+
+def function(value: Any) -> Any:
+    if not callable(value):
+        raise Expected("a function")
+    return value
+
+
+def mapping(value: Any) -> dict[str, Any]:
+    if not isinstance(value, Mapping):
+        raise Expected("a dict")
+    return dict(value)
+
+
+def sizes(value: Any) -> tuple[int, ...]:
+    try:
+        if isinstance(value, (list, tuple, np.ndarray)):
+            return tuple(map(integer(1), value))
+    except Expected:
+        pass
+    raise Expected("a list of layer sizes, such as [64, 64]")
+
+
+def one_of(*options: Any) -> Check:
+    def check(value: Any) -> Any:
+        if not any(type(value) is type(option) and value == option for option in options):
+            raise Expected(" or ".join(map(repr, options)))
+        return value
+
+    return check
+
+
+def either(*checks: Check) -> Check:
+    def check(value: Any) -> Any:
+        wanted = []
+        for each in checks:
+            try:
+                return each(value)
+            except Expected as problem:
+                wanted.append(str(problem))
+        raise Expected(", or ".join(wanted))
+
+    return check
+
+
+def optional(check: Check) -> Check:
+    return either(check, one_of(None))
+
+
+def setting(default: Any, check: Check, doc: str, *, fixed: bool = False) -> Any:
+    """A field of a ``Settings`` class. A ``fixed`` one shapes the model, so it cannot change once built."""
+    return dataclasses.field(default=default, metadata={"check": check, "doc": doc, "fixed": fixed})
+
+
+def with_default(parent: type[Settings], name: str, default: Any) -> Any:
+    """The field ``name`` of ``parent``, with another default."""
+    return dataclasses.field(default=default, metadata=parent.fields()[name].metadata)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Settings:
+    def __post_init__(self) -> None:
+        for name, field in self.fields().items():
+            object.__setattr__(self, name, checked(name, getattr(self, name), field.metadata["check"]))
+
+    @classmethod
+    def fields(cls) -> dict[str, dataclasses.Field[Any]]:
+        return {field.name: field for field in dataclasses.fields(cls)}
+
+    @classmethod
+    def create(cls, owner: str, values: Mapping[str, Any]) -> Self:
+        refuse_unknown(owner, values, cls.fields())
+        return cls(**values)
+
+    def as_dict(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in self.fields()}
+
+    def refuse_unused(self, switch: str, *names: str) -> None:
+        """Refuse changes to ``names``, which do nothing while ``switch`` is off."""
+        for name in names:
+            if not getattr(self, switch) and getattr(self, name) != self.fields()[name].default:
+                raise UsageError(f"{name} has no effect unless {switch} is set. Set it, or leave {name} out.")

@@ -1,0 +1,305 @@
+"""Gymnasium spaces as the rest of the package sees them.
+
+An observation is a tuple of *leaves*: the arrays at the ends of a Dict or Tuple space, or the one array of
+any other. An action is learned and stored in *model units*: a flat vector in [-1, 1], or an index from 0.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+from numpy.typing import NDArray
+
+from tf2rl_offpolicy._errors import NonFiniteError, UsageError
+
+Array = NDArray[Any]
+Leaves = tuple[Array, ...]
+Space = spaces.Space[Any]
+
+_LEAF_SPACES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
+_LARGEST_BOUND = 1e30  # Envs write the largest float32 where they mean "unbounded".
+
+
+@dataclasses.dataclass(frozen=True)
+class Leaf:
+    path: tuple[str | int, ...]
+    space: Any
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+
+    @property
+    def key(self) -> str:
+        """The Dict keys and Tuple positions that lead here, joined by dots."""
+        return ".".join(map(str, self.path))
+
+    @property
+    def field(self) -> str:
+        """The name in messages and in logged transitions."""
+        return f"observation.{self.key}" if self.path else "observation"
+
+    @property
+    def input_name(self) -> str:
+        """The name as an input of an export."""
+        return self.key if self.path and isinstance(self.path[0], str) else self.field.replace(".", "_")
+
+    @property
+    def is_image(self) -> bool:
+        return isinstance(self.space, spaces.Box) and self.dtype == np.uint8 and len(self.shape) == 3
+
+    @property
+    def channels_first(self) -> bool:
+        """Channels come last, unless the first of three axes is shorter than both others."""
+        return len(self.shape) == 3 and self.shape[0] < min(self.shape[1:])
+
+
+def _walk(space: Any, path: tuple[str | int, ...]) -> Iterator[Leaf]:
+    if isinstance(space, spaces.Dict):
+        for key, child in space.spaces.items():
+            yield from _walk(child, (*path, key))
+    elif isinstance(space, spaces.Tuple):
+        for index, child in enumerate(space.spaces):
+            yield from _walk(child, (*path, index))
+    elif isinstance(space, _LEAF_SPACES):
+        yield Leaf(path, space, tuple(space.shape or ()), np.dtype(space.dtype))
+    else:
+        raise UsageError(
+            f"The observation space {space!r} is not supported. Use Gymnasium's Box, Discrete, "
+            "MultiDiscrete or MultiBinary, or a Dict or Tuple of those."
+        )
+
+
+class Observations:
+    """Takes the observations of one space apart into leaves, and puts them together again."""
+
+    def __init__(self, space: Space) -> None:
+        self.space = space
+        self.leaves = tuple(_walk(space, ()))
+        if not self.leaves:
+            raise UsageError(f"The observation space {space!r} is empty.")
+        self.plain = not self.leaves[0].path
+
+    def split(self, observation: Any) -> Leaves:
+        """The leaves of one observation or of a batch, unchecked."""
+        if self.plain:
+            return (observation,)
+        parts = []
+        for leaf in self.leaves:
+            part = observation
+            try:
+                for step in leaf.path:
+                    part = part[step]
+            except (KeyError, IndexError, TypeError):
+                raise UsageError(f"The observation lacks {leaf.key!r}; its space is {self.space}.") from None
+            parts.append(part)
+        return tuple(parts)
+
+    def join(self, leaves: Sequence[Any]) -> Any:
+        return leaves[0] if self.plain else _join(self.space, iter(leaves))
+
+    def stack(self, observations: Sequence[Any]) -> Any:
+        """A batch, in new arrays of the space's dtypes."""
+        if self.plain:
+            return _stack(observations, self.leaves[0])
+        columns = zip(*map(self.split, observations), strict=True)
+        return self.join([_stack(column, leaf) for column, leaf in zip(columns, self.leaves, strict=True)])
+
+    def row(self, batch: Any, index: int) -> Any:
+        return self.join([part[index] for part in self.split(batch)])
+
+    def as_batch(self, observation: Any) -> tuple[Leaves, bool]:
+        """A caller's observation or batch as checked, batched leaves, and whether it was a single one."""
+        if isinstance(observation, tuple) and len(observation) == 2 and isinstance(observation[1], Mapping):
+            if not isinstance(self.space, spaces.Tuple):
+                raise UsageError("This is the (observation, info) pair of env.reset(). Pass its first item.")
+        elif isinstance(self.space, spaces.Dict) and isinstance(observation, list):
+            observation = self.stack(observation)
+        parts = [
+            _as_batch(part, leaf) for part, leaf in zip(self.split(observation), self.leaves, strict=True)
+        ]
+        if len(parts) > 1 and len({(len(part), single) for part, single in parts}) > 1:
+            raise UsageError("The parts of the observation have different batch sizes.")
+        return tuple([part for part, _ in parts]), parts[0][1]
+
+    def require_finite(self, leaves: Leaves) -> None:
+        for part, leaf in zip(leaves, self.leaves, strict=True):
+            if leaf.dtype.kind == "f":
+                require_finite(part, leaf.field)
+
+
+def require_finite(batch: Array, field: str) -> None:
+    """Raise ``NonFiniteError`` for the first row of ``batch`` that holds a NaN or an infinity."""
+    # A sum of squares is finite only if every term is, and costs a quarter of the exact test.
+    if not math.isfinite(np.vdot(batch, batch)) and not np.isfinite(batch).all():
+        index = np.argwhere(~np.isfinite(batch))[0]
+        where = f" of env {index[0]}" if len(batch) > 1 else ""
+        raise NonFiniteError(f"the {field}{where} is {batch[tuple(index)]}")
+
+
+def _join(space: Any, leaves: Iterator[Any]) -> Any:
+    if isinstance(space, spaces.Dict):
+        return {key: _join(child, leaves) for key, child in space.spaces.items()}
+    if isinstance(space, spaces.Tuple):
+        return tuple(_join(child, leaves) for child in space.spaces)
+    return next(leaves)
+
+
+def space_of(tree: Any) -> Space:
+    """The space that has the structure of ``tree``, whose leaves are spaces."""
+    if isinstance(tree, dict):
+        return spaces.Dict([(key, space_of(child)) for key, child in tree.items()])
+    return spaces.Tuple(map(space_of, tree)) if isinstance(tree, tuple) else tree
+
+
+def _stack(parts: Sequence[Any], leaf: Leaf) -> Array:
+    try:
+        batch = np.array(parts, leaf.dtype)
+    except (TypeError, ValueError) as error:
+        raise UsageError(f"The env's {leaf.field} does not fit its space {leaf.space}: {error}") from None
+    if batch.shape[1:] != leaf.shape:
+        raise UsageError(
+            f"The env's {leaf.field} has shape {batch.shape[1:]}, but its space is {leaf.space}."
+        )
+    return batch
+
+
+def _as_batch(value: Any, leaf: Leaf) -> tuple[Array, bool]:
+    array = np.asarray(value)
+    if array.dtype.kind not in "biuf":
+        raise UsageError(f"The {leaf.field} must be numbers that fit {leaf.space}, but is {value!r}.")
+    single = array.shape == leaf.shape
+    if single:
+        array = array[None]
+    elif array.shape[1:] != leaf.shape or array.ndim == 0:
+        batch = ", ".join(["n", *map(str, leaf.shape)])
+        raise UsageError(
+            f"The {leaf.field} has shape {array.shape}. Pass {leaf.shape}, or a batch ({batch})."
+        )
+    if isinstance(leaf.space, (spaces.Discrete, spaces.MultiDiscrete)):
+        count = leaf.space.n if isinstance(leaf.space, spaces.Discrete) else leaf.space.nvec
+        if ((array < leaf.space.start) | (array >= leaf.space.start + count) | (array % 1 != 0)).any():
+            raise UsageError(f"The {leaf.field} {value!r} is outside its space {leaf.space}.")
+    return array, single
+
+
+class Actions:
+    """Converts batches of actions between model units and env units."""
+
+    def __init__(self, space: Any) -> None:
+        self.space = space
+        self.discrete = isinstance(space, spaces.Discrete)
+        self.shape: tuple[int, ...]  # Of one action in model units.
+        if self.discrete:
+            self.size, self.start, self.shape = int(space.n), int(space.start), ()
+            self.dtype: np.dtype[Any] = np.dtype(np.int64)
+            return
+        if not isinstance(space, spaces.Box) or np.dtype(space.dtype).kind != "f":
+            raise UsageError(
+                f"The action space {space!r} is not supported. Use Gymnasium's Discrete, or a Box of floats; "
+                "a gymnasium.ActionWrapper can translate from either."
+            )
+        self.low, self.high = (bound.astype(np.float64).ravel() for bound in (space.low, space.high))
+        unbounded = np.flatnonzero(np.maximum(abs(self.low), abs(self.high)) > _LARGEST_BOUND)
+        if unbounded.size:
+            i = unbounded[0]
+            raise UsageError(
+                f"Action dimension {i} has the bounds [{self.low[i]:g}, {self.high[i]:g}]. Actions are "
+                "squashed into their bounds, so give the action space the finite range that the env takes."
+            )
+        self.size, self.shape, self.dtype = self.low.size, (self.low.size,), np.dtype(np.float32)
+        self.centre, self.radius = (self.low + self.high) / 2, (self.high - self.low) / 2
+
+    def to_env(self, actions: Array) -> Array:
+        if self.discrete:
+            return actions + self.start if self.start else actions
+        scaled = np.minimum(np.maximum(self.centre + actions * self.radius, self.low), self.high)
+        return scaled.astype(self.space.dtype).reshape(-1, *self.space.shape)
+
+    def from_env(self, actions: Any) -> Array:
+        """Env actions, one or a batch, as a batch in model units. Illegal ones are an error."""
+        array = np.asarray(actions)
+        if array.dtype.kind not in "biuf" or array.size % math.prod(self.shape):
+            raise UsageError(f"The action {actions!r} does not fit the action space {self.space}.")
+        array = array.reshape(-1, *self.shape)
+        if self.discrete:
+            bad = ~((array >= self.start) & (array < self.start + self.size) & (array % 1 == 0))
+        else:
+            bad = ~(abs(array - self.centre) <= self.radius + 1e-5 * (self.radius + abs(self.centre))).all(1)
+        if bad.any():
+            row = int(np.argmax(bad))
+            where = f" in row {row}" if len(array) > 1 else ""
+            raise UsageError(f"The action {array[row]}{where} is outside the action space {self.space}.")
+        if self.discrete:
+            return array.astype(np.int64) - self.start
+        scaled = (array - self.centre) / np.where(self.radius > 0, self.radius, np.inf)
+        return scaled.clip(-1, 1).astype(np.float32)
+
+    def uniform(self, rng: np.random.Generator, count: int) -> Array:
+        if self.discrete:
+            return rng.integers(self.size, size=count)
+        return rng.uniform(-1, 1, (count, self.size)).astype(np.float32)
+
+
+def _bound_to_json(bound: Array) -> Any:
+    """One number if all are equal. JSON has no infinities, so those are strings."""
+    values = bound.ravel()[:1] if (bound == bound.flat[0]).all() else bound.ravel()
+    listed = [value if math.isfinite(value) else str(value) for value in values.tolist()]
+    return listed[0] if len(listed) == 1 else listed
+
+
+def space_to_json(space: Any) -> dict[str, Any]:
+    if isinstance(space, spaces.Dict):
+        return {
+            "type": "Dict",
+            "spaces": [[key, space_to_json(child)] for key, child in space.spaces.items()],
+        }
+    if isinstance(space, spaces.Tuple):
+        return {"type": "Tuple", "spaces": [space_to_json(child) for child in space.spaces]}
+    if isinstance(space, spaces.MultiBinary):
+        return {"type": "MultiBinary", "n": np.asarray(space.n).tolist()}
+    dtype = np.dtype(space.dtype).name
+    if isinstance(space, spaces.Discrete):
+        return {"type": "Discrete", "n": int(space.n), "start": int(space.start), "dtype": dtype}
+    if isinstance(space, spaces.MultiDiscrete):
+        nvec, start = space.nvec.tolist(), space.start.tolist()
+        return {"type": "MultiDiscrete", "nvec": nvec, "start": start, "dtype": dtype}
+    low, high = _bound_to_json(space.low), _bound_to_json(space.high)
+    return {"type": "Box", "shape": list(space.shape), "dtype": dtype, "low": low, "high": high}
+
+
+_MOST_ELEMENTS = 1 << 26
+
+
+def space_from_json(data: Mapping[str, Any]) -> Space:
+    kind = data["type"]
+    if kind == "Dict":
+        return spaces.Dict([(key, space_from_json(child)) for key, child in data["spaces"]])
+    if kind == "Tuple":
+        return spaces.Tuple([space_from_json(child) for child in data["spaces"]])
+    size = math.prod(data["shape"]) if kind == "Box" else np.prod(data.get("n", 1), dtype=float)
+    if max(size, np.sum(data.get("nvec", 0), dtype=float)) > _MOST_ELEMENTS:
+        raise ValueError(f"a space has more than {_MOST_ELEMENTS:,} elements")
+    if kind == "MultiBinary":
+        return spaces.MultiBinary(data["n"])
+    dtype = np.dtype(data["dtype"])
+    if kind == "Discrete":
+        return spaces.Discrete(data["n"], start=data["start"], dtype=dtype.type)
+    if kind == "MultiDiscrete":
+        return spaces.MultiDiscrete(data["nvec"], start=data["start"], dtype=dtype.type)
+    if kind != "Box":
+        raise ValueError(f"unknown kind of space {kind!r}")
+    low, high = (
+        np.broadcast_to(np.array(data[end], dtype), size).reshape(data["shape"]) for end in ("low", "high")
+    )
+    return spaces.Box(low.copy(), high.copy(), dtype=dtype.type)
+
+
+def require_same_spaces(env: Any, observation_space: Space, action_space: Space) -> None:
+    for name, expected in (("observation", observation_space), ("action", action_space)):
+        found = getattr(env, f"{name}_space")
+        if found != expected:
+            raise UsageError(f"The env's {name} space is {found}, but the model's is {expected}.")

@@ -1,0 +1,24 @@
+"""Vector envs and wrappers. NumPy only, so that worker processes stay light."""
+
+from tf2rl_offpolicy.envs._base import VecEnv, VecEnvWrapper
+from tf2rl_offpolicy.envs._check import check_env
+from tf2rl_offpolicy.envs._dummy import DummyVecEnv
+from tf2rl_offpolicy.envs._frame_stack import VecFrameStack
+from tf2rl_offpolicy.envs._make import make_vec_env
+from tf2rl_offpolicy.envs._monitor import Monitor, VecMonitor
+from tf2rl_offpolicy.envs._normalize import VecNormalize, sync_envs_normalization
+from tf2rl_offpolicy.envs._subprocess import SubprocVecEnv
+
+__all__ = [
+    "DummyVecEnv",
+    "Monitor",
+    "SubprocVecEnv",
+    "VecEnv",
+    "VecEnvWrapper",
+    "VecFrameStack",
+    "VecMonitor",
+    "VecNormalize",
+    "check_env",
+    "make_vec_env",
+    "sync_envs_normalization",
+]

@@ -1,0 +1,210 @@
+"""The vector env interface of Stable-Baselines, which the runner drives."""
+
+from __future__ import annotations
+
+import abc
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from tf2rl_offpolicy._errors import UsageError
+from tf2rl_offpolicy._spaces import Array, Space
+from tf2rl_offpolicy.envs._attributes import Attributes
+from tf2rl_offpolicy.state._tree import State
+
+Infos = list[dict[str, Any]]
+Step = tuple[Any, Array, Array, Infos]
+Indices = int | Iterable[int] | None
+
+
+class VecEnv(abc.ABC):
+    """Several envs stepped together.
+
+    ``reset()`` returns a batch of observations. ``step(actions)`` returns ``(observations, rewards, dones,
+    infos)``. An env that is done is reset at once; its info then has ``terminal_observation``, and
+    ``TimeLimit.truncated`` says whether it was only cut short.
+    """
+
+    def __init__(self, num_envs: int, observation_space: Space, action_space: Space) -> None:
+        self.num_envs = num_envs
+        self.observation_space = observation_space
+        self.action_space = action_space
+        self.reset_infos: Infos = [{} for _ in range(num_envs)]
+        self._seeds: list[int | None] = [None] * num_envs
+        self._options: list[dict[str, Any] | None] = [None] * num_envs
+
+    @abc.abstractmethod
+    def reset(self) -> Any: ...
+
+    def step_async(self, actions: Array) -> None:
+        self._actions = actions
+
+    @abc.abstractmethod
+    def step_wait(self) -> Step: ...
+
+    def step(self, actions: Array) -> Step:
+        self.step_async(actions)
+        return self.step_wait()
+
+    @abc.abstractmethod
+    def close(self) -> None: ...
+
+    @abc.abstractmethod
+    def get_attr(self, attr_name: str, indices: Indices = None) -> list[Any]: ...
+
+    @abc.abstractmethod
+    def set_attr(self, attr_name: str, value: Any, indices: Indices = None) -> None: ...
+
+    @abc.abstractmethod
+    def env_method(
+        self, method_name: str, *args: Any, indices: Indices = None, **kwargs: Any
+    ) -> list[Any]: ...
+
+    @abc.abstractmethod
+    def env_is_wrapped(self, wrapper_class: type, indices: Indices = None) -> list[bool]: ...
+
+    def seed(self, seed: int | None = None) -> list[int | None]:
+        """Give env i the seed ``seed + i`` at the next reset."""
+        first = int(np.random.default_rng().integers(2**31)) if seed is None else int(seed)
+        self._seeds = [first + i for i in range(self.num_envs)]
+        return list(self._seeds)
+
+    def set_options(self, options: dict[str, Any] | Sequence[dict[str, Any]] | None = None) -> None:
+        """Options for the next reset: one dict for all envs, or one each."""
+        self._options = list(options) if isinstance(options, Sequence) else [options] * self.num_envs
+
+    def get_images(self) -> list[Any]:
+        return self.env_method("render")
+
+    def render(self, mode: str | None = None) -> Array | None:
+        """Render every env. Pictures are returned side by side."""
+        own = self.get_attr("render_mode", 0)[0]
+        if mode not in (None, own):
+            raise UsageError(
+                f"The envs have render_mode={own!r}. Make them with render_mode={mode!r} instead."
+            )
+        images = self.get_images()
+        return np.concatenate(images, axis=1) if isinstance(images[0], np.ndarray) else None
+
+    @property
+    def unwrapped(self) -> VecEnv:
+        return self
+
+    def _indices(self, indices: Indices) -> list[int]:
+        if indices is None:
+            return list(range(self.num_envs))
+        return [int(indices)] if isinstance(indices, (int, np.integer)) else list(indices)
+
+    def _take_reset_arguments(self) -> list[tuple[int | None, dict[str, Any] | None]]:
+        arguments = list(zip(self._seeds, self._options, strict=True))
+        self._seeds, self._options = [None] * self.num_envs, [None] * self.num_envs
+        return arguments
+
+    # What the package asks of an env beyond Stable-Baselines' interface.
+
+    @property
+    def _filler(self) -> Array | None:
+        """Marks the envs whose latest step only reset them, as Gymnasium's vector envs do by default."""
+        return None
+
+    def _stacking(self) -> dict[int, tuple[int, int]]:
+        """By observation leaf: the axis along which frames are stacked, and how many."""
+        return {}
+
+    def _start_recording(self) -> list[str]:
+        """Get ready for ``_snapshot``. Returns the reasons why a restore would not be exact."""
+        return [f"{type(self).__name__} is a vector env whose state is unknown"]
+
+    def _snapshot(self) -> State:
+        return {}
+
+    def _restore(self, state: State) -> list[str]:
+        """Returns the reasons why the envs are not as they were. If there are any, the caller must reset."""
+        return self._start_recording()
+
+
+class VecEnvWrapper(VecEnv):
+    """Passes everything on to ``venv``. A subclass overrides ``reset`` and ``step_wait``."""
+
+    def __init__(
+        self, venv: VecEnv, observation_space: Space | None = None, action_space: Space | None = None
+    ) -> None:
+        from tf2rl_offpolicy.envs._make import as_vec_env  # Which needs this module first.
+
+        self.venv = venv = as_vec_env(venv, monitor=False)
+        self.num_envs = venv.num_envs
+        self.observation_space = venv.observation_space if observation_space is None else observation_space
+        self.action_space = venv.action_space if action_space is None else action_space
+        self._recorded: Attributes | None = None
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or name == "venv":
+            raise AttributeError(name)
+        return getattr(self.venv, name)
+
+    def reset(self) -> Any:
+        return self.venv.reset()
+
+    def step_async(self, actions: Array) -> None:
+        self.venv.step_async(actions)
+
+    def step_wait(self) -> Step:
+        return self.venv.step_wait()
+
+    def close(self) -> None:
+        self.venv.close()
+
+    def get_attr(self, attr_name: str, indices: Indices = None) -> list[Any]:
+        return self.venv.get_attr(attr_name, indices)
+
+    def set_attr(self, attr_name: str, value: Any, indices: Indices = None) -> None:
+        self.venv.set_attr(attr_name, value, indices)
+
+    def env_method(self, method_name: str, *args: Any, indices: Indices = None, **kwargs: Any) -> list[Any]:
+        return self.venv.env_method(method_name, *args, indices=indices, **kwargs)
+
+    def env_is_wrapped(self, wrapper_class: type, indices: Indices = None) -> list[bool]:
+        return self.venv.env_is_wrapped(wrapper_class, indices)
+
+    def seed(self, seed: int | None = None) -> list[int | None]:
+        return self.venv.seed(seed)
+
+    def set_options(self, options: dict[str, Any] | Sequence[dict[str, Any]] | None = None) -> None:
+        self.venv.set_options(options)
+
+    @property
+    def unwrapped(self) -> VecEnv:
+        return self.venv.unwrapped
+
+    @property
+    def _filler(self) -> Array | None:
+        return self.venv._filler
+
+    def _stacking(self) -> dict[int, tuple[int, int]]:
+        return self.venv._stacking() if self.observation_space == self.venv.observation_space else {}
+
+    def _attributes(self) -> Attributes:
+        if self._recorded is None:
+            self._recorded = Attributes(self, skip=("venv", "_recorded"))
+        return self._recorded
+
+    def _start_recording(self) -> list[str]:
+        self._attributes().start()
+        problem = self._attributes().problem
+        return self.venv._start_recording() + ([problem] if problem else [])
+
+    def _snapshot(self) -> State:
+        return {"wrapper": self._attributes().get_state(), "venv": self.venv._snapshot()}
+
+    def _restore(self, state: State) -> list[str]:
+        self._attributes().set_state(state["wrapper"])
+        problem = self._attributes().problem
+        return self.venv._restore(state["venv"]) + ([problem] if problem else [])
+
+
+def layers(env: VecEnv) -> Iterator[VecEnv]:
+    """``env``, and the vector envs that it wraps, from the outside in."""
+    yield env
+    if isinstance(env, VecEnvWrapper):
+        yield from layers(env.venv)

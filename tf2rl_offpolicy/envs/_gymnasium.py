@@ -1,0 +1,169 @@
+"""Gymnasium's own vector envs, behind the ``VecEnv`` interface."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from gymnasium.vector import AutoresetMode
+
+from tf2rl_offpolicy._errors import UsageError
+from tf2rl_offpolicy._spaces import Array, Observations
+from tf2rl_offpolicy.envs._attributes import Attributes
+from tf2rl_offpolicy.envs._base import Indices, Infos, Step, VecEnv
+from tf2rl_offpolicy.envs._member import stacking_of
+from tf2rl_offpolicy.envs._recorder import Recorder, chain, is_deterministic
+from tf2rl_offpolicy.state._tree import State
+
+
+def _info_of(infos: dict[str, Any], index: int) -> dict[str, Any]:
+    """One env's part of a dict of arrays, in which ``_key`` marks the envs that have ``key``."""
+    return {
+        key: _info_of(value, index) if isinstance(value, dict) else value[index]
+        for key, value in infos.items()
+        if not (key.startswith("_") and key[1:] in infos)
+        and (f"_{key}" not in infos or infos[f"_{key}"][index])
+    }
+
+
+class GymnasiumVecEnv(VecEnv):
+    """Works in all three autoreset modes.
+
+    In next-step mode, an env that is done is reset by its next step. Not every vector env can be reset one
+    env at a time, so that step is taken as it comes and marked in ``_filler``.
+    """
+
+    def __init__(self, envs: gym.vector.VectorEnv[Any, Any, Any]) -> None:
+        super().__init__(envs.num_envs, envs.single_observation_space, envs.single_action_space)
+        self.vector_env = envs
+        self._core: Any = envs.unwrapped
+        self._codec = Observations(self.observation_space)
+        # An instance's own attribute comes first: `metadata` may be shared with envs in other modes.
+        mode = getattr(self._core, "autoreset_mode", None) or envs.metadata.get("autoreset_mode")
+        self._mode = AutoresetMode(mode or AutoresetMode.NEXT_STEP)
+        self._ended = np.zeros(self.num_envs, bool)
+        self._just_reset: Array | None = None
+        self._layers: list[Attributes] = []
+        self._recorders: list[Recorder] = []
+        self._failed = False
+
+    def _copy(self, observations: Any) -> Any:
+        parts = zip(self._codec.split(observations), self._codec.leaves, strict=True)
+        return self._codec.join([np.array(part, leaf.dtype) for part, leaf in parts])
+
+    def _infos(self, infos: Any) -> Infos:
+        return [
+            dict(infos[i]) if isinstance(infos, list) else _info_of(infos, i) for i in range(self.num_envs)
+        ]
+
+    def reset(self) -> Any:
+        seed, options = self._take_reset_arguments()[0]
+        observations, infos = self.vector_env.reset(seed=seed, options=options)
+        self.reset_infos = self._infos(infos)
+        self._ended, self._just_reset, self._failed = np.zeros(self.num_envs, bool), None, False
+        return self._copy(observations)
+
+    def step_wait(self) -> Step:
+        self._failed = True
+        observations, rewards, terminated, truncated, joint = self.vector_env.step(self._actions)
+        observations, infos = self._copy(observations), self._infos(joint)
+        rewards, dones = np.array(rewards, np.float64), np.logical_or(terminated, truncated)
+        for index, info in enumerate(infos):
+            if dones[index] and self._mode is AutoresetMode.SAME_STEP:
+                final = info.pop("final_obs")
+                infos[index], self.reset_infos[index] = info.pop("final_info", {}), info
+                infos[index].update({key: info.pop(key) for key in ("episode",) if key in info})
+                infos[index]["terminal_observation"] = final
+            elif dones[index]:
+                info["terminal_observation"] = self._copy(self._codec.row(observations, index))
+            infos[index]["TimeLimit.truncated"] = bool(truncated[index] and not terminated[index])
+        if self._mode is AutoresetMode.NEXT_STEP:
+            self._just_reset, self._ended = self._ended if self._ended.any() else None, dones
+        elif self._mode is AutoresetMode.DISABLED and dones.any():
+            observations = self._copy(self.vector_env.reset(options={"reset_mask": dones.copy()})[0])
+        self._failed = False
+        return observations, rewards, dones, infos
+
+    def close(self) -> None:
+        self.vector_env.close()
+
+    def _of_all(self, values: Any, indices: Indices) -> list[Any]:
+        return [values[index] for index in self._indices(indices)]
+
+    def _require_all(self, indices: Indices, what: str) -> None:
+        if self._indices(indices) != self._indices(None):
+            raise UsageError(f"A Gymnasium vector env can only {what} in all of its envs at once.")
+
+    def get_attr(self, attr_name: str, indices: Indices = None) -> list[Any]:
+        if hasattr(self._core, "get_attr"):
+            return self._of_all(self._core.get_attr(attr_name), indices)
+        return self._of_all([getattr(self._core, attr_name)] * self.num_envs, indices)
+
+    def set_attr(self, attr_name: str, value: Any, indices: Indices = None) -> None:
+        self._require_all(indices, "set an attribute")
+        if hasattr(self._core, "set_attr"):
+            self._core.set_attr(attr_name, [value] * self.num_envs)
+        else:
+            setattr(self._core, attr_name, value)
+
+    def env_method(self, method_name: str, *args: Any, indices: Indices = None, **kwargs: Any) -> list[Any]:
+        self._require_all(indices, "call a method")
+        return list(self._core.call(method_name, *args, **kwargs))
+
+    def get_images(self) -> list[Any]:
+        return list(self.vector_env.render() or [None])
+
+    def _singles(self) -> list[gym.Env[Any, Any]]:
+        return self._core.envs if isinstance(self._core, gym.vector.SyncVectorEnv) else []
+
+    def env_is_wrapped(self, wrapper_class: type, indices: Indices = None) -> list[bool]:
+        found = [any(isinstance(layer, wrapper_class) for layer in chain(env)) for env in self._singles()]
+        return self._of_all(found or [False] * self.num_envs, indices)
+
+    @property
+    def _filler(self) -> Array | None:
+        return self._just_reset
+
+    def _stacking(self) -> dict[int, tuple[int, int]]:
+        singles = self._singles()
+        return (
+            stacking_of(singles[0])
+            if singles and singles[0].observation_space == self.observation_space
+            else {}
+        )
+
+    def _start_recording(self) -> list[str]:
+        if not self._layers:
+            self._layers = [Attributes(layer, skip=("envs",)) for layer in chain(self.vector_env)]
+            self._recorders = [env if isinstance(env, Recorder) else Recorder(env) for env in self._singles()]
+            self._singles()[:] = self._recorders
+        for layer in self._layers:
+            layer.start()
+        return self._problems() + [problem for recorder in self._recorders for problem in recorder.start()]
+
+    def _problems(self) -> list[str]:
+        problems = [layer.problem for layer in self._layers if layer.problem]
+        if not self._recorders and not is_deterministic(self._core):
+            problems.append(
+                f"the envs inside {type(self._core).__name__} are out of reach; use SubprocVecEnv"
+            )
+        return problems
+
+    def _snapshot(self) -> State:
+        return {
+            "problems": self._problems() + ["the vector env failed in the middle of a step"] * self._failed,
+            "ended": self._ended,
+            "layers": [layer.get_state() for layer in self._layers],
+            "envs": [recorder.get_state() for recorder in self._recorders],
+        }
+
+    def _restore(self, state: State) -> list[str]:
+        problems = list(state["problems"])
+        for recorder, saved in zip(self._recorders, state["envs"], strict=True):
+            problems += recorder.set_state(saved)
+        if not problems:
+            for layer, saved in zip(self._layers, state["layers"], strict=True):
+                layer.set_state(saved)
+            self._ended, self._failed = state["ended"], False
+        return problems

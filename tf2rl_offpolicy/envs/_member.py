@@ -1,0 +1,201 @@
+"""One env of a vector env, in this process or in a worker, and what the two kinds of vector env share."""
+
+from __future__ import annotations
+
+import abc
+import copy
+from collections.abc import Sequence
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from tf2rl_offpolicy._errors import UsageError
+from tf2rl_offpolicy._spaces import Observations, Space
+from tf2rl_offpolicy.envs._base import Indices, Step, VecEnv
+from tf2rl_offpolicy.envs._recorder import Recorder, chain
+from tf2rl_offpolicy.state._tree import State
+
+OLD_GYM = (
+    "the old Gym interface. In Gymnasium, reset(seed=None, options=None) returns (observation, info) and step "
+    "returns five values: (observation, reward, terminated, truncated, info). Port the env to gymnasium.Env, "
+    "or wrap it with shimmy's GymV21CompatibilityV0."
+)
+
+
+def require_gymnasium(env: Any) -> None:
+    if isinstance(env, gym.Env):
+        for name in ("observation_space", "action_space"):
+            if not isinstance(getattr(env, name, None), gym.Space):
+                raise UsageError(
+                    f"{type(env.unwrapped).__name__}.{name} must be a space from gymnasium.spaces."
+                )
+        return
+    if hasattr(env, "step") and hasattr(env, "reset") and not isinstance(env, type):
+        raise UsageError(f"{type(env).__name__} is not a gymnasium.Env; it may have {OLD_GYM}")
+    raise UsageError(
+        f"env must be a Gymnasium env, a vector env or an id such as 'CartPole-v1', but is {env!r}."
+    )
+
+
+def stacking_of(env: gym.Env[Any, Any]) -> dict[int, tuple[int, int]]:
+    for layer in chain(env):
+        if (
+            isinstance(layer, gym.wrappers.FrameStackObservation)
+            and layer.observation_space == env.observation_space
+        ):
+            return dict.fromkeys(
+                range(len(Observations(env.observation_space).leaves)), (0, layer.stack_size)
+            )
+    return {}
+
+
+class Member:
+    def __init__(self, env: gym.Env[Any, Any]) -> None:
+        require_gymnasium(env)
+        self.env = env
+        self._driven: gym.Env[Any, Any] = env
+        self._recorder: Recorder | None = None
+
+    def spaces(self) -> tuple[Space, Space]:
+        return self.env.observation_space, self.env.action_space
+
+    def _refuse_old_gym(self, error: Exception) -> None:
+        """Gymnasium's wrappers fail on an old env in ways that do not say so."""
+        signs = (
+            "values to unpack",
+            "unexpected keyword argument 'seed'",
+            "unexpected keyword argument 'options'",
+        )
+        if any(sign in str(error) for sign in signs):
+            trace = error.__traceback__
+            while trace and trace.tb_next:
+                trace = trace.tb_next
+            if trace and trace.tb_frame.f_globals["__name__"].startswith(("gymnasium.", "tf2rl_offpolicy.")):
+                raise UsageError(f"{type(self.env.unwrapped).__name__} has {OLD_GYM}") from error
+
+    def reset(
+        self, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[Any, dict[str, Any]]:
+        try:
+            result = self._driven.reset(seed=seed, **({"options": options} if options else {}))
+        except (TypeError, ValueError) as error:
+            self._refuse_old_gym(error)
+            raise
+        if not isinstance(result, tuple) or len(result) != 2 or not isinstance(result[1], dict):
+            raise UsageError(f"{type(self.env.unwrapped).__name__} has {OLD_GYM}")
+        return result
+
+    def step(self, action: Any) -> tuple[Any, Any, bool, dict[str, Any], dict[str, Any] | None]:
+        """Returns the observation, reward, done and info, and the reset's info if there was one."""
+        try:
+            observation, reward, terminated, truncated, info = self._driven.step(action)
+        except ValueError as error:
+            self._refuse_old_gym(error)
+            raise
+        info = {**info, "TimeLimit.truncated": bool(truncated and not terminated)}
+        if not (terminated or truncated):
+            return observation, reward, False, info, None
+        info["terminal_observation"] = copy.deepcopy(observation)  # The reset may write into the same array.
+        observation, reset_info = self.reset()
+        return observation, reward, True, info, reset_info
+
+    def get_attr(self, name: str) -> Any:
+        return self.env.get_wrapper_attr(name)
+
+    def set_attr(self, name: str, value: Any) -> None:
+        self.env.set_wrapper_attr(name, value)
+
+    def call(self, name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        return self.env.get_wrapper_attr(name)(*args, **kwargs)
+
+    def is_wrapped(self, wrapper_class: type) -> bool:
+        return any(isinstance(layer, wrapper_class) for layer in chain(self.env))
+
+    def stacking(self) -> dict[int, tuple[int, int]]:
+        return stacking_of(self.env)
+
+    def _recording(self) -> Recorder:
+        if self._recorder is None:
+            self._driven = self._recorder = Recorder(self.env)
+        return self._recorder
+
+    def start_recording(self) -> list[str]:
+        return self._recording().start()
+
+    def take_back(self) -> None:
+        if self._recorder:
+            self._recorder.take_back()
+
+    def snapshot(self) -> State:
+        return self._recording().get_state()
+
+    def restore(self, state: State | None) -> list[str]:
+        return self._recording().set_state(state) if state else ["its worker process had died"]
+
+    def close(self) -> None:
+        self.env.close()
+
+
+class MemberVecEnv(VecEnv):
+    """A vector env that can call any method of its ``Member``s."""
+
+    def __init__(self, num_envs: int) -> None:
+        if not num_envs:
+            raise UsageError("A vector env needs at least one env.")
+        self.num_envs = num_envs
+        spaces = self._all("spaces")
+        for index, pair in enumerate(spaces):
+            if pair != spaces[0]:
+                raise UsageError(f"Env {index} has the spaces {pair}, but env 0 has {spaces[0]}.")
+        super().__init__(num_envs, *spaces[0])
+        self._codec = Observations(self.observation_space)
+
+    @abc.abstractmethod
+    def _each(self, method: str, arguments: dict[int, tuple[Any, ...]]) -> list[Any]:
+        """Call ``method`` on the members that ``arguments`` has an entry for."""
+
+    def _all(self, method: str, *args: Any, indices: Indices = None) -> list[Any]:
+        return self._each(method, dict.fromkeys(self._indices(indices), args))
+
+    def _gather(self, results: Sequence[tuple[Any, ...]]) -> Step:
+        observations, rewards, dones, infos, reset_infos = zip(*results, strict=False)
+        if True in dones:
+            for index, reset_info in enumerate(reset_infos):
+                if reset_info is not None:
+                    self.reset_infos[index] = reset_info
+        try:
+            earned = np.array(rewards, np.float64).reshape(self.num_envs)
+        except (TypeError, ValueError):
+            raise UsageError(f"An env's reward must be one number, but the rewards are {rewards}.") from None
+        return self._codec.stack(observations), earned, np.array(dones), list(infos)
+
+    def reset(self) -> Any:
+        results = self._each("reset", dict(enumerate(self._take_reset_arguments())))
+        self.reset_infos = [info for _, info in results]
+        return self._codec.stack([observation for observation, _ in results])
+
+    def get_attr(self, attr_name: str, indices: Indices = None) -> list[Any]:
+        return self._all("get_attr", attr_name, indices=indices)
+
+    def set_attr(self, attr_name: str, value: Any, indices: Indices = None) -> None:
+        self._all("set_attr", attr_name, value, indices=indices)
+
+    def env_method(self, method_name: str, *args: Any, indices: Indices = None, **kwargs: Any) -> list[Any]:
+        return self._all("call", method_name, args, kwargs, indices=indices)
+
+    def env_is_wrapped(self, wrapper_class: type, indices: Indices = None) -> list[bool]:
+        return self._all("is_wrapped", wrapper_class, indices=indices)
+
+    def _stacking(self) -> dict[int, tuple[int, int]]:
+        return self._all("stacking", indices=0)[0]
+
+    def _start_recording(self) -> list[str]:
+        return [problem for problems in self._all("start_recording") for problem in problems]
+
+    def _snapshot(self) -> State:
+        return {"envs": self._all("snapshot")}
+
+    def _restore(self, state: State) -> list[str]:
+        results = self._each("restore", {index: (saved,) for index, saved in enumerate(state["envs"])})
+        return [problem for problems in results for problem in problems]

@@ -1,0 +1,187 @@
+"""Episode returns and lengths, in the step's info and in ``monitor.csv``."""
+
+from __future__ import annotations
+
+import csv
+import io
+import json
+import os
+import time
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from tf2rl_offpolicy._errors import UsageError
+from tf2rl_offpolicy.envs._base import Step, VecEnv, VecEnvWrapper
+from tf2rl_offpolicy.envs._member import require_gymnasium
+from tf2rl_offpolicy.state._files import PathLike, atomic_write, cut, naming
+from tf2rl_offpolicy.state._text import cell
+from tf2rl_offpolicy.state._tree import State
+
+_SUFFIX = "monitor.csv"
+
+
+class _EpisodeLog:
+    """An existing file is replaced only when the first episode ends, so a resumed run finds it whole."""
+
+    def __init__(
+        self, filename: PathLike | None, env_id: str | None, extra: Sequence[str], override: bool
+    ) -> None:
+        self._started, self._env_id, self._extra = time.time(), env_id, tuple(extra)
+        self._rows = np.zeros((64, 3))
+        self._count = 0
+        self._size = 0  # Bytes of the file that are this log's.
+        self.path = None
+        if filename is not None:
+            name = os.fspath(filename)
+            self.path = (
+                Path(name)
+                if name.endswith(_SUFFIX)
+                else Path(name, _SUFFIX)
+                if Path(name).is_dir()
+                else Path(f"{name}.{_SUFFIX}")
+            )
+            if not self.path.exists():
+                self._rewrite(self.path)
+            elif not override:
+                self._size = self.path.stat().st_size
+
+    @property
+    def episodes(self) -> Any:
+        """Return, length and time of each episode. Rows are only ever appended, so a view stays true."""
+        return self._rows[: self._count]
+
+    def _lines(self, rows: Iterable[Iterable[Any]]) -> bytes:
+        text = io.StringIO()
+        csv.writer(text, lineterminator="\n").writerows(map(cell, row) for row in rows)
+        return text.getvalue().encode()
+
+    def _rewrite(self, path: Path) -> None:
+        head = "#" + json.dumps({"t_start": self._started, "env_id": self._env_id}) + "\n"
+        rows = ([r, int(length), t, *[""] * len(self._extra)] for r, length, t in self.episodes.tolist())
+        with atomic_write(path) as file:
+            self._size = file.write(head.encode() + self._lines([("r", "l", "t", *self._extra), *rows]))
+
+    def add(self, total: float, length: int, extra: Mapping[str, Any]) -> dict[str, Any]:
+        if missing := [key for key in self._extra if key not in extra]:
+            raise UsageError(f"The monitor is to log {missing[0]!r}, but the episode's last info lacks it.")
+        episode = {"r": round(total, 6), "l": length, "t": round(time.time() - self._started, 6)}
+        episode.update((key, extra[key]) for key in self._extra)
+        if self.path:
+            if not self._size:
+                self._rewrite(self.path)
+            with naming(self.path), self.path.open("ab") as file:
+                self._size += file.write(self._lines([episode.values()]))
+        if self._count == len(self._rows):
+            self._rows = np.concatenate([self._rows, np.zeros_like(self._rows)])
+        self._rows[self._count] = episode["r"], length, episode["t"]
+        self._count += 1
+        return episode
+
+    def get_state(self) -> State:
+        size = self._size if self._count else 0
+        return {"episodes": self.episodes, "size": size, "elapsed": time.time() - self._started}
+
+    def set_state(self, state: State) -> None:
+        self._count, self._size = len(state["episodes"]), state["size"]
+        self._rows = np.concatenate([state["episodes"], np.zeros((64, 3))])
+        self._started = time.time() - state["elapsed"]
+        if self.path:
+            if self._size and self.path.exists() and self.path.stat().st_size >= self._size:
+                cut(self.path, self._size)
+            else:
+                self._rewrite(self.path)
+
+
+class Monitor(gym.Wrapper[Any, Any, Any, Any]):
+    """Sets ``info["episode"]`` to ``{"r": return, "l": length, "t": seconds}`` when an episode ends.
+
+    With a ``filename`` (a folder, or the start of a name) each episode is also a row of ``monitor.csv``, along
+    with the ``reset_keywords`` of the reset's options and the ``info_keywords`` of the last info.
+    """
+
+    def __init__(
+        self,
+        env: gym.Env[Any, Any],
+        filename: PathLike | None = None,
+        allow_early_resets: bool = True,
+        reset_keywords: Sequence[str] = (),
+        info_keywords: Sequence[str] = (),
+        override_existing: bool = True,
+    ) -> None:
+        require_gymnasium(env)
+        super().__init__(env)
+        self.allow_early_resets = allow_early_resets
+        self.reset_keywords, self.info_keywords = tuple(reset_keywords), tuple(info_keywords)
+        spec = env.unwrapped.spec
+        self._log = _EpisodeLog(
+            filename, spec and spec.id, (*reset_keywords, *info_keywords), override_existing
+        )
+        self._reset_values: dict[str, Any] = {}
+        self._return, self._length, self._running = 0.0, 0, False
+        self.total_steps = 0
+
+    def reset(self, **kwargs: Any) -> tuple[Any, dict[str, Any]]:
+        if self._running and not self.allow_early_resets:
+            raise RuntimeError("The env was reset in mid-episode. Pass allow_early_resets=True to Monitor.")
+        given = {**(kwargs.get("options") or {}), **kwargs}
+        if missing := [key for key in self.reset_keywords if key not in given]:
+            raise UsageError(f"The monitor is to log {missing[0]!r}, so pass it to reset, in options.")
+        self._reset_values = {key: given[key] for key in self.reset_keywords}
+        self._return, self._length, self._running = 0.0, 0, True
+        return self.env.reset(**kwargs)
+
+    def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
+        if not self._running:
+            raise RuntimeError("The env must be reset before it is stepped.")
+        observation, reward, terminated, truncated, info = self.env.step(action)
+        self._return += reward.item() if isinstance(reward, np.ndarray) else float(reward)
+        self._length += 1
+        self.total_steps += 1
+        if terminated or truncated:
+            self._running = False
+            info = {
+                **info,
+                "episode": self._log.add(self._return, self._length, {**info, **self._reset_values}),
+            }
+        return observation, reward, terminated, truncated, info
+
+    def get_total_steps(self) -> int:
+        return self.total_steps
+
+    def get_episode_rewards(self) -> list[float]:
+        return self._log.episodes[:, 0].tolist()
+
+    def get_episode_lengths(self) -> list[int]:
+        return self._log.episodes[:, 1].astype(int).tolist()
+
+    def get_episode_times(self) -> list[float]:
+        return self._log.episodes[:, 2].tolist()
+
+
+class VecMonitor(VecEnvWrapper):
+    """A ``Monitor`` around a whole vector env, with one file for all of its envs."""
+
+    def __init__(
+        self, venv: VecEnv, filename: PathLike | None = None, info_keywords: Sequence[str] = ()
+    ) -> None:
+        super().__init__(venv)
+        self._log = _EpisodeLog(filename, None, info_keywords, override=True)
+        self._returns, self._lengths = np.zeros(self.num_envs), np.zeros(self.num_envs, np.int64)
+
+    def reset(self) -> Any:
+        self._returns[:] = self._lengths[:] = 0
+        return self.venv.reset()
+
+    def step_wait(self) -> Step:
+        observations, rewards, dones, infos = self.venv.step_wait()
+        real = True if self._filler is None else ~self._filler
+        self._returns += rewards * real
+        self._lengths += real
+        for i in dones.nonzero()[0]:
+            infos[i]["episode"] = self._log.add(float(self._returns[i]), int(self._lengths[i]), infos[i])
+            self._returns[i] = self._lengths[i] = 0
+        return observations, rewards, dones, infos

@@ -1,0 +1,281 @@
+"""Running normalisation of observations and rewards."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Sequence
+from typing import Any, Self
+
+import numpy as np
+from gymnasium import spaces
+
+from tf2rl_offpolicy._errors import UsageError, suggest
+from tf2rl_offpolicy._settings import checked, flag, fraction, number, positive
+from tf2rl_offpolicy._spaces import (
+    Array,
+    Leaves,
+    Observations,
+    Space,
+    require_finite,
+    space_from_json,
+    space_of,
+    space_to_json,
+)
+from tf2rl_offpolicy.envs._base import Step, VecEnv, VecEnvWrapper, layers
+from tf2rl_offpolicy.state import _archive
+from tf2rl_offpolicy.state._tree import State, same_shape
+
+_FIRST_COUNT = 1e-4
+
+
+class RunningMeanStd:
+    """Mean and population variance in float64, merged exactly batch by batch."""
+
+    def __init__(self, shape: tuple[int, ...] = ()) -> None:
+        self.mean: Array = np.zeros(shape)
+        self.var: Array = np.ones(shape)
+        self.count = _FIRST_COUNT
+
+    def update(self, batch: Array) -> None:
+        size = len(batch)
+        mean, var = (batch[0], 0.0) if size == 1 else (batch.mean(0, np.float64), batch.var(0, np.float64))
+        shift, total = mean - self.mean, self.count + size
+        self.mean = self.mean + shift * (size / total)
+        self.var = (self.var * self.count + var * size + shift * shift * (self.count * size / total)) / total
+        self.count = total
+
+    def get_state(self) -> State:
+        return {"mean": np.asarray(self.mean), "var": np.asarray(self.var), "count": self.count}
+
+    def set_state(self, state: State) -> None:
+        self.mean, self.var = (
+            same_shape(f"The running {n}", state[n], self.mean).copy() for n in ("mean", "var")
+        )
+        self.count = float(state["count"])
+
+
+class Normalizer:
+    """The statistics and settings of a ``VecNormalize``: all that a model or an export needs of it."""
+
+    def __init__(
+        self,
+        raw_space: Space,
+        norm_obs: bool,
+        norm_reward: bool,
+        clip_obs: float,
+        clip_reward: float,
+        gamma: float,
+        epsilon: float,
+        norm_obs_keys: Sequence[str] | None,
+    ) -> None:
+        self.norm_obs: bool = checked("norm_obs", norm_obs, flag)
+        self.norm_reward: bool = checked("norm_reward", norm_reward, flag)
+        self.clip_obs: float = clip_obs if clip_obs == np.inf else checked("clip_obs", clip_obs, positive)
+        self.clip_reward: float = (
+            clip_reward if clip_reward == np.inf else checked("clip_reward", clip_reward, positive)
+        )
+        self.gamma: float = checked("gamma", gamma, fraction)
+        self.epsilon: float = checked("epsilon", epsilon, number(0))
+        self.norm_obs_keys = None if norm_obs_keys is None else list(norm_obs_keys)
+        self.ret_rms = RunningMeanStd()
+
+        self._raw = Observations(raw_space)
+        boxes = {leaf.key: i for i, leaf in enumerate(self._raw.leaves) if isinstance(leaf.space, spaces.Box)}
+        if self.norm_obs and not boxes:
+            raise UsageError(
+                f"Only Box observations can be normalised, not {raw_space}. Pass norm_obs=False."
+            )
+        for key in self.norm_obs_keys or ():
+            if self._raw.plain or key not in boxes:
+                fix = "It is only for Dict observations." if self._raw.plain else suggest(key, boxes)
+                raise UsageError(f"norm_obs_keys has {key!r}, which is not a Box of the observation. {fix}")
+        keys = () if not self.norm_obs else boxes if self.norm_obs_keys is None else self.norm_obs_keys
+        self._moments = {boxes[key]: RunningMeanStd(self._raw.leaves[boxes[key]].shape) for key in keys}
+
+    @property
+    def obs_rms(self) -> Any:
+        """The running moments: one object, or one per key for Dict observations."""
+        if self._raw.plain:
+            return self._moments.get(0)
+        return {self._raw.leaves[i].key: moments for i, moments in self._moments.items()}
+
+    @obs_rms.setter
+    def obs_rms(self, value: Any) -> None:
+        self._moments = {
+            i: value if self._raw.plain else value[self._raw.leaves[i].key] for i in self._moments
+        }
+
+    def _scales(self) -> dict[int, tuple[Array, Array]]:
+        """Mean and standard deviation, by index of leaf."""
+        moments = self._moments if self.norm_obs else {}
+        return {i: (each.mean, np.sqrt(each.var + self.epsilon)) for i, each in moments.items()}
+
+    def _normalize(self, leaves: Leaves) -> Leaves:
+        parts = list(leaves)
+        for i, (mean, std) in self._scales().items():
+            scaled = (parts[i] - mean) / std
+            parts[i] = np.minimum(np.maximum(scaled, -self.clip_obs), self.clip_obs).astype(np.float32)
+        return tuple(parts)
+
+    def _normalized_space(self) -> Space:
+        boxes = [
+            spaces.Box(-self.clip_obs, self.clip_obs, leaf.shape)
+            if i in self._moments and leaf.dtype.kind != "f"
+            else leaf.space
+            for i, leaf in enumerate(self._raw.leaves)
+        ]
+        return space_of(self._raw.join(boxes))
+
+    def normalize_obs(self, obs: Any) -> Any:
+        """Normalise without changing the statistics."""
+        return self._raw.join(self._normalize(self._raw.split(obs)))
+
+    def unnormalize_obs(self, obs: Any) -> Any:
+        parts = list(self._raw.split(obs))
+        for i, (mean, std) in self._scales().items():
+            parts[i] = parts[i] * std + mean
+        return self._raw.join(parts)
+
+    def normalize_reward(self, reward: Array) -> Array:
+        if not self.norm_reward:
+            return reward
+        scaled = reward / np.sqrt(self.ret_rms.var + self.epsilon)
+        return np.minimum(np.maximum(scaled, -self.clip_reward), self.clip_reward)
+
+    def unnormalize_reward(self, reward: Array) -> Array:
+        return reward * np.sqrt(self.ret_rms.var + self.epsilon) if self.norm_reward else reward
+
+    def _is_fresh(self) -> bool:
+        return all(each.count == _FIRST_COUNT for each in (self.ret_rms, *self._moments.values()))
+
+    def _describe(self) -> State:
+        names = ("norm_obs", "norm_reward", "clip_obs", "clip_reward", "gamma", "epsilon", "norm_obs_keys")
+        return {
+            "space": space_to_json(self._raw.space),
+            "settings": {name: getattr(self, name) for name in names},
+            "observations": {i: moments.get_state() for i, moments in self._moments.items()},
+            "returns": self.ret_rms.get_state(),
+        }
+
+    def _take_statistics(self, description: State) -> None:
+        if (space := space_from_json(description["space"])) != self._raw.space:
+            raise UsageError(f"the statistics are for the space {space}, but the env's is {self._raw.space}.")
+        for i in self._moments.keys() & description["observations"].keys():
+            self._moments[i].set_state(description["observations"][i])
+        self.ret_rms.set_state(description["returns"])
+
+    @staticmethod
+    def _from(description: State) -> Normalizer:
+        normalizer = Normalizer(space_from_json(description["space"]), **description["settings"])
+        normalizer._take_statistics(description)
+        return normalizer
+
+
+class VecNormalize(Normalizer, VecEnvWrapper):
+    """Standardises Box observations, and scales rewards by the spread of the discounted return.
+
+    The statistics move only while ``training``. A model stores raw values in replay and normalises them as it
+    samples. Its saved file, its ``act`` and its exports all carry the statistics.
+    """
+
+    def __init__(
+        self,
+        venv: VecEnv,
+        training: bool = True,
+        norm_obs: bool = True,
+        norm_reward: bool = True,
+        clip_obs: float = 10.0,
+        clip_reward: float = 10.0,
+        gamma: float = 0.99,
+        epsilon: float = 1e-8,
+        norm_obs_keys: Sequence[str] | None = None,
+    ) -> None:
+        VecEnvWrapper.__init__(self, venv)
+        Normalizer.__init__(
+            self,
+            self.venv.observation_space,
+            norm_obs,
+            norm_reward,
+            clip_obs,
+            clip_reward,
+            gamma,
+            epsilon,
+            norm_obs_keys,
+        )
+        self.training = training
+        self.observation_space = self._normalized_space()
+        self.returns = np.zeros(self.num_envs)
+        self.old_obs: Any = None
+        self.old_reward: Array = np.zeros(self.num_envs)
+        self._raw_finals: dict[int, Any] = {}  # The latest step's terminal observations, by env.
+
+    def _learn_from(self, observations: Any) -> Any:
+        leaves = self._raw.split(observations)
+        self._raw.require_finite(leaves)
+        self.old_obs = observations
+        if self.training and self.norm_obs:
+            for i, moments in self._moments.items():
+                moments.update(leaves[i])
+        return self._raw.join(self._normalize(leaves))
+
+    def reset(self) -> Any:
+        self.returns = np.zeros(self.num_envs)
+        return self._learn_from(self.venv.reset())
+
+    def step_wait(self) -> Step:
+        observations, rewards, dones, infos = self.venv.step_wait()
+        ended = dones.nonzero()[0].tolist()
+        self._raw_finals = {i: infos[i]["terminal_observation"] for i in ended}
+        require_finite(rewards, "reward")  # Every check comes before any statistic moves.
+        if ended:
+            self._raw.require_finite(self._raw.split(self._raw.stack(list(self._raw_finals.values()))))
+        observations = self._learn_from(observations)
+        self.old_reward = rewards
+        if self.training and self.norm_reward:
+            self.returns = self.returns * self.gamma + rewards
+            real = self.returns if self._filler is None else self.returns[~self._filler]
+            if len(real):
+                self.ret_rms.update(real)
+        for i in ended:
+            infos[i]["terminal_observation"] = self.normalize_obs(self._raw_finals[i])
+            self.returns[i] = 0
+        return observations, self.normalize_reward(rewards), dones, infos
+
+    def get_original_obs(self) -> Any:
+        """The latest observations, before normalisation."""
+        return copy.deepcopy(self.old_obs)
+
+    def get_original_reward(self) -> Array:
+        return self.old_reward.copy()
+
+    def _stacking(self) -> dict[int, tuple[int, int]]:
+        return self.venv._stacking()  # Replay holds the raw observations.
+
+    def save(self, save_path: _archive.File) -> None:
+        """Write the statistics and settings, under exactly this name. The file is not a pickle."""
+        _archive.write(save_path, "normalizer", {**self._describe(), "training": self.training})
+
+    @classmethod
+    def load(cls, load_path: _archive.File, venv: VecEnv) -> Self:
+        description = _archive.read(load_path, "normalizer")
+        with _archive.blaming(load_path):
+            return cls._around(venv, description)
+
+    @classmethod
+    def _around(cls, venv: VecEnv, description: State) -> Self:
+        wrapper = cls(venv, description.get("training", True), **description["settings"])
+        wrapper._take_statistics(description)
+        return wrapper
+
+
+def find_normalizer(env: VecEnv | None) -> VecNormalize | None:
+    return next((each for each in layers(env) if isinstance(each, VecNormalize)), None) if env else None
+
+
+def sync_envs_normalization(env: VecEnv, eval_env: VecEnv) -> None:
+    """Copy the statistics of the ``VecNormalize`` in ``env`` to the one in ``eval_env``."""
+    source, target = find_normalizer(env), find_normalizer(eval_env)
+    if source and not target:
+        raise UsageError("The training env is normalised but eval_env is not. Wrap it in VecNormalize too.")
+    if source and target:
+        target._take_statistics(source._describe())

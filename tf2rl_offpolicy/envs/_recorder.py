@@ -1,0 +1,162 @@
+"""Saving and restoring one env without pickling it, which would silently give a fresh MuJoCo or Box2D env.
+
+The saved state is an *anchor*, a moment at which the env can be restored, plus a journal of the calls since.
+
+- An env with ``get_state`` and ``set_state`` is anchored at each checkpoint.
+- A simulator that is known to be deterministic is anchored just before each reset, where its generator is all
+  the state it has. Restoring replays the open episode.
+- Any other env may be hardware, so nothing is ever replayed on it.
+
+Either way, the observation that a restored env ends on is compared with the saved one.
+"""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Iterator
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from tf2rl_offpolicy.envs._attributes import Attributes, equal, reports_state
+from tf2rl_offpolicy.state._tree import State
+
+_DETERMINISTIC = (
+    "gymnasium.envs.classic_control.",
+    "gymnasium.envs.toy_text.",
+    "gymnasium.envs.box2d.",
+    "gymnasium.envs.mujoco.",
+    "gymnasium_robotics.envs.",
+)
+_LONGEST_JOURNAL = 200_000
+
+
+def chain(env: Any) -> Iterator[Any]:
+    """``env``, and what it wraps, from the outside in."""
+    yield env
+    if isinstance(env, (gym.Wrapper, gym.vector.VectorWrapper)):
+        yield from chain(env.env)
+
+
+def is_deterministic(env: Any) -> bool:
+    return type(env).__module__.startswith(_DETERMINISTIC)
+
+
+class Recorder(gym.Wrapper[Any, Any, Any, Any]):
+    def __init__(self, env: gym.Env[Any, Any]) -> None:
+        super().__init__(env)
+        *wrappers, self._core = chain(env)
+        self._names = [type(each).__name__ for each in (*wrappers, self._core)]
+        self._wrappers = [Attributes(wrapper) for wrapper in wrappers]
+        self._reports = reports_state(self._core)
+        self._replays = not self._reports and is_deterministic(self._core)
+        self._anchor: State | None = None
+        self._journal: list[Any] = []  # Actions, and a dict of arguments for each reset.
+        self._observation: Any = None
+        self._before: tuple[State | None, list[Any], int, Any] = (None, [], 0, None)
+        self._failed = False
+
+    def start(self) -> list[str]:
+        """Get ready for a run. Returns the reasons why this env cannot be restored exactly."""
+        for wrapper in self._wrappers:
+            wrapper.start()
+        return self._problems()
+
+    def _problems(self) -> list[str]:
+        problems = [wrapper.problem for wrapper in self._wrappers if wrapper.problem]
+        if not self._reports and not self._replays:
+            problems.append(
+                f"{self._names[-1]} has no get_state and set_state methods, and is not a simulator that is "
+                "known to be deterministic"
+            )
+        return problems
+
+    def _capture(self) -> State:
+        return {
+            "wrappers": [wrapper.get_state() for wrapper in self._wrappers],
+            "generator": self._core.np_random.bit_generator.state,
+            "env": copy.deepcopy(self._core.get_state()) if self._reports else None,
+        }
+
+    def _note(self, entry: Any, observation: Any) -> None:
+        self._observation = observation
+        if self._anchor is not None:
+            self._journal.append(entry)
+            if len(self._journal) > _LONGEST_JOURNAL:
+                self._anchor, self._journal = None, []
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[Any, dict[str, Any]]:
+        self._failed = False
+        if self._replays:
+            self._anchor, self._journal = self._capture(), []
+        observation, info = self.env.reset(seed=seed, options=options)
+        self._note({"seed": seed, "options": copy.deepcopy(options)}, observation)
+        return observation, info
+
+    def step(self, action: Any) -> Any:
+        self._before = (self._anchor, self._journal, len(self._journal), self._observation)
+        entry = action.copy() if isinstance(action, np.ndarray) else action
+        result = self.env.step(action)
+        self._note(entry, result[0])
+        return result
+
+    def take_back(self) -> None:
+        """Have ``get_state`` describe the env before the latest step, which failed here or in another env."""
+        self._anchor, journal, length, _ = self._before
+        self._journal = journal[:length]
+        self._observation = None  # The env may have written into the array since.
+        self._failed = True
+
+    def get_state(self) -> State:
+        problems = self._problems()
+        if self._reports and not self._failed:
+            self._anchor, self._journal = self._capture(), []
+        if self._anchor is None and not problems and (self._failed or self._observation is not None):
+            problems.append(f"the actions since {self._names[-1]} was last reset were not recorded")
+        calls: list[Any] = []  # Runs of actions become one array each.
+        for entry in self._journal:
+            if isinstance(entry, dict):
+                calls.append(entry)
+            elif calls and isinstance(calls[-1], list):
+                calls[-1].append(entry)
+            else:
+                calls.append([entry])
+        return {
+            "names": self._names,
+            "problems": problems,
+            "anchor": self._anchor or self._capture(),
+            "calls": [np.array(call) if isinstance(call, list) else call for call in calls],
+            "observation": copy.deepcopy(self._observation) if calls else None,
+        }
+
+    def set_state(self, state: State) -> list[str]:
+        """Returns the reasons why the env is not as it was. If there are any, the caller must reset it."""
+        anchor, problems = state["anchor"], list(dict.fromkeys(state["problems"] + self._problems()))
+        # Wrappers are matched by name, so that logs are still restored if one was added or taken away.
+        saved = list(zip(state["names"][:-1], anchor["wrappers"], strict=True))
+        for name, wrapper in zip(self._names, self._wrappers, strict=False):
+            index = next((i for i, (other, _) in enumerate(saved) if other == name), None)
+            if index is not None:
+                wrapper.set_state(saved.pop(index)[1])
+        if state["names"][-1] != self._names[-1]:
+            problems.append(f"the env was {state['names'][-1]}, and is now {self._names[-1]}")
+        self._anchor, self._journal, self._failed = None, [], False
+        if problems:
+            return problems
+
+        if self._reports:
+            self._core.set_state(copy.deepcopy(anchor["env"]))
+        self._core.np_random.bit_generator.state = anchor["generator"]
+        self._anchor = anchor
+        for call in state["calls"]:
+            if isinstance(call, dict):
+                self.reset(**call)
+            else:
+                for action in call:
+                    self.step(action)
+        if state["observation"] is not None and not equal(self._observation, state["observation"]):
+            return [f"replaying its episode led {self._names[-1]} to another observation"]
+        return []

@@ -1,0 +1,189 @@
+"""Envs stepped side by side, each in a process of its own."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import multiprocessing
+import multiprocessing.util
+import pickle
+import signal
+import sys
+import traceback
+import types
+from collections.abc import Iterator, Sequence
+from multiprocessing.connection import Connection, wait
+from typing import Any
+
+import cloudpickle
+import gymnasium as gym
+
+from tf2rl_offpolicy._errors import UsageError, WorkerError
+from tf2rl_offpolicy._settings import checked, one_of
+from tf2rl_offpolicy._spaces import Array
+from tf2rl_offpolicy.envs._base import Step
+from tf2rl_offpolicy.envs._dummy import EnvFactory, require_factories
+from tf2rl_offpolicy.envs._member import Member, MemberVecEnv
+from tf2rl_offpolicy.state._tree import State
+
+
+def _serve(connection: Connection, shipped: bytes) -> None:
+    # A signal to the whole process group is for the parent, which needs its envs to write a checkpoint.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    member = None
+    with contextlib.suppress(EOFError, ConnectionError):  # The parent is gone.
+        while True:
+            method, args = connection.recv()
+            try:
+                if member is None:
+                    make, specs = pickle.loads(shipped)
+                    _register(specs)
+                    member = Member(make())
+                reply = cloudpickle.dumps((None, getattr(member, method)(*args)))
+            except Exception as error:
+                kind = next(
+                    (kind for kind in (UsageError, AttributeError) if isinstance(error, kind)), WorkerError
+                )
+                reply = pickle.dumps((kind, traceback.format_exc()))
+            connection.send_bytes(reply)
+            if method == "close":
+                return
+
+
+def _registered_by_the_user() -> list[bytes]:
+    """The registry's entries that a new process would lack, each pickled on its own."""
+    specs = []
+    for spec in gym.registry.values():
+        entry = spec.entry_point
+        if isinstance(entry, str) and entry.startswith("gymnasium."):
+            continue
+        with contextlib.suppress(
+            pickle.PicklingError, TypeError, AttributeError
+        ):  # Then gym.make will say so.
+            if isinstance(entry, str) and entry.startswith("__main__:"):
+                spec = dataclasses.replace(spec, entry_point=gym.envs.registration.load_env_creator(entry))
+            specs.append(pickle.dumps((spec.id, cloudpickle.dumps(spec))))
+    return specs
+
+
+def _register(specs: list[bytes]) -> None:
+    for name, pickled in map(pickle.loads, specs):
+        if name not in gym.registry:
+            with contextlib.suppress(ImportError):
+                gym.registry[name] = pickle.loads(pickled)
+
+
+@contextlib.contextmanager
+def _main_hidden() -> Iterator[None]:
+    """Keep a new process from running the user's script again, which would import TensorFlow in it."""
+    main = sys.modules["__main__"]
+    sys.modules["__main__"] = types.ModuleType("__main__")
+    try:
+        yield
+    finally:
+        sys.modules["__main__"] = main
+
+
+def _stop(connections: list[Connection], processes: list[Any]) -> None:
+    for connection in connections:
+        with contextlib.suppress(OSError):
+            connection.send(("close", ()))
+    for connection, process in zip(connections, processes, strict=True):
+        process.join(5)
+        process.kill()
+        process.join()
+        connection.close()
+
+
+class SubprocVecEnv(MemberVecEnv):
+    """A vector env with one process per env, for envs whose steps are slow.
+
+    ``env_fns`` are sent with cloudpickle, so lambdas and classes from the main script work, and the script
+    needs no ``if __name__ == "__main__"``. ``start_method`` is multiprocessing's; the default is ``"spawn"``.
+    """
+
+    def __init__(self, env_fns: Sequence[EnvFactory], start_method: str | None = None) -> None:
+        require_factories(env_fns)
+        method = checked(
+            "start_method", start_method or "spawn", one_of(*multiprocessing.get_all_start_methods())
+        )
+        context: Any = multiprocessing.get_context(method)
+        specs = _registered_by_the_user()
+        shipments = [cloudpickle.dumps((make, specs)) for make in env_fns]
+        self._connections: list[Connection] = []
+        self.processes: list[Any] = []
+        self._waiting: list[int] = []
+        for shipped in shipments:
+            ours, theirs = context.Pipe()
+            process = context.Process(target=_serve, args=(theirs, shipped), daemon=True)
+            with contextlib.nullcontext() if method == "fork" else _main_hidden():
+                process.start()
+            theirs.close()
+            self._connections.append(ours)
+            self.processes.append(process)
+        # Runs at exit ahead of multiprocessing's own clean-up, whose SIGTERM the workers would ignore.
+        self._stop = multiprocessing.util.Finalize(
+            self, _stop, (self._connections, self.processes), exitpriority=0
+        )
+        try:
+            super().__init__(len(env_fns))
+        except BaseException:
+            self.close()
+            raise
+
+    def _send(self, method: str, arguments: dict[int, tuple[Any, ...]]) -> None:
+        if not self._stop.still_active():
+            raise UsageError("This SubprocVecEnv is closed.")
+        dumps = pickle.dumps if method == "step" else cloudpickle.dumps
+        messages = {index: dumps((method, args)) for index, args in arguments.items()}
+        while self._waiting:  # Replies that an interrupted call left behind.
+            self._reply(self._waiting.pop())
+        for index, message in messages.items():
+            with contextlib.suppress(OSError):  # A dead worker is reported with the replies.
+                self._connections[index].send_bytes(message)
+            self._waiting.append(index)
+
+    def _reply(self, index: int) -> tuple[type[Exception] | None, Any]:
+        connection, process = self._connections[index], self.processes[index]
+        with contextlib.suppress(EOFError, OSError):
+            if connection in wait([connection, process.sentinel]):
+                kind, value = connection.recv()
+                return kind, f"Env {index} raised an error in its worker:\n\n{value}" if kind else value
+        process.join(1)
+        return WorkerError, f"The worker process of env {index} died (exit code {process.exitcode})."
+
+    def _receive(self) -> list[Any]:
+        replies = []
+        while self._waiting:
+            replies.append(self._reply(self._waiting[0]))
+            del self._waiting[0]
+        for kind, value in replies:
+            if kind:
+                raise kind(value)
+        return [value for _, value in replies]
+
+    def _each(self, method: str, arguments: dict[int, tuple[Any, ...]]) -> list[Any]:
+        self._send(method, arguments)
+        return self._receive()
+
+    def _alive(self) -> list[int]:
+        return [index for index, process in enumerate(self.processes) if process.is_alive()]
+
+    def step_async(self, actions: Array) -> None:
+        self._send("step", {index: (actions[index],) for index in range(self.num_envs)})
+
+    def step_wait(self) -> Step:
+        try:
+            return self._gather(self._receive())
+        except (WorkerError, UsageError, AttributeError):
+            self._all("take_back", indices=self._alive())
+            raise
+
+    def _snapshot(self) -> State:
+        alive = self._alive()
+        states = dict(zip(alive, self._all("snapshot", indices=alive), strict=True))
+        return {"envs": [states.get(index) for index in range(self.num_envs)]}
+
+    def close(self) -> None:
+        self._stop()

@@ -1,0 +1,325 @@
+"""The public replay buffers: a storage, a sampler and a view behind the names that users know."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from gymnasium import spaces
+
+from tf2rl_offpolicy._errors import NonFiniteError, UsageError
+from tf2rl_offpolicy._settings import checked, fraction, integer, number, optional
+from tf2rl_offpolicy._spaces import (
+    Actions,
+    Array,
+    Leaves,
+    Observations,
+    Space,
+    space_from_json,
+    space_to_json,
+)
+from tf2rl_offpolicy.replay import _transitions, _views
+from tf2rl_offpolicy.replay._observations import Stacking
+from tf2rl_offpolicy.replay._priorities import Priorities
+from tf2rl_offpolicy.replay._storage import ONGOING, TERMINATED, TRUNCATED, Storage
+from tf2rl_offpolicy.replay._views import Batch
+from tf2rl_offpolicy.state._tree import State
+
+_LOGGED_LANE = -1
+
+
+class Samples(NamedTuple):
+    observations: Any
+    actions: Array
+    rewards: Array
+    next_observations: Any
+    dones: Array
+
+
+class PrioritizedSamples(NamedTuple):
+    observations: Any
+    actions: Array
+    rewards: Array
+    next_observations: Any
+    dones: Array
+    weights: Array
+    indices: Array
+
+
+def _space_like(value: Any) -> Space:
+    """A space for values like this one. A Python number may be followed by any other, so it gets float64."""
+    if isinstance(value, Mapping):
+        return spaces.Dict([(key, _space_like(part)) for key, part in value.items()])
+    array = np.asarray(value)
+    if array.dtype.kind not in "biuf":
+        raise UsageError(f"A replay buffer stores numbers, not {value!r}.")
+    dtype = array.dtype if isinstance(value, (np.ndarray, np.generic)) else np.dtype(np.float64)
+    return spaces.Box(0, 1, array.shape, dtype.type)
+
+
+class ReplayBuffer:
+    """A ring of ``size`` transitions, sampled uniformly with replacement.
+
+    Without spaces, shapes and dtypes are those of the first transition. With an ``action_space``, ``add`` and
+    ``sample`` have actions as a model stores them (in [-1, 1], or an index from 0), while ``to_arrays`` and
+    ``prefill`` have them in env units.
+    """
+
+    def __init__(
+        self,
+        size: int,
+        observation_space: Space | None = None,
+        action_space: Space | None = None,
+        *,
+        seed: int | None = None,
+    ) -> None:
+        self.buffer_size: int = checked("size", size, integer(1))
+        self.observation_space, self.action_space = observation_space, action_space
+        self._actions = None if action_space is None else Actions(action_space)
+        self._rng = np.random.default_rng(checked("seed", seed, optional(integer())))
+        self._stacking: Stacking = {}
+        self._storage: Storage | None = None
+        self._lane = 0  # Where `add` writes.
+
+    def __len__(self) -> int:
+        return self._storage.size if self._storage else 0
+
+    def size(self) -> int:
+        """The number of transitions held."""
+        return len(self)
+
+    @property
+    def pos(self) -> int:
+        """The index that the next transition gets."""
+        return self._storage.added % self.buffer_size if self._storage else 0
+
+    @property
+    def full(self) -> bool:
+        return len(self) == self.buffer_size
+
+    def can_sample(self, batch_size: int) -> bool:
+        return len(self) >= batch_size
+
+    def add(
+        self,
+        obs: Any,
+        action: Any,
+        reward: float,
+        next_obs: Any,
+        done: bool,
+        info: Mapping[str, Any] | None = None,
+        *,
+        truncated: bool = False,
+    ) -> None:
+        """Store a transition. ``done`` means terminated; for a time limit, pass ``truncated`` instead.
+
+        ``info["TimeLimit.truncated"]`` marks a time limit too, whatever ``done`` says.
+        """
+        storage = self._storage or self._open(obs, action)
+        first, second = (self._as_leaves(each) for each in (obs, next_obs))
+        action = _exactly(action, storage.action.shape[1:], storage.action.dtype, "action")
+        reward = _exactly(reward, (), np.dtype(np.float64), "reward").item()
+        if info and info.get("TimeLimit.truncated"):
+            done, truncated = False, True
+        ending = TERMINATED if done else TRUNCATED if truncated else ONGOING
+        self._store(self._lane, first, action, reward, second, ending)
+
+    def sample(self, batch_size: int) -> Samples:
+        """``(observations, actions, rewards, next_observations, dones)``."""
+        return self._samples(self._draw(1, self._checked_size(batch_size), 0.0)[0])
+
+    def to_arrays(self) -> dict[str, Array]:
+        """A copy of every transition, env by env and oldest first, in the format that ``prefill`` takes."""
+        if self._storage is None and (self.observation_space is None or self._actions is None):
+            raise UsageError("The replay buffer is empty, and has no spaces to take its fields from.")
+        storage = self._storage or self._open()
+        rows = storage.rows_in_order()
+        batch = _views.n_step(storage, rows, 1.0, 1)
+        arrays = {}
+        for leaf, first, second in zip(
+            self._codec.leaves, batch.observation, batch.next_observation, strict=True
+        ):
+            arrays[leaf.field], arrays[f"next_{leaf.field}"] = first, second
+        return {
+            **arrays,
+            "action": self._actions.to_env(batch.action) if self._actions else batch.action,
+            "reward": batch.reward,
+            "terminated": storage.ending[rows] == TERMINATED,
+            "truncated": storage.ending[rows] == TRUNCATED,
+        }
+
+    def prefill(self, source: str | os.PathLike[str] | Mapping[str, Any]) -> int:
+        """Add logged transitions from a dict or an ``.npz`` file: all of them, or none. Returns their number."""
+        if self.observation_space is None or self._actions is None:
+            raise UsageError(
+                "prefill needs a buffer that was given an observation_space and an action_space."
+            )
+        storage = self._storage or self._open()
+        log = _transitions.read(source, self._codec, self._actions)
+        endings = np.where(log.terminated, TERMINATED, np.where(log.truncated, TRUNCATED, ONGOING)).tolist()
+        rows = zip(
+            zip(*log.observation, strict=True),
+            log.action,
+            log.reward,
+            zip(*log.next_observation, strict=True),
+            endings,
+            strict=True,
+        )
+        for first, action, reward, second, ending in rows:
+            self._store(_LOGGED_LANE, first, action, reward, second, ending)
+        storage.cut(_LOGGED_LANE)
+        return len(endings)
+
+    def get_state(self) -> State:
+        """The contents, as views that are valid until the buffer next changes."""
+        state: State = {"size": self.buffer_size, "rng": dict(self._rng.bit_generator.state), "storage": None}
+        if self._storage:
+            action = self._storage.action
+            state["observation_space"] = space_to_json(self._codec.space)
+            state["action_space"] = None if self.action_space is None else space_to_json(self.action_space)
+            state["action"] = np.zeros(action.shape[1:], action.dtype)
+            state["stacking"] = dict(self._storage.stacking)
+            state["storage"] = self._storage.get_state()
+        return state
+
+    def set_state(self, state: State) -> None:
+        """Replace the contents, taking over the arrays of ``state``. If it does not fit, nothing changes."""
+        if state["size"] != self.buffer_size:
+            raise UsageError(
+                f"the saved buffer_size is {state['size']:,}, but this one is {self.buffer_size:,}."
+            )
+        storage = None
+        if state["storage"]:
+            for name in ("observation_space", "action_space"):
+                ours, saved = getattr(self, name), state[name] and space_from_json(state[name])
+                if ours is not None and ours != saved:
+                    raise UsageError(f"the saved buffer's {name} is {saved}, but this one's is {ours}.")
+            codec, action = Observations(space_from_json(state["observation_space"])), state["action"]
+            storage = Storage(self.buffer_size, codec.leaves, action.shape, action.dtype, state["stacking"])
+            storage.set_state(state["storage"])
+        self._set_sampler_state(state, storage.size if storage else 0)
+        self._storage = storage
+        if storage:
+            self._codec = codec
+
+    # What a learner uses. Arguments are trusted here.
+
+    def _open(self, observation: Any = None, action: Any = None) -> Storage:
+        space = _space_like(observation) if self.observation_space is None else self.observation_space
+        self._codec = Observations(space)
+        like: Any = self._actions or _space_like(action)
+        dtype = np.int64 if isinstance(action, int) and not self._actions else like.dtype
+        self._storage = Storage(self.buffer_size, self._codec.leaves, like.shape, dtype, self._stacking)
+        return self._storage
+
+    def _store(
+        self, lane: int, first: Leaves, action: Any, reward: float, second: Leaves, ending: int
+    ) -> int:
+        return (self._storage or self._open()).add(lane, first, action, reward, second, ending)
+
+    def _cut(self, lane: int | None = None) -> None:
+        if self._storage:
+            self._storage.cut(lane)
+
+    def _draw(self, batches: int, batch_size: int, beta: float) -> tuple[Array, Array | None]:
+        """The rows of several batches, one after the other, and their importance weights."""
+        return (self._rng.random(batches * batch_size) * len(self)).astype(np.intp), None
+
+    def _view(self, rows: Array, gamma: float, steps: int, scale: _views.RewardScale | None = None) -> Batch:
+        return _views.n_step(self._storage or self._open(), rows, gamma, steps, scale)
+
+    def _set_sampler_state(self, state: State, size: int) -> None:
+        self._rng.bit_generator.state = state["rng"]
+
+    def _as_leaves(self, observation: Any) -> Leaves:
+        parts = zip(self._codec.split(observation), self._codec.leaves, strict=True)
+        return tuple(_exactly(part, leaf.shape, leaf.dtype, leaf.field) for part, leaf in parts)
+
+    def _checked_size(self, batch_size: int) -> int:
+        if not len(self):
+            raise UsageError("The replay buffer is empty. Add transitions before sampling.")
+        return checked("batch_size", batch_size, integer(1))
+
+    def _samples(self, rows: Array) -> Samples:
+        batch, join = self._view(rows, 1.0, 1), self._codec.join
+        return Samples(
+            join(batch.observation),
+            batch.action,
+            batch.reward,
+            join(batch.next_observation),
+            1 - batch.discount,
+        )
+
+
+def _exactly(value: Any, shape: tuple[int, ...], dtype: np.dtype[Any], field: str) -> Array:
+    """``value`` as an array of this shape and dtype, if that loses no more than a float's last digits."""
+    array = np.asarray(value)
+    if array.dtype.kind not in "biuf" or np.squeeze(array).shape != tuple(n for n in shape if n != 1):
+        raise UsageError(f"The {field} must be numbers of shape {shape}, but is {value!r}.")
+    if not np.isfinite(array).all():
+        raise NonFiniteError(f"The {field} must be finite, but is {value!r}.")
+    converted = array.astype(dtype).reshape(shape)
+    if dtype.kind != "f" and (converted.ravel() != array.ravel()).any():
+        raise UsageError(f"This buffer holds each {field} as {dtype}, which cannot hold {value!r}.")
+    return converted
+
+
+class PrioritizedReplayBuffer(ReplayBuffer):
+    """A ring that draws transition i with a probability proportional to priority_i^alpha.
+
+    A new transition gets the largest priority seen so far.
+    """
+
+    def __init__(
+        self,
+        size: int,
+        alpha: float = 0.6,
+        observation_space: Space | None = None,
+        action_space: Space | None = None,
+        *,
+        seed: int | None = None,
+    ) -> None:
+        super().__init__(size, observation_space, action_space, seed=seed)
+        self.alpha: float = checked("alpha", alpha, number(0))
+        self._priorities = Priorities(self.buffer_size, self.alpha)
+
+    def sample(self, batch_size: int, beta: float = 0.4) -> PrioritizedSamples:  # type: ignore[override]
+        """The fields of ``ReplayBuffer.sample``, then importance weights of at most 1, then indices."""
+        rows, weights = self._draw(1, self._checked_size(batch_size), checked("beta", beta, fraction))
+        return PrioritizedSamples(*self._samples(rows), weights, rows)
+
+    def update_priorities(self, idxes: Sequence[int] | Array, priorities: Sequence[float] | Array) -> None:
+        rows, values = np.array(idxes), np.asarray(priorities, np.float64)
+        if rows.ndim != 1 or rows.shape != values.shape:
+            raise UsageError(f"Give one priority per index, not {values.shape} for {rows.shape}.")
+        if not len(rows):
+            return
+        if rows.dtype.kind not in "iu" or rows.min() < 0 or rows.max() >= len(self):
+            raise UsageError(f"Indices must be whole numbers from 0 to {len(self) - 1}, but are {rows}.")
+        if not (np.isfinite(values) & (values > 0)).all():
+            raise UsageError(f"Priorities must be finite and above 0, but are {values}. Send |error| + eps.")
+        self._priorities.update(rows.astype(np.intp), values)
+
+    def get_state(self) -> State:
+        return {**super().get_state(), "priorities": self._priorities.get_state()}
+
+    def _store(
+        self, lane: int, first: Leaves, action: Any, reward: float, second: Leaves, ending: int
+    ) -> int:
+        row = super()._store(lane, first, action, reward, second, ending)
+        self._priorities.add(row)
+        return row
+
+    def _draw(self, batches: int, batch_size: int, beta: float) -> tuple[Array, Array]:
+        return self._priorities.sample(self._rng, batches, batch_size, beta)
+
+    def _set_sampler_state(self, state: State, size: int) -> None:
+        saved = state.get("priorities") or {"mass": np.ones(size), "largest": 1.0, "alpha": self.alpha}
+        if len(saved["mass"]) != size:
+            raise ValueError("the number of priorities is not the number of transitions")
+        priorities = Priorities(self.buffer_size, self.alpha)
+        priorities.set_state(saved)
+        super()._set_sampler_state(state, size)
+        self._priorities = priorities

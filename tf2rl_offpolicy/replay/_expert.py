@@ -1,0 +1,75 @@
+"""Demonstrations for behaviour cloning."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from tf2rl_offpolicy._errors import UsageError
+from tf2rl_offpolicy._settings import checked, flag, integer, number
+from tf2rl_offpolicy._spaces import Array
+from tf2rl_offpolicy.replay._transitions import read_npz
+
+_FIELDS = ("obs", "actions", "rewards", "episode_starts", "episode_returns")
+
+
+class ExpertDataset:
+    """Recorded observations and actions, split into a training and a validation part.
+
+    Give either ``expert_path`` (an ``.npz`` file) or ``traj_data`` (a dict), with the fields ``obs``,
+    ``actions`` (in env units), ``rewards``, ``episode_starts`` and ``episode_returns``. For Dict observations,
+    ``obs`` is a dict, or the fields are ``obs.KEY``. A positive ``traj_limitation`` keeps that many episodes.
+    With ``randomize``, the split and each epoch are shuffled, by the seed of the model that trains.
+    """
+
+    def __init__(
+        self,
+        expert_path: str | os.PathLike[str] | None = None,
+        traj_data: Mapping[str, Any] | None = None,
+        train_fraction: float = 0.7,
+        batch_size: int = 64,
+        traj_limitation: int = -1,
+        randomize: bool = True,
+        verbose: int = 1,
+    ) -> None:
+        if (expert_path is None) == (traj_data is None):
+            raise UsageError("Give exactly one of expert_path and traj_data.")
+        self.train_fraction: float = checked("train_fraction", train_fraction, number(0, 1, above=True))
+        self.batch_size: int = checked("batch_size", batch_size, integer(1))
+        self.randomize: bool = checked("randomize", randomize, flag)
+        limit = checked("traj_limitation", traj_limitation, integer(-1))
+
+        data = dict(traj_data or {}) if expert_path is None else read_npz(expert_path)
+        if keyed := {name[4:]: value for name, value in data.items() if name.startswith("obs.")}:
+            data["obs"] = keyed
+        if missing := [name for name in _FIELDS if name not in data]:
+            raise UsageError(f"The demonstrations lack {', '.join(missing)}. They need {', '.join(_FIELDS)}.")
+        parts = data["obs"] if isinstance(data["obs"], Mapping) else {"": data["obs"]}
+        lengths = {len(each) for each in (*parts.values(), data["actions"], data["episode_starts"])}
+        if len(lengths) > 1 or 0 in lengths:
+            raise UsageError(
+                f"obs, actions and episode_starts need one entry per step, but have {sorted(lengths)}."
+            )
+
+        starts = np.flatnonzero(data["episode_starts"])
+        steps = int(starts[limit]) if 0 < limit < len(starts) else len(data["actions"])
+        self._parts = {key: np.asarray(part)[:steps] for key, part in parts.items()}
+        self.observations: Any = self._parts.get("", self._parts)
+        self.actions = np.asarray(data["actions"])[:steps]
+        self.num_transition, self.num_traj = steps, int((starts < steps).sum())
+        self.returns = np.asarray(data["episode_returns"], np.float64)[: self.num_traj]
+        if verbose:
+            mean = f", mean return {self.returns.mean():.2f}" if self.returns.size else ""
+            print(f"Demonstrations: {self.num_traj} episodes, {steps} steps{mean}")
+
+    def _split(self, rng: np.random.Generator) -> tuple[Array, Array]:
+        rows = rng.permutation(self.num_transition) if self.randomize else np.arange(self.num_transition)
+        count = max(1, int(self.train_fraction * len(rows)))
+        return rows[:count], rows[count:]
+
+    def _batches(self, rows: Array, rng: np.random.Generator | None) -> Iterator[Array]:
+        rows = rng.permutation(rows) if rng and self.randomize else rows
+        return (rows[start : start + self.batch_size] for start in range(0, len(rows), self.batch_size))

@@ -1,0 +1,112 @@
+"""Sampling rows in proportion to their priorities (Schaul et al. 2016, arXiv 1511.05952)."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from tf2rl_offpolicy._spaces import Array
+from tf2rl_offpolicy.state._tree import State
+
+# NumPy pays per call, not per element, so the sum tree is wide and shallow: three levels hold two million.
+_WIDTH = 32
+_WIDEST_TOP = 2048
+
+
+class Priorities:
+    """A sum tree over priority^alpha. The rows in use are ``range(size)``, and all have some mass.
+
+    Every sum is recomputed from its children, never adjusted. So rounding errors do not build up, and the
+    tree is a function of its leaves alone, which is all that a checkpoint has to hold.
+    """
+
+    def __init__(self, capacity: int, alpha: float) -> None:
+        self.alpha = alpha
+        self.size = 0
+        self.largest = 1.0  # The largest priority yet, which new rows get.
+        self._levels: list[Array] = []  # Leaves first; each of shape (parents, _WIDTH).
+        while capacity > _WIDEST_TOP or not self._levels:
+            capacity = -(-capacity // _WIDTH)
+            self._levels.append(np.zeros((capacity, _WIDTH)))
+        self._top = np.zeros(capacity)
+        self._mass = self._levels[0].reshape(-1)
+        self._parents = [level.reshape(-1) for level in self._levels[1:]] + [self._top]
+        self._stale: list[Array] = []  # Rows whose sums are out of date...
+        self._new: list[int] = []  # ...and those among them that were just added.
+        self._lightest = -1  # A row of the least mass, or -1 if that is to be looked for.
+        self._least = 0.0
+
+    def add(self, row: int) -> None:
+        self._mass[row] = self.largest**self.alpha
+        self.size = max(self.size, row + 1)
+        self._new.append(row)
+        if len(self._new) >= 4096:
+            self._refresh()
+
+    def update(self, rows: Array, priorities: Array) -> None:
+        self.largest = max(self.largest, float(np.maximum.reduce(priorities)))
+        self._mass[rows] = priorities**self.alpha
+        self._stale.append(rows)
+        if len(self._stale) >= 64:
+            self._refresh()
+
+    def _refresh(self) -> None:
+        if self._new:
+            self._stale.append(np.array(self._new))
+            self._new = []
+        if not self._stale:
+            return
+        nodes = np.concatenate(self._stale)
+        self._stale = []
+        if self._lightest >= 0:
+            masses = self._mass.take(nodes)
+            i = masses.argmin()
+            if masses[i] <= self._least:
+                self._lightest, self._least = int(nodes[i]), float(masses[i])
+            elif self._mass[self._lightest] != self._least:
+                self._lightest = -1
+        for level, parents in zip(self._levels, self._parents, strict=False):
+            nodes = nodes // _WIDTH
+            parents[nodes] = np.add.reduce(level.take(nodes, axis=0), axis=1)
+
+    def find(self, shares: Array) -> Array:
+        """The rows at which the running mass passes ``shares`` of the total."""
+        self._refresh()
+        running = np.add.accumulate(self._top)
+        mass = shares * running[-1]
+        nodes = running[:-1].searchsorted(mass, side="right")
+        mass = running.take(nodes) - mass  # Counted from the node's far end, here and below.
+        for depth in reversed(range(len(self._levels))):
+            children = self._levels[depth].take(nodes, axis=0, mode="clip")
+            after = np.add.accumulate(children[:, :0:-1], axis=1)
+            skipped = np.add.reduce(after < mass[:, None], axis=1)
+            nodes = nodes * _WIDTH + (_WIDTH - 1 - skipped)
+            if depth:
+                mass = mass - np.where(skipped > 0, after[np.arange(len(after)), skipped - 1], 0.0)
+        return np.minimum(nodes, self.size - 1)  # The whole mass, or rounding, can lead past the last row.
+
+    def sample(
+        self, rng: np.random.Generator, batches: int, batch_size: int, beta: float
+    ) -> tuple[Array, Array]:
+        """Rows and importance weights. Each batch draws once from each of ``batch_size`` equal strata."""
+        shares = (rng.random((batches, batch_size)) + np.arange(batch_size)) / batch_size
+        rows = self.find(shares.reshape(-1))
+        if self._lightest < 0:
+            self._lightest = int(self._mass[: self.size].argmin())
+            self._least = float(self._mass[self._lightest])
+        return rows, (self._least / self._mass.take(rows)) ** beta
+
+    def get_state(self) -> State:
+        return {"mass": self._mass[: self.size], "largest": self.largest, "alpha": self.alpha}
+
+    def set_state(self, state: State) -> None:
+        mass = state["mass"]
+        if not (np.isfinite(mass) & (mass > 0)).all():
+            raise ValueError("a priority is not a positive number")
+        if state["alpha"] != self.alpha:
+            mass = mass ** (self.alpha / state["alpha"]) if state["alpha"] else np.ones_like(mass)
+        self.size, self.largest = len(mass), float(state["largest"])
+        self._mass[: self.size] = mass
+        self._mass[self.size :] = 0
+        for level, parents in zip(self._levels, self._parents, strict=True):
+            parents[: len(level)] = np.add.reduce(level, axis=1)
+        self._stale, self._new, self._lightest = [], [], -1

@@ -1,0 +1,61 @@
+"""Views build a training batch from stored rows, without writing to them."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tf2rl_offpolicy._spaces import Array
+from tf2rl_offpolicy.replay._storage import Storage
+
+
+class Batch(NamedTuple):
+    """Arrays on the host and tensors in an update. Observations are tuples of leaves."""
+
+    observation: tuple[Any, ...]
+    action: Any
+    reward: Any
+    discount: Any  # The bootstrap factor: gamma^k after k steps, or 0 after termination.
+    next_observation: tuple[Any, ...]
+    weight: Any = None  # Importance weights, if replay is prioritized.
+
+
+RewardScale = Callable[[Array], Array]
+
+
+@functools.lru_cache(maxsize=8)
+def _discount_by_ending(gamma: float) -> Array:
+    return np.array([gamma, 0, gamma], np.float32)
+
+
+def n_step(
+    storage: Storage, rows: Array, gamma: float, steps: int, scale: RewardScale | None = None
+) -> Batch:
+    """Transitions of up to ``steps`` steps. They stop early at an episode's end or newest row."""
+    slots = storage.slots.take(rows, axis=0).T
+    reward = storage.reward.take(rows)
+    if scale:
+        reward = scale(reward)
+    last, factor = rows, None
+    if steps > 1:
+        factor = np.ones(len(rows))
+        for _ in range(steps - 1):
+            successor = storage.successor.take(last)
+            going = successor >= 0
+            last = np.where(going, successor, last)
+            factor = np.where(going, factor * gamma, factor)
+            earned = storage.reward.take(last)
+            reward = reward + going * factor * (scale(earned) if scale else earned)
+        slots[1] = storage.slots[last, 1]
+    discount = _discount_by_ending(gamma).take(storage.ending.take(last))
+    pairs = storage.observations.get(slots)
+    return Batch(
+        tuple([pair[0] for pair in pairs]),
+        storage.action.take(rows, axis=0),
+        reward,
+        discount if factor is None else discount * factor,
+        tuple([pair[1] for pair in pairs]),
+    )

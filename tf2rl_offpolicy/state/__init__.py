@@ -1,0 +1,3 @@
+"""The state tree and its files. Internal; NumPy only."""
+
+__all__: list[str] = []
