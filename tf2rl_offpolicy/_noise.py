@@ -43,13 +43,15 @@ class _GaussianNoise(ActionNoise):
     def __init__(self, mean: ArrayLike, sigma: ArrayLike) -> None:
         super().__init__()
         try:
-            self.mean, self.sigma = map(np.array, np.broadcast_arrays(np.float64(1) * mean, sigma))  # type: ignore[operator]
+            pair = np.broadcast_arrays(np.asarray(mean, np.float64), np.asarray(sigma, np.float64))
+            self.mean, self.sigma = map(np.array, pair)
             sound = np.isfinite(self.mean).all() and np.isfinite(self.sigma).all() and (self.sigma >= 0).all()
         except (TypeError, ValueError):
             sound = False
         if not sound:
             raise UsageError(
-                f"mean and sigma must be finite, of one shape, with sigma >= 0, but are {mean!r} and {sigma!r}."
+                "mean and sigma must be finite, of one shape, with sigma >= 0, "
+                f"but are {mean!r} and {sigma!r}."
             )
 
     def get_config(self) -> dict[str, Any]:
@@ -70,6 +72,8 @@ class NormalActionNoise(_GaussianNoise):
 class OrnsteinUhlenbeckActionNoise(_GaussianNoise):
     """Noise that drifts: x ← x + θ(mean − x)dt + σ√dt·ξ."""
 
+    _value: NDArray[Any]
+
     def __init__(
         self,
         mean: ArrayLike,
@@ -82,15 +86,20 @@ class OrnsteinUhlenbeckActionNoise(_GaussianNoise):
         self.theta: float = checked("theta", theta, number(0))
         self.dt: float = checked("dt", dt, positive)
         self.initial_noise = None if initial_noise is None else np.array(initial_noise, np.float64)
+        start = self.initial_noise
+        if start is not None and (start.shape not in ((), self.mean.shape) or not np.isfinite(start).all()):
+            raise UsageError(
+                f"initial_noise must be finite, with the shape {self.mean.shape} of mean, but is {start}."
+            )
         self.reset()
 
     def __call__(self) -> NDArray[Any]:
         shock = self.sigma * math.sqrt(self.dt) * self.rng.standard_normal(self.mean.shape)
         self._value = self._value + self.theta * (self.mean - self._value) * self.dt + shock
-        return self._value
+        return self._value.copy()
 
     def reset(self) -> None:
-        self._value = np.zeros(self.mean.shape) + (0.0 if self.initial_noise is None else self.initial_noise)
+        self._value = np.resize(0.0 if self.initial_noise is None else self.initial_noise, self.mean.shape)
 
     def get_config(self) -> dict[str, Any]:
         initial = None if self.initial_noise is None else self.initial_noise.tolist()

@@ -51,12 +51,15 @@ class PiecewiseSchedule:
         interpolation: Callable[[float, float, float], float] = _linear,
         outside_value: float | None = None,
     ) -> None:
-        steps = [step for step, _ in endpoints]
+        try:
+            self.endpoints = [(step, value) for step, value in endpoints]
+            steps = [float(step) for step, _ in self.endpoints]
+        except (TypeError, ValueError):
+            steps = []
         if not steps or steps != sorted(steps):
             raise UsageError(
                 f"endpoints must be (step, value) pairs in order of step, but are {endpoints!r}."
             )
-        self.endpoints = [(step, value) for step, value in endpoints]
         self.interpolation = interpolation
         self.outside_value = outside_value
 
@@ -64,10 +67,10 @@ class PiecewiseSchedule:
         for (start, left), (end, right) in itertools.pairwise(self.endpoints):
             if start <= t < end:
                 return self.interpolation(left, right, (t - start) / (end - start))
-        if self.outside_value is not None:
-            return self.outside_value
         if t == self.endpoints[-1][0]:
             return self.endpoints[-1][1]
+        if self.outside_value is not None:
+            return self.outside_value
         raise UsageError(f"Step {t} is outside the schedule's endpoints. Give it an outside_value.")
 
 

@@ -38,8 +38,15 @@ def refuse_unknown(owner: str, given: Iterable[str], known: Iterable[str]) -> No
             raise UnknownSettingError(f"{owner} has no setting {name!r}. {suggest(name, known)}")
 
 
+def _is_finite(value: Any) -> bool:
+    try:
+        return math.isfinite(value)
+    except OverflowError:  # An integer that no float can hold.
+        return False
+
+
 def _is_real(value: Any) -> bool:
-    return isinstance(value, numbers.Real) and not isinstance(value, bool) and math.isfinite(value)
+    return isinstance(value, numbers.Real) and not isinstance(value, bool) and _is_finite(value)
 
 
 def integer(least: int = 0) -> Check:

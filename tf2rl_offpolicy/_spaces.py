@@ -140,6 +140,14 @@ def require_finite(batch: Array, field: str) -> None:
         raise NonFiniteError(f"the {field}{where} is {batch[tuple(index)]}")
 
 
+def as_array(value: Any) -> Array:
+    """Like ``np.asarray``, but ragged lists give an array of objects, for the caller to refuse."""
+    try:
+        return np.asarray(value)
+    except ValueError:
+        return np.array(None)
+
+
 def _join(space: Any, leaves: Iterator[Any]) -> Any:
     if isinstance(space, spaces.Dict):
         return {key: _join(child, leaves) for key, child in space.spaces.items()}
@@ -168,7 +176,7 @@ def _stack(parts: Sequence[Any], leaf: Leaf) -> Array:
 
 
 def _as_batch(value: Any, leaf: Leaf) -> tuple[Array, bool]:
-    array = np.asarray(value)
+    array = as_array(value)
     if array.dtype.kind not in "biuf":
         raise UsageError(f"The {leaf.field} must be numbers that fit {leaf.space}, but is {value!r}.")
     single = array.shape == leaf.shape
@@ -215,13 +223,13 @@ class Actions:
 
     def to_env(self, actions: Array) -> Array:
         if self.discrete:
-            return actions + self.start if self.start else actions
+            return (actions + self.start if self.start else actions).astype(self.space.dtype, copy=False)
         scaled = np.minimum(np.maximum(self.centre + actions * self.radius, self.low), self.high)
         return scaled.astype(self.space.dtype).reshape(-1, *self.space.shape)
 
     def from_env(self, actions: Any) -> Array:
         """Env actions, one or a batch, as a batch in model units. Illegal ones are an error."""
-        array = np.asarray(actions)
+        array = as_array(actions)
         if array.dtype.kind not in "biuf" or array.size % math.prod(self.shape):
             raise UsageError(f"The action {actions!r} does not fit the action space {self.space}.")
         array = array.reshape(-1, *self.shape)
@@ -296,6 +304,11 @@ def space_from_json(data: Mapping[str, Any]) -> Space:
         np.broadcast_to(np.array(data[end], dtype), size).reshape(data["shape"]) for end in ("low", "high")
     )
     return spaces.Box(low.copy(), high.copy(), dtype=dtype.type)
+
+
+def same_layout(one: Space, other: Space | None) -> bool:
+    """Whether two spaces are equal and have their leaves in one order, which Gymnasium's ``==`` ignores."""
+    return one == other and [leaf.path for leaf in _walk(one, ())] == [leaf.path for leaf in _walk(other, ())]
 
 
 def require_same_spaces(env: Any, observation_space: Space, action_space: Space) -> None:
