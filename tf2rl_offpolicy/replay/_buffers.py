@@ -17,6 +17,8 @@ from tf2rl_offpolicy._spaces import (
     Leaves,
     Observations,
     Space,
+    as_array,
+    same_layout,
     space_from_json,
     space_to_json,
 )
@@ -52,7 +54,7 @@ def _space_like(value: Any) -> Space:
     """A space for values like this one. A Python number may be followed by any other, so it gets float64."""
     if isinstance(value, Mapping):
         return spaces.Dict([(key, _space_like(part)) for key, part in value.items()])
-    array = np.asarray(value)
+    array = as_array(value)
     if array.dtype.kind not in "biuf":
         raise UsageError(f"A replay buffer stores numbers, not {value!r}.")
     dtype = array.dtype if isinstance(value, (np.ndarray, np.generic)) else np.dtype(np.float64)
@@ -120,7 +122,14 @@ class ReplayBuffer:
         storage = self._storage or self._open(obs, action)
         first, second = (self._as_leaves(each) for each in (obs, next_obs))
         action = _exactly(action, storage.action.shape[1:], storage.action.dtype, "action")
-        reward = _exactly(reward, (), np.dtype(np.float64), "reward").item()
+        reward = _exactly(reward, (), storage.reward.dtype, "reward").item()
+        if self._actions:
+            low, high = (0, self._actions.size - 1) if self._actions.discrete else (-1, 1)
+            if action.min() < low or action.max() > high:
+                raise UsageError(
+                    f"add takes actions as a model stores them, from {low} to {high}, but this is {action}. "
+                    "prefill takes them in env units."
+                )
         if info and info.get("TimeLimit.truncated"):
             done, truncated = False, True
         ending = TERMINATED if done else TRUNCATED if truncated else ONGOING
@@ -151,7 +160,7 @@ class ReplayBuffer:
         }
 
     def prefill(self, source: str | os.PathLike[str] | Mapping[str, Any]) -> int:
-        """Add logged transitions from a dict or an ``.npz`` file: all of them, or none. Returns their number."""
+        """Add logged transitions from a dict or an ``.npz`` file, all or none. Returns their number."""
         if self.observation_space is None or self._actions is None:
             raise UsageError(
                 "prefill needs a buffer that was given an observation_space and an action_space."
@@ -194,7 +203,7 @@ class ReplayBuffer:
         if state["storage"]:
             for name in ("observation_space", "action_space"):
                 ours, saved = getattr(self, name), state[name] and space_from_json(state[name])
-                if ours is not None and ours != saved:
+                if ours is not None and not same_layout(ours, saved):
                     raise UsageError(f"the saved buffer's {name} is {saved}, but this one's is {ours}.")
             codec, action = Observations(space_from_json(state["observation_space"])), state["action"]
             storage = Storage(self.buffer_size, codec.leaves, action.shape, action.dtype, state["stacking"])
@@ -255,13 +264,14 @@ class ReplayBuffer:
 
 def _exactly(value: Any, shape: tuple[int, ...], dtype: np.dtype[Any], field: str) -> Array:
     """``value`` as an array of this shape and dtype, if that loses no more than a float's last digits."""
-    array = np.asarray(value)
+    array = as_array(value)
     if array.dtype.kind not in "biuf" or np.squeeze(array).shape != tuple(n for n in shape if n != 1):
         raise UsageError(f"The {field} must be numbers of shape {shape}, but is {value!r}.")
     if not np.isfinite(array).all():
         raise NonFiniteError(f"The {field} must be finite, but is {value!r}.")
-    converted = array.astype(dtype).reshape(shape)
-    if dtype.kind != "f" and (converted.ravel() != array.ravel()).any():
+    with np.errstate(over="ignore", invalid="ignore"):
+        converted = array.astype(dtype).reshape(shape)
+    if (np.isinf(converted) if dtype.kind == "f" else converted.ravel() != array.ravel()).any():
         raise UsageError(f"This buffer holds each {field} as {dtype}, which cannot hold {value!r}.")
     return converted
 
@@ -300,6 +310,10 @@ class PrioritizedReplayBuffer(ReplayBuffer):
             raise UsageError(f"Indices must be whole numbers from 0 to {len(self) - 1}, but are {rows}.")
         if not (np.isfinite(values) & (values > 0)).all():
             raise UsageError(f"Priorities must be finite and above 0, but are {values}. Send |error| + eps.")
+        with np.errstate(over="ignore", under="ignore"):
+            masses = values**self.alpha
+            if not (np.isfinite(masses * self.buffer_size) & (masses > 0)).all():
+                raise UsageError(f"The priorities {values} are too extreme to raise to alpha={self.alpha:g}.")
         self._priorities.update(rows.astype(np.intp), values)
 
     def get_state(self) -> State:

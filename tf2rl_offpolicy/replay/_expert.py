@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sized
 from typing import Any
 
 import numpy as np
@@ -20,9 +20,10 @@ class ExpertDataset:
     """Recorded observations and actions, split into a training and a validation part.
 
     Give either ``expert_path`` (an ``.npz`` file) or ``traj_data`` (a dict), with the fields ``obs``,
-    ``actions`` (in env units), ``rewards``, ``episode_starts`` and ``episode_returns``. For Dict observations,
-    ``obs`` is a dict, or the fields are ``obs.KEY``. A positive ``traj_limitation`` keeps that many episodes.
-    With ``randomize``, the split and each epoch are shuffled, by the seed of the model that trains.
+    ``actions`` (in env units), ``rewards``, ``episode_starts`` and ``episode_returns``. For Dict
+    observations, ``obs`` is a dict, or the fields are ``obs.KEY``. A positive ``traj_limitation`` keeps that
+    many episodes. With ``randomize``, the split and each epoch are shuffled, by the seed of the model that
+    trains.
     """
 
     def __init__(
@@ -42,19 +43,23 @@ class ExpertDataset:
         self.randomize: bool = checked("randomize", randomize, flag)
         limit = checked("traj_limitation", traj_limitation, integer(-1))
 
-        data = dict(traj_data or {}) if expert_path is None else read_npz(expert_path)
+        data: dict[str, Any] = dict(traj_data or {}) if expert_path is None else read_npz(expert_path)
         if keyed := {name[4:]: value for name, value in data.items() if name.startswith("obs.")}:
             data["obs"] = keyed
         if missing := [name for name in _FIELDS if name not in data]:
             raise UsageError(f"The demonstrations lack {', '.join(missing)}. They need {', '.join(_FIELDS)}.")
         parts = data["obs"] if isinstance(data["obs"], Mapping) else {"": data["obs"]}
-        lengths = {len(each) for each in (*parts.values(), data["actions"], data["episode_starts"])}
+        stepwise = (*parts.values(), data["actions"], data["episode_starts"])
+        lengths = {
+            len(each) if isinstance(each, Sized) and getattr(each, "shape", None) != () else 0
+            for each in stepwise
+        }
         if len(lengths) > 1 or 0 in lengths:
             raise UsageError(
                 f"obs, actions and episode_starts need one entry per step, but have {sorted(lengths)}."
             )
 
-        starts = np.flatnonzero(data["episode_starts"])
+        starts = np.union1d([0], np.flatnonzero(data["episode_starts"]))  # The first step starts one too.
         steps = int(starts[limit]) if 0 < limit < len(starts) else len(data["actions"])
         self._parts = {key: np.asarray(part)[:steps] for key, part in parts.items()}
         self.observations: Any = self._parts.get("", self._parts)

@@ -68,6 +68,7 @@ class _Frames:
 
     def set_state(self, state: State, live_stacks: Array) -> None:
         self._slots.set_state(state)
+        require_within(state["free"], 0, self._slots.used)
         require_within(live_stacks, 0, self._slots.used)
         self._users = np.bincount(live_stacks.ravel(), minlength=len(self._slots)).astype(np.int32)
 

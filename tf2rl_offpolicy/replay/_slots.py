@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 from collections.abc import Mapping
 from typing import Any
 
@@ -46,8 +47,10 @@ class Slots:
         self.columns = allocate(layout, expected)
         self.used = 0  # Slots below this have been handed out at some time.
         self._stamps = np.zeros(expected, np.int64)
-        self._free: list[int] = []
+        # First in, first out: a slot that lay unused would keep its old checkpoint segment on the disk.
+        self._free: collections.deque[int] = collections.deque()
         self._writes = 0
+        self._lineage = object()
 
     def __len__(self) -> int:
         return len(self._stamps)
@@ -55,7 +58,7 @@ class Slots:
     def take(self) -> int:
         """A slot for the caller to write to at once."""
         if self._free:
-            slot = self._free.pop()
+            slot = self._free.popleft()
         else:
             slot = self.used
             if slot == len(self._stamps):
@@ -81,7 +84,8 @@ class Slots:
 
     def get_state(self) -> State:
         columns = {name: column[: self.used] for name, column in self.columns.items()}
-        return {"slots": Table(columns, self._stamps[: self.used]), "free": np.array(self._free, np.int64)}
+        table = Table(columns, self._stamps[: self.used], self._lineage)
+        return {"slots": table, "free": np.array(self._free, np.int64)}
 
     def set_state(self, state: State) -> None:
         table = state["slots"]
@@ -91,5 +95,6 @@ class Slots:
             length = self.used
         self.columns = restore(self.columns, table, length)
         self._stamps = lengthened(table.stamps, length)
-        self._free = state["free"].tolist()
+        self._free = collections.deque(state["free"].tolist())
+        self._lineage = table.lineage
         self._writes = int(table.stamps.max(initial=0))

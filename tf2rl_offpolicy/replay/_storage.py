@@ -62,6 +62,7 @@ class Storage:
         }
         self._adopt(allocate(layout, capacity), np.zeros(capacity, np.int64))
         self._writes = 0
+        self._lineage = object()
         # For each lane in mid-episode: its newest row, and that row's next observation as slot and as bytes.
         self._tails: dict[int, tuple[int, int, list[bytes]]] = {}
 
@@ -129,7 +130,7 @@ class Storage:
         columns = {name: column[: self.size] for name, column in self._columns.items()}
         return {
             "added": self.added,
-            "rows": Table(columns, self._stamps[: self.size]),
+            "rows": Table(columns, self._stamps[: self.size], self._lineage),
             "open_rows": sorted(tail[0] for tail in self._tails.values()),
             "observations": self.observations.get_state(),
         }
@@ -140,11 +141,12 @@ class Storage:
         if self.size != min(self.added, self.capacity):
             raise ValueError("the number of replay rows does not fit the buffer's size")
         self._adopt(restore(self._columns, table, self.capacity), lengthened(table.stamps, self.capacity))
-        self._writes = int(table.stamps.max(initial=0))
+        self._writes, self._lineage = int(table.stamps.max(initial=0)), table.lineage
         self.observations.set_state(state["observations"])
         require_within(self.slots[: self.size], 0, self.observations.slots.used)
         require_within(self.successor[: self.size], -1, self.size)
         require_within(self.ending[: self.size], ONGOING, TRUNCATED + 1)
+        require_within(np.array(state["open_rows"]), 0, self.size)
         self._tails = {}
         for row in state["open_rows"]:
             following = self.observations.get(self.slots[row, 1:])

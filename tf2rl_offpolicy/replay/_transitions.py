@@ -35,8 +35,11 @@ def read_npz(path: str | os.PathLike[str]) -> dict[str, Array]:
             raise FileFormatError(
                 f"{os.fspath(path)} holds {size / 1e9:,.1f} GB, more than this machine's memory."
             )
-        with np.load(path, allow_pickle=False) as arrays:
-            return dict(arrays)
+        try:
+            with np.load(path, allow_pickle=False) as arrays:
+                return dict(arrays)
+        except MemoryError:
+            raise ValueError("an array claims to be larger than the file") from None
 
 
 def read(
@@ -78,9 +81,9 @@ def _check(fields: Mapping[str, Any], codec: Observations, actions: Actions) -> 
     for name, flag in zip(("terminated", "truncated"), flags, strict=True):
         _refuse_rows(name, flag, (flag != 0) & (flag != 1), "is neither true nor false")
     action = actions.from_env(_rows_of("action", arrays["action"], actions.space.shape))
-    return Transitions(
-        first, action, _rows_of("reward", arrays["reward"], ()), second, flags[0] != 0, flags[1] != 0
-    )
+    reward = _rows_of("reward", arrays["reward"], ())
+    _refuse_rows("reward", reward, abs(reward) > np.finfo(np.float32).max, "is too large for float32")
+    return Transitions(first, action, reward, second, flags[0] != 0, flags[1] != 0)
 
 
 def _numbers(name: str, values: Any) -> Array:

@@ -41,7 +41,7 @@ def n_step(
         reward = scale(reward)
     last, factor = rows, None
     if steps > 1:
-        factor = np.ones(len(rows))
+        factor = np.ones(len(rows), np.float32)
         for _ in range(steps - 1):
             successor = storage.successor.take(last)
             going = successor >= 0

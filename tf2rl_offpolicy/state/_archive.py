@@ -1,7 +1,8 @@
 """The one file format: a zip with a JSON member ``data`` and one ``.npy`` member per array.
 
 Reading runs no code, extracts nothing to disk, checks every member's CRC-32, and compares every size that
-the file claims with the file's own size before it takes memory. docs/formats.md describes the format.
+the file claims with the file's own size before it takes memory. ``data`` repeats the members' CRCs and has
+one of its own, so an edit is noticed even in a sound zip. docs/formats.md describes the format.
 """
 
 from __future__ import annotations
@@ -13,6 +14,7 @@ import math
 import os
 import re
 import zipfile
+import zlib
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import IO, Any
@@ -39,6 +41,10 @@ _PREFIX = "tf2rl_offpolicy."
 _STRINGS = re.compile(rb'"[^"\\]*+(?:\\.[^"\\]*+)*+"?', re.DOTALL)
 
 
+def _crc(content: dict[str, Any]) -> int:
+    return zlib.crc32(json.dumps(content).encode())
+
+
 class Writer:
     def __init__(self, archive: zipfile.ZipFile) -> None:
         self._archive = archive
@@ -59,7 +65,12 @@ class Writer:
 
     def put_state(self, kind: str, state: State, put_table: PutTable | None = None) -> None:
         head = {"format": _PREFIX + kind, "version": VERSIONS[kind], "written_by": __version__}
-        data = json.dumps({**head, **encode(state, self.put, put_table)}, allow_nan=False).encode()
+        body = encode(state, self.put, put_table)
+        if "$items" in body or body.keys() & {"member_crcs", "crc"}:
+            raise UsageError("The keys at the top of a state must be strings other than the file's own.")
+        crcs = {member.filename: member.CRC for member in self._archive.infolist()}
+        content = {**head, **body, **head, "member_crcs": crcs}
+        data = json.dumps({**content, "crc": _crc(content)}, allow_nan=False).encode()
         if len(data) > MAX_JSON_BYTES:
             raise UsageError(f"The state has over {MAX_JSON_BYTES >> 20} MiB of JSON. Use arrays, not lists.")
         self._archive.writestr(zipfile.ZipInfo("data"), data)
@@ -85,6 +96,10 @@ class Reader:
         self._read: set[str] = set()
         if sum(member.file_size for member in archive.infolist()) > MAX_EXPANSION * size + CHUNK_BYTES:
             raise ValueError(f"it claims to expand to over {MAX_EXPANSION} times its size")
+        # zipfile expands the other methods without regard to the size that a member claims.
+        methods = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)
+        if any(member.compress_type not in methods for member in archive.infolist()):
+            raise ValueError("it is compressed with something other than deflate")
 
     def data(self, kind: str | None) -> dict[str, Any]:
         """The JSON member, once it is known to be of ``kind`` (None: any) and not too new."""
@@ -94,7 +109,7 @@ class Reader:
             raw = member.read(MAX_JSON_BYTES)
         if _depth(raw) > MAX_DEPTH:
             raise ValueError(f"its JSON is nested over {MAX_DEPTH} levels deep")
-        data = json.loads(raw)
+        data = json.loads(raw.decode())
         found = str(data.get("format")).removeprefix(_PREFIX)
         if found not in VERSIONS:
             raise FileFormatError(f"{self.name} was not written by tf2rl_offpolicy.")
@@ -107,6 +122,12 @@ class Reader:
                 f"{self.name} has format version {data['version']}, and this release reads up to version "
                 f"{VERSIONS[found]}. Upgrade tf2rl_offpolicy to {data.get('written_by')} or newer."
             )
+        claimed = data.pop("crc")
+        if claimed != _crc(data):
+            raise ValueError("its JSON does not match its checksum")
+        for name, crc in data.pop("member_crcs").items():
+            if crc != self._archive.getinfo(name).CRC:
+                raise ValueError(f"{name} does not match its checksum")
         return {**data, "format": found}
 
     def state(self, kind: str | None, get_table: Callable[[Any], Table] | None = None) -> State:
@@ -161,11 +182,8 @@ def _fill(array: NDArray[Any], member: IO[bytes]) -> NDArray[Any]:
 def _depth(raw: bytes) -> int:
     text = np.frombuffer(_STRINGS.sub(b"", raw), np.uint8)
     brackets = text[np.isin(text, list(b"[]{}"))]
-    return int(
-        np.cumsum(np.where(np.isin(brackets, list(b"[{")), np.int8(1), np.int8(-1)), dtype=np.int32).max(
-            initial=0
-        )
-    )
+    steps = np.where(np.isin(brackets, list(b"[{")), np.int8(1), np.int8(-1))
+    return int(np.cumsum(steps, dtype=np.int32).max(initial=0))
 
 
 def name_of(file: File) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import re
 import warnings
 from pathlib import Path
@@ -18,13 +19,19 @@ from tf2rl_offpolicy.state._tree import State, Table
 _NAME = re.compile(r"checkpoint-(\d+)-step-\d+\.zip")
 _KEEP = 2
 
+_Stored = dict[str, tuple[_segments.Reference, object]]  # By place in the state: reference and lineage.
+
+
+def _files_of(tables: _Stored) -> set[str]:
+    return {segment["file"] for reference, _ in tables.values() for segment in reference["segments"]}
+
 
 class FolderLock:
     """Holds a folder for this process. The system lets go when the process ends, however it ends."""
 
     def __init__(self, folder: PathLike) -> None:
         self.folder = Path(folder)
-        self._lock = filelock.FileLock(self.folder / ".lock", timeout=0)
+        self._lock = filelock.FileLock(self.folder / ".lock", timeout=0, thread_local=False)
 
     def __enter__(self) -> Self:
         if self.folder.is_file():
@@ -52,7 +59,7 @@ class Checkpoints(FolderLock):
     def __init__(self, folder: PathLike) -> None:
         super().__init__(folder)
         self._segments = self.folder / "replay"
-        self._tables: dict[str, _segments.Reference] = {}  # Of the state last saved or loaded.
+        self._tables: _Stored | None = None  # Of the state last saved or loaded, if there is one.
 
     def _files(self) -> list[tuple[int, Path]]:
         """Oldest first. Order comes from a counter in the name, never from file times."""
@@ -62,11 +69,12 @@ class Checkpoints(FolderLock):
     def load(self) -> tuple[State, Path] | None:
         """The newest sound state and its file, or None if the folder has no checkpoint."""
         damaged: list[tuple[Path, FileFormatError]] = []
+        self._tables = None
         for _, path in reversed(self._files()):
-            self._tables = {}
+            tables: _Stored = {}
             try:
                 with _archive.reading(path) as reader:
-                    state = reader.state("checkpoint", self._load_table)
+                    state = reader.state("checkpoint", functools.partial(self._load_table, tables))
             except NewerFormatError:
                 raise
             except FileFormatError as error:
@@ -79,6 +87,7 @@ class Checkpoints(FolderLock):
                 )
                 with naming(bad):
                     bad.replace(aside)
+            self._tables = tables
             return state, path
         if damaged:
             problems = " ".join(dict.fromkeys(str(error) for _, error in damaged))
@@ -88,35 +97,44 @@ class Checkpoints(FolderLock):
             )
         return None
 
-    def _load_table(self, reference: _segments.Reference) -> Table:
-        self._tables[reference["table"]] = reference
-        return _segments.load(self._segments, reference)
+    def _load_table(self, tables: _Stored, reference: _segments.Reference) -> Table:
+        # Or a small checkpoint could fill the memory with copies.
+        if reference["table"] in tables or _files_of(tables) & {s["file"] for s in reference["segments"]}:
+            raise ValueError("it uses a segment twice")
+        table = _segments.load(self._segments, reference)
+        tables[reference["table"]] = reference, table.lineage
+        return table
 
     def save(self, state: State, step: int) -> Path:
-        tables: dict[str, _segments.Reference] = {}
+        before = self._tables
+        tables: _Stored = {}
 
         def put_table(where: str, table: Table) -> _segments.Reference | None:
-            reference = _segments.store(self._segments, where, table, self._tables.get(where))
+            earlier, lineage = (before or {}).get(where, (None, None))
+            reference = _segments.store(
+                self._segments, where, table, earlier if lineage is table.lineage else None
+            )
             if reference:
-                tables[where] = reference
+                tables[where] = reference, table.lineage
             return reference
 
         number = max((number for number, _ in self._files()), default=0) + 1
         path = self.folder / f"checkpoint-{number:06d}-step-{step}.zip"
         with _archive.writing(path) as writer:
             writer.put_state("checkpoint", state, put_table)
-        before, self._tables = self._tables, tables
-        self._prune([*before.values(), *tables.values()])
+        self._tables = tables
+        # A checkpoint that was never read may need any of the segments.
+        unknown = before is None and number > 1
+        self._prune(None if unknown else _files_of(before or {}) | _files_of(tables))
         return path
 
-    def _prune(self, references: list[_segments.Reference]) -> None:
-        needed = {segment["file"] for reference in references for segment in reference["segments"]}
+    def _prune(self, needed: set[str] | None) -> None:
         stale = [path for _, path in self._files()[:-_KEEP]]
         stale += self.folder.glob(f".checkpoint-*{PARTIAL_SUFFIX}")
         stale += self._segments.glob(f".segment-*{PARTIAL_SUFFIX}")
-        stale += (
-            p for p in self._segments.glob("*") if _segments.NAME.fullmatch(p.name) and p.name not in needed
-        )
+        if needed is not None:
+            segments = (path for path in self._segments.glob("*") if _segments.NAME.fullmatch(path.name))
+            stale += (path for path in segments if path.name not in needed)
         for path in stale:
             with naming(path):
                 path.unlink()

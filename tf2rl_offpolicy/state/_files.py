@@ -20,7 +20,7 @@ def naming(path: PathLike) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        if error.errno is None:
+        if error.errno is None or (error.filename and isinstance(error.__cause__, OSError)):  # Named already.
             raise
         raise OSError(error.errno, error.strerror, os.fspath(path)) from error
 

@@ -29,7 +29,7 @@ _BLOCK = 1 << 16
 
 
 def store(folder: Path, where: str, table: Table, earlier: Reference | None) -> Reference | None:
-    """Write the rows of ``table`` that ``earlier`` lacks. Returns the new reference, or None if it is small."""
+    """Write the rows of ``table`` that ``earlier`` lacks. Returns its reference, or None if it is small."""
     if len(table.stamps) * table.row_bytes <= INLINE_BYTES:
         return None
     columns = {name: [column.dtype.str, list(column.shape[1:])] for name, column in table.columns.items()}
@@ -74,6 +74,9 @@ def load(folder: Path, reference: Reference) -> Table:
     for path in paths:
         if not path.is_file():
             raise FileFormatError(f"{path} is missing.")
+        with _archive.reading(path) as reader:
+            if reader.data("segment")["name"] != path.name:
+                raise ValueError("it is another segment under this one's name")
 
     length = reference["length"]
     layout = {name: (np.dtype(dtype), tuple(shape)) for name, (dtype, shape) in reference["columns"].items()}
@@ -81,16 +84,12 @@ def load(folder: Path, reference: Reference) -> Table:
         raise ValueError("a table holds something other than numbers")
     row_bytes = 8 + sum(dtype.itemsize * math.prod(shape) for dtype, shape in layout.values())
     if length * row_bytes > sum(path.stat().st_size for path in paths):
-        raise FileFormatError(
-            f"The replay segments {', '.join(map(str, paths[-3:]))} are too short for their table."
-        )
+        raise ValueError("its segments are too short for their table")
 
     columns = {name: np.zeros((length, *shape), dtype) for name, (dtype, shape) in layout.items()}
     table = Table(columns, np.full(length, -1, np.int64))
     for path in paths:
         with _archive.reading(path) as reader:
-            if reader.data("segment")["name"] != path.name:
-                raise ValueError("it is another segment under this one's name")
             rows = reader.array("rows.npy")
             for index, column in enumerate([table.stamps, *columns.values()]):
                 reader.scatter(f"{index}.npy", column, rows)

@@ -27,11 +27,13 @@ class Table:
     """Columns of equal length, with the time at which each row was last written.
 
     ``stamps`` count writes and never run backwards, so a checkpoint can store just the rows that have
-    changed since the one before. The arrays are views of live storage, not copies.
+    changed since the one before. The arrays are views of live storage, not copies. Stamps can be compared
+    only between tables with the same ``lineage``, a token that the storage keeps for life and is never saved.
     """
 
     columns: dict[str, NDArray[Any]]
     stamps: NDArray[np.int64]
+    lineage: object = dataclasses.field(default_factory=object, compare=False, repr=False)
 
     @property
     def row_bytes(self) -> int:
