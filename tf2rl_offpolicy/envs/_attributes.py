@@ -7,6 +7,7 @@ the user made to them between runs.
 from __future__ import annotations
 
 import collections
+import copy
 import os
 import random
 import types
@@ -15,11 +16,14 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
+from tf2rl_offpolicy._spaces import Observations
 from tf2rl_offpolicy.state._tree import ARRAY_KINDS, State
 
 _MOST_ITEMS = 4096
 _SEQUENCES: dict[str, Any] = {"list": list, "tuple": tuple, "deque": collections.deque}
-_NOT_STATE = (gym.Space, gym.Env, gym.vector.VectorEnv, types.ModuleType, os.PathLike, np.dtype)
+_NOT_STATE = (gym.Space, gym.Env, gym.vector.VectorEnv, types.ModuleType, os.PathLike, np.dtype, Observations)
+# Where an episode stands is never a setting, even if it has not changed since the recording began.
+_EPISODE = ("_has_reset", "_elapsed_steps", "_running", "_return", "_length")
 
 
 class _Opaque(Exception):
@@ -28,6 +32,12 @@ class _Opaque(Exception):
 
 def reports_state(thing: Any) -> bool:
     return all(callable(getattr(type(thing), name, None)) for name in ("get_state", "set_state"))
+
+
+def _reported(thing: Any) -> Any:
+    """The state of ``thing``, safe from later changes. Ours are safe as they come, and may be long."""
+    state = thing.get_state()
+    return state if type(thing).__module__.startswith("tf2rl_offpolicy.") else copy.deepcopy(state)
 
 
 def _freeze(value: Any, depth: int = 0) -> Any:
@@ -41,7 +51,7 @@ def _freeze(value: Any, depth: int = 0) -> Any:
     if isinstance(value, random.Random):
         return {"random": value.getstate()}
     if reports_state(value):  # np.random.RandomState is among these.
-        return {"object": value.get_state()}
+        return {"object": _reported(value)}
     if depth < 6:
         if type(value) in _SEQUENCES.values() and len(value) <= _MOST_ITEMS:
             return {type(value).__name__: [_freeze(item, depth + 1) for item in value]}
@@ -71,8 +81,12 @@ def _thaw(frozen: Any, current: Any) -> Any:
             return current
         return _SEQUENCES[kind](items)
     if kind == "dict":
-        old_items = current if isinstance(current, dict) else {}
-        return {key: _thaw(item, old_items.get(key)) for key, item in content.items()}
+        current = current if isinstance(current, dict) else {}  # In place, so a defaultdict stays one.
+        pairs = [(key, _thaw(item, current.get(key))) for key, item in content.items()]
+        current.clear()
+        for key, item in pairs:
+            current[key] = item
+        return current
     if kind == "generator":
         current = current if isinstance(current, np.random.Generator) else np.random.default_rng()
         current.bit_generator.state = content
@@ -80,9 +94,9 @@ def _thaw(frozen: Any, current: Any) -> Any:
         current = current or random.Random()
         current.setstate(content)
     elif kind == "object":
-        current.set_state(content)
+        current.set_state(copy.deepcopy(content))
     else:
-        vars(current).update(_thaw(content, vars(current)))
+        _thaw(content, vars(current))
     return current
 
 
@@ -104,18 +118,23 @@ class Attributes:
         self._owner, self._skip = owner, skip
         self._ask_owner = ask_owner and reports_state(owner)
         self._trusted = type(owner).__module__.startswith(("gymnasium.", "tf2rl_offpolicy."))
-        self._moving: set[str] = set()
+        self._moving: set[str] = set(_EPISODE if self._trusted else ())
+        self._first: State = {}
         self.problem: str | None = None
         self.start()
 
     def start(self) -> None:
         """Take the present values as the ones to compare with."""
-        self._first = {} if self._ask_owner else self._capture()
+        if not self._ask_owner:
+            kept = {name: value for name, value in self._first.items() if name in self._moving}
+            self._first = {**self._capture(), **kept}
 
     def _capture(self) -> State:
         values, self.problem = {}, None
         for name, value in vars(self._owner).items():
-            if name in self._skip or isinstance(value, _NOT_STATE) or callable(value):
+            if name in self._skip or isinstance(value, _NOT_STATE):
+                continue
+            if callable(value) and not reports_state(value):
                 continue
             try:
                 values[name] = _freeze(value)
@@ -130,7 +149,7 @@ class Attributes:
 
     def get_state(self) -> State:
         if self._ask_owner:
-            return {"own": self._owner.get_state()}
+            return {"own": _reported(self._owner)}
         values = self._capture()
         self._moving.update(
             name
@@ -141,9 +160,11 @@ class Attributes:
 
     def set_state(self, state: State) -> None:
         if self._ask_owner:
-            self._owner.set_state(state["own"])
+            self._owner.set_state(copy.deepcopy(state["own"]))
             return
         fields = vars(self._owner)
-        for name, frozen in state["attributes"].items():
+        # What had not yet moved when the state was taken goes back to where it began.
+        unmoved = {name: value for name, value in self._first.items() if name in self._moving}
+        for name, frozen in {**unmoved, **state["attributes"]}.items():
             fields[name] = _thaw(frozen, fields.get(name))
             self._moving.add(name)

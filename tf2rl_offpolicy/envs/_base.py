@@ -17,6 +17,8 @@ Infos = list[dict[str, Any]]
 Step = tuple[Any, Array, Array, Infos]
 Indices = int | Iterable[int] | None
 
+OTHER_ENVS = "the number of envs, or the wrappers around them, have changed"
+
 
 class VecEnv(abc.ABC):
     """Several envs stepped together.
@@ -72,6 +74,8 @@ class VecEnv(abc.ABC):
 
     def set_options(self, options: dict[str, Any] | Sequence[dict[str, Any]] | None = None) -> None:
         """Options for the next reset: one dict for all envs, or one each."""
+        if isinstance(options, Sequence) and len(options) != self.num_envs:
+            raise UsageError(f"Give one dict of options, or {self.num_envs} of them, not {len(options)}.")
         self._options = list(options) if isinstance(options, Sequence) else [options] * self.num_envs
 
     def get_images(self) -> list[Any]:
@@ -100,6 +104,16 @@ class VecEnv(abc.ABC):
         arguments = list(zip(self._seeds, self._options, strict=True))
         self._seeds, self._options = [None] * self.num_envs, [None] * self.num_envs
         return arguments
+
+    def _pending(self) -> State:
+        """What the next reset is to be given. Options are the script's own, so only their presence counts."""
+        return {"seeds": list(self._seeds), "options": [each is not None for each in self._options]}
+
+    def _restore_pending(self, state: State) -> None:
+        self._seeds = list(state["seeds"])
+        self._options = [
+            each if due else None for each, due in zip(self._options, state["options"], strict=True)
+        ]
 
     # What the package asks of an env beyond Stable-Baselines' interface.
 
@@ -195,9 +209,12 @@ class VecEnvWrapper(VecEnv):
         return self.venv._start_recording() + ([problem] if problem else [])
 
     def _snapshot(self) -> State:
-        return {"wrapper": self._attributes().get_state(), "venv": self.venv._snapshot()}
+        wrapper = self._attributes().get_state()
+        return {"kind": type(self).__name__, "wrapper": wrapper, "venv": self.venv._snapshot()}
 
     def _restore(self, state: State) -> list[str]:
+        if state.get("kind") != type(self).__name__:
+            return [OTHER_ENVS]
         self._attributes().set_state(state["wrapper"])
         problem = self._attributes().problem
         return self.venv._restore(state["venv"]) + ([problem] if problem else [])

@@ -47,7 +47,7 @@ def check_env(
         if not isinstance(reward, numbers.Real) or not math.isfinite(reward):
             raise UsageError(f"The reward from step {step} must be a finite number, but is {reward!r}.")
     if not skip_render_check and env.render_mode is not None:
-        gym.utils.passive_env_checker.env_render_passive_checker(env)  # type: ignore[no-untyped-call]
+        gym.utils.passive_env_checker.env_render_passive_checker(env)
     for leaf in codec.leaves if warn else ():
         if len(leaf.shape) == 3 and leaf.dtype.kind == "f" and leaf.space.high.max() == 255:
             warnings.warn(

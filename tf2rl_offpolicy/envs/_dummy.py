@@ -41,10 +41,10 @@ class DummyVecEnv(MemberVecEnv):
         try:
             for index, member in enumerate(self._members):
                 results.append(member.step(actions[index]))
+            return self._gather(results)
         except BaseException:
-            self._all("take_back", indices=range(len(results) + 1))
+            self._all("take_back", indices=range(min(len(results) + 1, self.num_envs)))
             raise
-        return self._gather(results)
 
     def close(self) -> None:
         self._all("close")

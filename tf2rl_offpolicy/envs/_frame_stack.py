@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from tf2rl_offpolicy._errors import UsageError
+from tf2rl_offpolicy._errors import UsageError, suggest
 from tf2rl_offpolicy._settings import checked, integer, one_of
 from tf2rl_offpolicy._spaces import Array, Observations, space_of
 from tf2rl_offpolicy.envs._base import Step, VecEnv, VecEnvWrapper
@@ -27,6 +27,12 @@ class VecFrameStack(VecEnvWrapper):
         super().__init__(venv)
         self.n_stack: int = checked("n_stack", n_stack, integer(1))
         self._codec = Observations(self.venv.observation_space)
+        keys = [leaf.key for leaf in self._codec.leaves]
+        for key in channels_order if isinstance(channels_order, Mapping) else ():
+            if key not in keys:
+                raise UsageError(
+                    f"channels_order has {key!r}, which the observation lacks. {suggest(key, keys)}"
+                )
         self._axes, boxes = [], []
         for leaf in self._codec.leaves:
             if not isinstance(leaf.space, spaces.Box) or not leaf.shape:

@@ -10,10 +10,16 @@ from gymnasium.vector import AutoresetMode
 
 from tf2rl_offpolicy._errors import UsageError
 from tf2rl_offpolicy._spaces import Array, Observations
-from tf2rl_offpolicy.envs._attributes import Attributes
-from tf2rl_offpolicy.envs._base import Indices, Infos, Step, VecEnv
+from tf2rl_offpolicy.envs._attributes import Attributes, equal
+from tf2rl_offpolicy.envs._base import OTHER_ENVS, Indices, Infos, Step, VecEnv
 from tf2rl_offpolicy.envs._member import stacking_of
-from tf2rl_offpolicy.envs._recorder import Recorder, chain, is_deterministic
+from tf2rl_offpolicy.envs._recorder import (
+    Recorder,
+    abandon_episode,
+    chain,
+    is_deterministic,
+    separate_episodes,
+)
 from tf2rl_offpolicy.state._tree import State
 
 
@@ -47,6 +53,8 @@ class GymnasiumVecEnv(VecEnv):
         self._layers: list[Attributes] = []
         self._recorders: list[Recorder] = []
         self._failed = False
+        for env in self._singles():
+            separate_episodes(env)
 
     def _copy(self, observations: Any) -> Any:
         parts = zip(self._codec.split(observations), self._codec.leaves, strict=True)
@@ -58,7 +66,9 @@ class GymnasiumVecEnv(VecEnv):
         ]
 
     def reset(self) -> Any:
-        seed, options = self._take_reset_arguments()[0]
+        (seed, options), *others = self._take_reset_arguments()
+        if not all(equal(options, other) for _, other in others):
+            raise UsageError("A Gymnasium vector env takes the same reset options for all of its envs.")
         observations, infos = self.vector_env.reset(seed=seed, options=options)
         self.reset_infos = self._infos(infos)
         self._ended, self._just_reset, self._failed = np.zeros(self.num_envs, bool), None, False
@@ -74,14 +84,21 @@ class GymnasiumVecEnv(VecEnv):
                 final = info.pop("final_obs")
                 infos[index], self.reset_infos[index] = info.pop("final_info", {}), info
                 infos[index].update({key: info.pop(key) for key in ("episode",) if key in info})
-                infos[index]["terminal_observation"] = final
+                infos[index]["terminal_observation"] = self._copy(final)
             elif dones[index]:
                 info["terminal_observation"] = self._copy(self._codec.row(observations, index))
+            elif self._ended[index]:
+                self.reset_infos[index] = dict(info)
             infos[index]["TimeLimit.truncated"] = bool(truncated[index] and not terminated[index])
         if self._mode is AutoresetMode.NEXT_STEP:
-            self._just_reset, self._ended = self._ended if self._ended.any() else None, dones
+            self._just_reset, self._ended = self._ended if self._ended.any() else None, dones.copy()
         elif self._mode is AutoresetMode.DISABLED and dones.any():
-            observations = self._copy(self.vector_env.reset(options={"reset_mask": dones.copy()})[0])
+            fresh, joint = self.vector_env.reset(options={"reset_mask": dones.copy()})
+            reset_infos = self._infos(joint)
+            for part, fresh_part in zip(*map(self._codec.split, (observations, fresh)), strict=True):
+                part[dones] = fresh_part[dones]
+            for index in dones.nonzero()[0].tolist():
+                self.reset_infos[index] = reset_infos[index]
         self._failed = False
         return observations, rewards, dones, infos
 
@@ -109,6 +126,8 @@ class GymnasiumVecEnv(VecEnv):
 
     def env_method(self, method_name: str, *args: Any, indices: Indices = None, **kwargs: Any) -> list[Any]:
         self._require_all(indices, "call a method")
+        if not hasattr(self._core, "call"):
+            raise UsageError(f"{type(self._core).__name__} has no single envs to call {method_name} on.")
         return list(self._core.call(method_name, *args, **kwargs))
 
     def get_images(self) -> list[Any]:
@@ -151,7 +170,11 @@ class GymnasiumVecEnv(VecEnv):
         return problems
 
     def _snapshot(self) -> State:
+        if not self._layers:
+            self._start_recording()
         return {
+            "kind": type(self._core).__name__,
+            "pending": self._pending(),
             "problems": self._problems() + ["the vector env failed in the middle of a step"] * self._failed,
             "ended": self._ended,
             "layers": [layer.get_state() for layer in self._layers],
@@ -159,11 +182,20 @@ class GymnasiumVecEnv(VecEnv):
         }
 
     def _restore(self, state: State) -> list[str]:
+        if not self._layers:
+            self._start_recording()
+        shape = (type(self._core).__name__, self.num_envs, len(self._layers))
+        if (state.get("kind"), len(state.get("ended", ())), len(state.get("layers", ()))) != shape:
+            return [OTHER_ENVS]
         problems = list(state["problems"])
         for recorder, saved in zip(self._recorders, state["envs"], strict=True):
             problems += recorder.set_state(saved)
-        if not problems:
-            for layer, saved in zip(self._layers, state["layers"], strict=True):
-                layer.set_state(saved)
-            self._ended, self._failed = state["ended"], False
-        return problems
+        if problems:
+            for recorder in self._recorders:
+                abandon_episode(recorder)
+            return problems
+        for layer, saved in zip(self._layers, state["layers"], strict=True):
+            layer.set_state(saved)
+        self._restore_pending(state["pending"])
+        self._ended, self._just_reset, self._failed = state["ended"], None, False
+        return []

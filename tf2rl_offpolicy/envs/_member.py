@@ -12,15 +12,16 @@ import numpy as np
 
 from tf2rl_offpolicy._errors import UsageError
 from tf2rl_offpolicy._spaces import Observations, Space
-from tf2rl_offpolicy.envs._base import Indices, Step, VecEnv
-from tf2rl_offpolicy.envs._recorder import Recorder, chain
+from tf2rl_offpolicy.envs._base import OTHER_ENVS, Indices, Step, VecEnv
+from tf2rl_offpolicy.envs._recorder import Recorder, abandon_episode, chain, separate_episodes
 from tf2rl_offpolicy.state._tree import State
 
 OLD_GYM = (
-    "the old Gym interface. In Gymnasium, reset(seed=None, options=None) returns (observation, info) and step "
-    "returns five values: (observation, reward, terminated, truncated, info). Port the env to gymnasium.Env, "
-    "or wrap it with shimmy's GymV21CompatibilityV0."
+    "the old Gym interface. In Gymnasium, reset(seed=None, options=None) returns (observation, info) and "
+    "step returns five values: (observation, reward, terminated, truncated, info). Port the env to "
+    "gymnasium.Env, or wrap it with shimmy's GymV21CompatibilityV0."
 )
+_OUR_FRAMES = ("gymnasium.", "tf2rl_offpolicy.")
 
 
 def require_gymnasium(env: Any) -> None:
@@ -53,6 +54,7 @@ def stacking_of(env: gym.Env[Any, Any]) -> dict[int, tuple[int, int]]:
 class Member:
     def __init__(self, env: gym.Env[Any, Any]) -> None:
         require_gymnasium(env)
+        separate_episodes(env)
         self.env = env
         self._driven: gym.Env[Any, Any] = env
         self._recorder: Recorder | None = None
@@ -71,7 +73,7 @@ class Member:
             trace = error.__traceback__
             while trace and trace.tb_next:
                 trace = trace.tb_next
-            if trace and trace.tb_frame.f_globals["__name__"].startswith(("gymnasium.", "tf2rl_offpolicy.")):
+            if trace and trace.tb_frame.f_globals.get("__name__", "").startswith(_OUR_FRAMES):
                 raise UsageError(f"{type(self.env.unwrapped).__name__} has {OLD_GYM}") from error
 
     def reset(
@@ -132,6 +134,9 @@ class Member:
 
     def restore(self, state: State | None) -> list[str]:
         return self._recording().set_state(state) if state else ["its worker process had died"]
+
+    def abandon_episode(self) -> None:
+        abandon_episode(self.env)
 
     def close(self) -> None:
         self.env.close()
@@ -194,8 +199,17 @@ class MemberVecEnv(VecEnv):
         return [problem for problems in self._all("start_recording") for problem in problems]
 
     def _snapshot(self) -> State:
-        return {"envs": self._all("snapshot")}
+        return {"kind": "members", "envs": self._member_states(), "pending": self._pending()}
+
+    def _member_states(self) -> list[State | None]:
+        return self._all("snapshot")
 
     def _restore(self, state: State) -> list[str]:
+        if state.get("kind") != "members" or len(state["envs"]) != self.num_envs:
+            return [OTHER_ENVS]
         results = self._each("restore", {index: (saved,) for index, saved in enumerate(state["envs"])})
+        if any(results):
+            self._all("abandon_episode")
+        else:
+            self._restore_pending(state["pending"])
         return [problem for problems in results for problem in problems]

@@ -24,6 +24,13 @@ from tf2rl_offpolicy.state._tree import State
 _SUFFIX = "monitor.csv"
 
 
+def _path_of(name: str) -> Path:
+    if name.endswith(_SUFFIX):
+        return Path(name)
+    is_folder = name.endswith(("/", os.sep)) or Path(name).is_dir()
+    return Path(name, _SUFFIX) if is_folder else Path(f"{name}.{_SUFFIX}")
+
+
 class _EpisodeLog:
     """An existing file is replaced only when the first episode ends, so a resumed run finds it whole."""
 
@@ -32,18 +39,11 @@ class _EpisodeLog:
     ) -> None:
         self._started, self._env_id, self._extra = time.time(), env_id, tuple(extra)
         self._rows = np.zeros((64, 3))
-        self._count = 0
+        self._count, self._override = 0, override
         self._size = 0  # Bytes of the file that are this log's.
         self.path = None
         if filename is not None:
-            name = os.fspath(filename)
-            self.path = (
-                Path(name)
-                if name.endswith(_SUFFIX)
-                else Path(name, _SUFFIX)
-                if Path(name).is_dir()
-                else Path(f"{name}.{_SUFFIX}")
-            )
+            self.path = _path_of(os.fspath(filename))
             if not self.path.exists():
                 self._rewrite(self.path)
             elif not override:
@@ -82,7 +82,7 @@ class _EpisodeLog:
         return episode
 
     def get_state(self) -> State:
-        size = self._size if self._count else 0
+        size = self._size if self._count or not self._override else 0
         return {"episodes": self.episodes, "size": size, "elapsed": time.time() - self._started}
 
     def set_state(self, state: State) -> None:
@@ -99,8 +99,8 @@ class _EpisodeLog:
 class Monitor(gym.Wrapper[Any, Any, Any, Any]):
     """Sets ``info["episode"]`` to ``{"r": return, "l": length, "t": seconds}`` when an episode ends.
 
-    With a ``filename`` (a folder, or the start of a name) each episode is also a row of ``monitor.csv``, along
-    with the ``reset_keywords`` of the reset's options and the ``info_keywords`` of the last info.
+    With a ``filename`` (a folder, or the start of a name) each episode is also a row of ``monitor.csv``,
+    along with the ``reset_keywords`` of the reset's options and the ``info_keywords`` of the last info.
     """
 
     def __init__(
@@ -118,7 +118,7 @@ class Monitor(gym.Wrapper[Any, Any, Any, Any]):
         self.reset_keywords, self.info_keywords = tuple(reset_keywords), tuple(info_keywords)
         spec = env.unwrapped.spec
         self._log = _EpisodeLog(
-            filename, spec and spec.id, (*reset_keywords, *info_keywords), override_existing
+            filename, spec.id if spec else None, (*reset_keywords, *info_keywords), override_existing
         )
         self._reset_values: dict[str, Any] = {}
         self._return, self._length, self._running = 0.0, 0, False
@@ -148,6 +148,9 @@ class Monitor(gym.Wrapper[Any, Any, Any, Any]):
                 "episode": self._log.add(self._return, self._length, {**info, **self._reset_values}),
             }
         return observation, reward, terminated, truncated, info
+
+    def _abandon_episode(self) -> None:
+        self._running = False
 
     def get_total_steps(self) -> int:
         return self.total_steps

@@ -17,6 +17,7 @@ from tf2rl_offpolicy._spaces import (
     Observations,
     Space,
     require_finite,
+    same_layout,
     space_from_json,
     space_of,
     space_to_json,
@@ -158,7 +159,7 @@ class Normalizer:
         }
 
     def _take_statistics(self, description: State) -> None:
-        if (space := space_from_json(description["space"])) != self._raw.space:
+        if not same_layout(space := space_from_json(description["space"]), self._raw.space):
             raise UsageError(f"the statistics are for the space {space}, but the env's is {self._raw.space}.")
         for i in self._moments.keys() & description["observations"].keys():
             self._moments[i].set_state(description["observations"][i])

@@ -13,6 +13,7 @@ Either way, the observation that a restored env ends on is compared with the sav
 from __future__ import annotations
 
 import copy
+import functools
 from collections.abc import Iterator
 from typing import Any
 
@@ -29,6 +30,7 @@ _DETERMINISTIC = (
     "gymnasium.envs.mujoco.",
     "gymnasium_robotics.envs.",
 )
+_REUSED_WORLDS = ("gymnasium.envs.box2d.bipedal_walker", "gymnasium.envs.box2d.car_racing")
 _LONGEST_JOURNAL = 200_000
 
 
@@ -39,8 +41,31 @@ def chain(env: Any) -> Iterator[Any]:
         yield from chain(env.env)
 
 
+def abandon_episode(env: Any) -> None:
+    """Let ``env`` be reset now, even through a monitor that forbids early resets."""
+    for layer in chain(env):
+        if hasattr(layer, "_abandon_episode"):
+            layer._abandon_episode()
+
+
 def is_deterministic(env: Any) -> bool:
     return type(env).__module__.startswith(_DETERMINISTIC)
+
+
+def separate_episodes(env: Any) -> None:
+    """Give each episode of a Box2D env a new world, as LunarLander does by itself.
+
+    A world that is emptied and reused solves its contacts in an order that depends on all earlier episodes.
+    This is done whether or not the env is recorded, so that checkpoints do not change a run.
+    """
+    core = env.unwrapped
+    if type(core).__module__ in _REUSED_WORLDS:
+        core._destroy = functools.partial(_replace_world, core)  # Which its reset calls first.
+
+
+def _replace_world(core: Any) -> None:
+    type(core)._destroy(core)
+    core.world = type(core.world)(gravity=tuple(core.world.gravity))
 
 
 class Recorder(gym.Wrapper[Any, Any, Any, Any]):
@@ -56,6 +81,7 @@ class Recorder(gym.Wrapper[Any, Any, Any, Any]):
         self._observation: Any = None
         self._before: tuple[State | None, list[Any], int, Any] = (None, [], 0, None)
         self._failed = False
+        self._used = self._core._np_random is not None  # It may be in an episode that was not recorded.
 
     def start(self) -> list[str]:
         """Get ready for a run. Returns the reasons why this env cannot be restored exactly."""
@@ -94,9 +120,13 @@ class Recorder(gym.Wrapper[Any, Any, Any, Any]):
             self._anchor, self._journal = self._capture(), []
         observation, info = self.env.reset(seed=seed, options=options)
         self._note({"seed": seed, "options": copy.deepcopy(options)}, observation)
+        if self._reports and self._anchor is None:  # Or a step that fails could not be taken back.
+            self._anchor, self._journal = self._capture(), []
         return observation, info
 
     def step(self, action: Any) -> Any:
+        if self._failed:  # The env goes on from a step that the journal no longer has.
+            self._anchor, self._journal, self._failed = None, [], False
         self._before = (self._anchor, self._journal, len(self._journal), self._observation)
         entry = action.copy() if isinstance(action, np.ndarray) else action
         result = self.env.step(action)
@@ -114,7 +144,8 @@ class Recorder(gym.Wrapper[Any, Any, Any, Any]):
         problems = self._problems()
         if self._reports and not self._failed:
             self._anchor, self._journal = self._capture(), []
-        if self._anchor is None and not problems and (self._failed or self._observation is not None):
+        used = self._used or self._failed or self._observation is not None
+        if self._anchor is None and used and not problems:
             problems.append(f"the actions since {self._names[-1]} was last reset were not recorded")
         calls: list[Any] = []  # Runs of actions become one array each.
         for entry in self._journal:
@@ -143,7 +174,7 @@ class Recorder(gym.Wrapper[Any, Any, Any, Any]):
                 wrapper.set_state(saved.pop(index)[1])
         if state["names"][-1] != self._names[-1]:
             problems.append(f"the env was {state['names'][-1]}, and is now {self._names[-1]}")
-        self._anchor, self._journal, self._failed = None, [], False
+        self._anchor, self._journal, self._failed, self._used = None, [], False, True
         if problems:
             return problems
 

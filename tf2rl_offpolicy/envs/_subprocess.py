@@ -6,9 +6,11 @@ import contextlib
 import dataclasses
 import multiprocessing
 import multiprocessing.util
+import os
 import pickle
 import signal
 import sys
+import threading
 import traceback
 import types
 from collections.abc import Iterator, Sequence
@@ -27,16 +29,27 @@ from tf2rl_offpolicy.envs._member import Member, MemberVecEnv
 from tf2rl_offpolicy.state._tree import State
 
 
+def _end_with_parent() -> None:
+    """The pipe would not tell a worker that is busy, or that was forked and so holds both of its ends."""
+    if parent := multiprocessing.parent_process():
+        parent.join()
+        os._exit(1)
+
+
 def _serve(connection: Connection, shipped: bytes) -> None:
     # A signal to the whole process group is for the parent, which needs its envs to write a checkpoint.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    threading.Thread(target=_end_with_parent, daemon=True).start()
     member = None
     with contextlib.suppress(EOFError, ConnectionError):  # The parent is gone.
         while True:
-            method, args = connection.recv()
+            method, message = None, connection.recv_bytes()
             try:
+                method, args = pickle.loads(message)
                 if member is None:
+                    if method == "close":
+                        return
                     make, specs = pickle.loads(shipped)
                     _register(specs)
                     member = Member(make())
@@ -51,27 +64,40 @@ def _serve(connection: Connection, shipped: bytes) -> None:
                 return
 
 
-def _registered_by_the_user() -> list[bytes]:
-    """The registry's entries that a new process would lack, each pickled on its own."""
+class _Creator:
+    """An entry point that is unpickled only when it is used, since that may import heavy modules."""
+
+    def __init__(self, creator: Any) -> None:
+        self._pickled = cloudpickle.dumps(creator)
+
+    @property
+    def metadata(self) -> Any:
+        return pickle.loads(self._pickled).metadata
+
+    def __call__(self, **kwargs: Any) -> Any:
+        return pickle.loads(self._pickled)(**kwargs)
+
+
+def _registry() -> list[bytes]:
+    """Gymnasium's registry, each entry pickled on its own. A new process would lack the user's."""
     specs = []
     for spec in gym.registry.values():
-        entry = spec.entry_point
-        if isinstance(entry, str) and entry.startswith("gymnasium."):
-            continue
-        with contextlib.suppress(
-            pickle.PicklingError, TypeError, AttributeError
-        ):  # Then gym.make will say so.
+        entry: Any = spec.entry_point
+        with contextlib.suppress(Exception):  # If this env is needed after all, gym.make will say so.
             if isinstance(entry, str) and entry.startswith("__main__:"):
-                spec = dataclasses.replace(spec, entry_point=gym.envs.registration.load_env_creator(entry))
-            specs.append(pickle.dumps((spec.id, cloudpickle.dumps(spec))))
+                entry = gym.envs.registration.load_env_creator(entry)
+            entry = _Creator(entry) if callable(entry) else entry
+            specs.append(
+                cloudpickle.dumps(dataclasses.replace(spec, entry_point=entry, vector_entry_point=None))
+            )
     return specs
 
 
 def _register(specs: list[bytes]) -> None:
-    for name, pickled in map(pickle.loads, specs):
-        if name not in gym.registry:
-            with contextlib.suppress(ImportError):
-                gym.registry[name] = pickle.loads(pickled)
+    for pickled in specs:
+        with contextlib.suppress(ImportError):
+            spec = pickle.loads(pickled)
+            gym.registry[spec.id] = spec
 
 
 @contextlib.contextmanager
@@ -109,7 +135,7 @@ class SubprocVecEnv(MemberVecEnv):
             "start_method", start_method or "spawn", one_of(*multiprocessing.get_all_start_methods())
         )
         context: Any = multiprocessing.get_context(method)
-        specs = _registered_by_the_user()
+        specs = [] if method == "fork" else _registry()
         shipments = [cloudpickle.dumps((make, specs)) for make in env_fns]
         self._connections: list[Connection] = []
         self.processes: list[Any] = []
@@ -148,7 +174,11 @@ class SubprocVecEnv(MemberVecEnv):
         connection, process = self._connections[index], self.processes[index]
         with contextlib.suppress(EOFError, OSError):
             if connection in wait([connection, process.sentinel]):
-                kind, value = connection.recv()
+                message = connection.recv_bytes()
+                try:
+                    kind, value = pickle.loads(message)
+                except Exception as error:
+                    return WorkerError, f"The reply of env {index} cannot be unpickled: {error!r}"
                 return kind, f"Env {index} raised an error in its worker:\n\n{value}" if kind else value
         process.join(1)
         return WorkerError, f"The worker process of env {index} died (exit code {process.exitcode})."
@@ -180,10 +210,10 @@ class SubprocVecEnv(MemberVecEnv):
             self._all("take_back", indices=self._alive())
             raise
 
-    def _snapshot(self) -> State:
+    def _member_states(self) -> list[State | None]:
         alive = self._alive()
         states = dict(zip(alive, self._all("snapshot", indices=alive), strict=True))
-        return {"envs": [states.get(index) for index in range(self.num_envs)]}
+        return [states.get(index) for index in range(self.num_envs)]
 
     def close(self) -> None:
         self._stop()
