@@ -40,7 +40,7 @@ class VecEnv(abc.ABC):
     def reset(self) -> Any: ...
 
     def step_async(self, actions: Array) -> None:
-        self._actions = actions
+        self._actions, self._took_back = actions, False
 
     @abc.abstractmethod
     def step_wait(self) -> Step: ...
@@ -125,6 +125,13 @@ class VecEnv(abc.ABC):
     def _stacking(self) -> dict[int, tuple[int, int]]:
         """By observation leaf: the axis along which frames are stacked, and how many."""
         return {}
+
+    # Whether the latest step failed and was taken back, so that `_snapshot` is of the moment before it.
+    _took_back = False
+
+    def _description(self) -> tuple[str | None, list[str]]:
+        """The first env's id or class, and the names of its wrappers from the outside in."""
+        return None, []
 
     def _start_recording(self) -> list[str]:
         """Get ready for ``_snapshot``. Returns the reasons why a restore would not be exact."""

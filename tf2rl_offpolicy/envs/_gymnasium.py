@@ -12,7 +12,7 @@ from tf2rl_offpolicy._errors import UsageError
 from tf2rl_offpolicy._spaces import Array, Observations
 from tf2rl_offpolicy.envs._attributes import Attributes, equal
 from tf2rl_offpolicy.envs._base import OTHER_ENVS, Indices, Infos, Step, VecEnv
-from tf2rl_offpolicy.envs._member import stacking_of
+from tf2rl_offpolicy.envs._member import describe, stacking_of
 from tf2rl_offpolicy.envs._recorder import (
     Recorder,
     abandon_episode,
@@ -143,6 +143,11 @@ class GymnasiumVecEnv(VecEnv):
     @property
     def _filler(self) -> Array | None:
         return self._just_reset
+
+    def _description(self) -> tuple[str | None, list[str]]:
+        name, outer = describe(self.vector_env)
+        name, inner = describe(self._singles()[0]) if self._singles() else (name, [])
+        return name, outer + inner
 
     def _stacking(self) -> dict[int, tuple[int, int]]:
         singles = self._singles()

@@ -51,6 +51,11 @@ def stacking_of(env: gym.Env[Any, Any]) -> dict[int, tuple[int, int]]:
     return {}
 
 
+def describe(env: Any) -> tuple[str | None, list[str]]:
+    *wrappers, core = chain(env)
+    return core.spec.id if core.spec else type(core).__name__, [type(each).__name__ for each in wrappers]
+
+
 class Member:
     def __init__(self, env: gym.Env[Any, Any]) -> None:
         require_gymnasium(env)
@@ -117,6 +122,9 @@ class Member:
     def stacking(self) -> dict[int, tuple[int, int]]:
         return stacking_of(self.env)
 
+    def description(self) -> tuple[str | None, list[str]]:
+        return describe(self.env)
+
     def _recording(self) -> Recorder:
         if self._recorder is None:
             self._driven = self._recorder = Recorder(self.env)
@@ -155,6 +163,7 @@ class MemberVecEnv(VecEnv):
                 raise UsageError(f"Env {index} has the spaces {pair}, but env 0 has {spaces[0]}.")
         super().__init__(num_envs, *spaces[0])
         self._codec = Observations(self.observation_space)
+        self._described = self._all("description", indices=0)[0]  # Kept, since a closed env cannot be asked.
 
     @abc.abstractmethod
     def _each(self, method: str, arguments: dict[int, tuple[Any, ...]]) -> list[Any]:
@@ -191,6 +200,9 @@ class MemberVecEnv(VecEnv):
 
     def env_is_wrapped(self, wrapper_class: type, indices: Indices = None) -> list[bool]:
         return self._all("is_wrapped", wrapper_class, indices=indices)
+
+    def _description(self) -> tuple[str | None, list[str]]:
+        return self._described
 
     def _stacking(self) -> dict[int, tuple[int, int]]:
         return self._all("stacking", indices=0)[0]

@@ -201,6 +201,7 @@ class SubprocVecEnv(MemberVecEnv):
         return [index for index, process in enumerate(self.processes) if process.is_alive()]
 
     def step_async(self, actions: Array) -> None:
+        self._took_back = False
         self._send("step", {index: (actions[index],) for index in range(self.num_envs)})
 
     def step_wait(self) -> Step:
@@ -208,6 +209,7 @@ class SubprocVecEnv(MemberVecEnv):
             return self._gather(self._receive())
         except (WorkerError, UsageError, AttributeError):
             self._all("take_back", indices=self._alive())
+            self._took_back = True
             raise
 
     def _member_states(self) -> list[State | None]:

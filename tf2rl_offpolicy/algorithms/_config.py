@@ -1,0 +1,157 @@
+"""The settings that every algorithm has."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any, ClassVar
+
+from tf2rl_offpolicy._errors import UsageError
+from tf2rl_offpolicy._settings import (
+    Expected,
+    Settings,
+    either,
+    flag,
+    fraction,
+    function,
+    integer,
+    mapping,
+    number,
+    one_of,
+    optional,
+    path,
+    positive,
+    setting,
+    text,
+)
+from tf2rl_offpolicy.networks._architecture import normal_policy_kwargs, policy_name
+from tf2rl_offpolicy.replay import PrioritizedReplayBuffer, ReplayBuffer
+
+Rate = float | Callable[[float], float]
+
+rate = either(number(0), function)
+
+
+def _train_freq(value: Any) -> Any:
+    try:
+        if isinstance(value, (tuple, list)) and len(value) == 2:
+            return integer(1)(value[0]), one_of("step", "episode")(value[1])
+        return integer(1)(value)
+    except Expected:
+        raise Expected("a whole number of at least 1, (n, 'step') or (n, 'episode')") from None
+
+
+def _buffer_class(value: Any) -> Any:
+    if not isinstance(value, type) or not issubclass(value, ReplayBuffer):
+        raise Expected("ReplayBuffer or a subclass")
+    return value
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Config(Settings):
+    has_sde: ClassVar[bool] = False
+    # Settings that no compiled code reads, so that a callback can change them without a new trace.
+    host_settings: ClassVar[frozenset[str]] = frozenset(
+        [
+            "learning_rate",
+            "learning_starts",
+            "batch_size",
+            "gamma",
+            "train_freq",
+            "gradient_steps",
+            "n_steps",
+            "schedule_timesteps",
+            "prioritized_replay_beta0",
+            "prioritized_replay_beta_iters",
+            "prioritized_replay_eps",
+            "action_noise",
+            "random_exploration",
+            "exploration_fraction",
+            "exploration_initial_eps",
+            "exploration_final_eps",
+            "verbose",
+        ]
+    )
+
+    policy: str = setting("MlpPolicy", policy_name, "The kind of network.", fixed=True)
+    learning_rate: Rate = setting(3e-4, rate, "A number, or a function of the remaining progress (1 to 0).")
+    buffer_size: int = setting(1_000_000, integer(1), "Transitions in replay, over all envs.", fixed=True)
+    learning_starts: int = setting(100, integer(), "Steps of uniform actions before the first update.")
+    batch_size: int = setting(256, integer(1), "Transitions per update.")
+    tau: float = setting(0.005, number(0, 1, above=True), "How far targets move towards their networks.")
+    gamma: float = setting(0.99, fraction, "The discount.")
+    train_freq: Any = setting(1, _train_freq, "Train every n steps of the vector env, or `(n, 'episode')`.")
+    gradient_steps: int = setting(1, integer(-1), "Updates each time; -1 for one per transition collected.")
+    n_steps: int = setting(1, integer(1), "Steps of reward before bootstrapping.")
+    prioritized_replay: bool = setting(False, flag, "Sample in proportion to TD error.", fixed=True)
+    prioritized_replay_alpha: float = setting(0.6, number(0), "The exponent on priorities.", fixed=True)
+    prioritized_replay_beta0: float = setting(
+        0.4, fraction, "The first exponent β of the importance weights."
+    )
+    prioritized_replay_beta_iters: int | None = setting(
+        None, optional(integer()), "Steps until β is 1. None: the whole run."
+    )
+    prioritized_replay_eps: float = setting(1e-6, positive, "Added to each priority.")
+    replay_buffer_class: Any = setting(
+        None, optional(_buffer_class), "Your subclass of `ReplayBuffer`.", fixed=True
+    )
+    replay_buffer_kwargs: Any = setting(None, optional(mapping), "Its further arguments.", fixed=True)
+    optimize_memory_usage: bool = setting(False, flag, "Either way, each observation is stored just once.")
+    schedule_timesteps: int | None = setting(
+        None,
+        optional(integer(1)),
+        "The steps that schedules span. None: those of `learn`, or 100,000 in your own loop.",
+    )
+    use_sde: bool = setting(
+        False, flag, "SAC only. Explore with gSDE: smooth, state-dependent noise.", fixed=True
+    )
+    sde_sample_freq: int = setting(
+        -1, integer(-1), "Redraw gSDE's noise every n steps, besides each rollout."
+    )
+    use_sde_at_warmup: bool = setting(False, flag, "Warm up with gSDE instead of uniform actions.")
+    sde_support: bool = setting(False, flag, "False refuses `use_sde`.", fixed=True)
+    policy_kwargs: Any = setting(None, normal_policy_kwargs, "The networks' shape.", fixed=True)
+    seed: int | None = setting(
+        None, optional(integer()), "Fixes weights, actions, replay and envs.", fixed=True
+    )
+    device: str = setting("auto", text, "`'auto'` (a GPU if there is one), `'cpu'` or `'gpu:N'`.", fixed=True)
+    precision: str = setting(
+        "float32", one_of("float32", "bfloat16"), "The type that hidden layers compute in.", fixed=True
+    )
+    jit_compile: Any = setting(
+        "auto", either(one_of("auto"), flag), "Compile with XLA. `'auto'` goes by size."
+    )
+    run_eagerly: bool = setting(False, flag, "Run updates op by op, for debugging.")
+    verbose: int = setting(0, integer(), "1 prints the log; 2 also prints how the step was compiled.")
+    tensorboard_log: str | None = setting(None, optional(path), "The folder for TensorBoard runs.")
+    stats_window_size: int = setting(100, integer(1), "Episodes in the logged means.", fixed=True)
+    monitor_wrapper: bool = setting(True, flag, "Wrap a plain env in `Monitor`.", fixed=True)
+    create_eval_env: bool = setting(False, flag, "Make a second env for `learn(eval_freq=...)`.", fixed=True)
+    support_multi_env: bool = setting(True, flag, "False refuses a vector env of several envs.", fixed=True)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.refuse_unused("replay_buffer_class", "replay_buffer_kwargs")
+        self.refuse_unused("use_sde", "sde_sample_freq", "use_sde_at_warmup")
+        if self.use_sde and not (self.has_sde and self.sde_support):
+            raise UsageError("use_sde=True needs SAC, with sde_support=True.")
+        if self.prioritized_replay and not self.prioritized:
+            raise UsageError(
+                "With prioritized_replay, replay_buffer_class must be a PrioritizedReplayBuffer."
+            )
+        if self.run_eagerly and self.jit_compile is True:
+            raise UsageError("run_eagerly=True compiles nothing, so it cannot go with jit_compile=True.")
+
+    @property
+    def cadence(self) -> tuple[int, str]:
+        return self.train_freq if isinstance(self.train_freq, tuple) else (self.train_freq, "step")
+
+    @property
+    def buffer_class(self) -> type[ReplayBuffer]:
+        return self.replay_buffer_class or (
+            PrioritizedReplayBuffer if self.prioritized_replay else ReplayBuffer
+        )
+
+    @property
+    def prioritized(self) -> bool:
+        return issubclass(self.buffer_class, PrioritizedReplayBuffer)

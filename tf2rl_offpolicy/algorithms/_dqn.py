@@ -1,0 +1,239 @@
+"""DQN (Mnih et al. 2015), with the double target (van Hasselt et al. 2016, arXiv 1509.06461) as an option."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tf2rl_offpolicy._errors import UsageError
+from tf2rl_offpolicy._schedules import LinearSchedule
+from tf2rl_offpolicy._settings import (
+    flag,
+    fraction,
+    function,
+    integer,
+    one_of,
+    optional,
+    positive,
+    setting,
+    with_default,
+)
+from tf2rl_offpolicy._spaces import Actions, Array, Leaves, Space
+from tf2rl_offpolicy.algorithms import _losses
+from tf2rl_offpolicy.algorithms._base import Algorithm, Clock, Forward, Metrics, Step, penalty
+from tf2rl_offpolicy.algorithms._config import Config, Rate
+from tf2rl_offpolicy.networks._architecture import Architecture
+from tf2rl_offpolicy.networks._calls import Call, compile_function
+from tf2rl_offpolicy.networks._parameter_noise import ParameterNoise, perturbable, threshold_for
+from tf2rl_offpolicy.networks._policies import EpsilonGreedyPolicy, float32
+from tf2rl_offpolicy.networks._weights import Target, using
+from tf2rl_offpolicy.replay._views import Batch
+from tf2rl_offpolicy.state._streams import Streams
+from tf2rl_offpolicy.state._tree import State
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class DQNConfig(Config):
+    learning_rate: Rate = with_default(Config, "learning_rate", 1e-4)
+    batch_size: int = with_default(Config, "batch_size", 32)
+    tau: float = with_default(Config, "tau", 1.0)
+    train_freq: Any = with_default(Config, "train_freq", 4)
+    target_update_interval: int = setting(
+        10_000, integer(1), "Env steps between moves of the target network."
+    )
+    exploration_fraction: float = setting(0.1, fraction, "The share of the run over which ε falls.")
+    exploration_initial_eps: float = setting(1.0, fraction, "The first ε.")
+    exploration_final_eps: float = setting(0.05, fraction, "The last ε.")
+    max_grad_norm: float | None = setting(
+        10.0, optional(positive), "The gradient's largest norm.", fixed=True
+    )
+    double_q: bool = setting(False, flag, "Choose the next action by the online network.")
+    dueling: bool = setting(False, flag, "Separate hidden layers for value and advantages.", fixed=True)
+    param_noise: bool = setting(False, flag, "Explore with perturbed weights instead of ε.", fixed=True)
+    param_noise_filter_func: Any = setting(
+        None,
+        optional(function),
+        "`f(variable) -> bool` picks the weights to perturb. None: Dense layers.",
+        fixed=True,
+    )
+    conventions: str = setting(
+        "sb3",
+        one_of("sb3", "baselines"),
+        "`'baselines'` is `DeepqLearner`'s way: steps count from 0, ε applies in warm-up too, the target is "
+        "copied after a step's update, and each gradient tensor is clipped on its own.",
+        fixed=True,
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.refuse_unused("param_noise", "param_noise_filter_func")
+        shaping = [
+            name
+            for name in self.policy_kwargs
+            if name not in ("q_func", "normalize_images", "optimizer_kwargs")
+        ]
+        shaping += ["dueling"] * self.dueling + [self.policy] * (self.policy != "MlpPolicy")
+        if self.policy_kwargs.get("q_func") is not None and shaping:
+            raise UsageError(
+                f"q_func is the whole network, so {shaping[0]} has no effect. Leave one of them out."
+            )
+
+
+class DeepQ(Algorithm[DQNConfig]):
+    config_class = DQNConfig
+    metric_names = ("loss", "q_mean")
+
+    def __init__(
+        self, config: DQNConfig, observation_space: Space, actions: Actions, streams: Streams, device: str
+    ):
+        super().__init__(config, observation_space, actions, streams, device)
+        if not actions.discrete:
+            raise UsageError(
+                f"DQN needs a Discrete action space, but the env's is {actions.space}. Use SAC or TD3."
+            )
+        self.architecture = Architecture(
+            config.policy,
+            config.policy_kwargs,
+            observation_space,
+            layers=[] if "Cnn" in config.policy else [64, 64],
+            initializer="glorot_uniform",
+            extra=["q_func"],
+        )
+        network = self.architecture.q_network(actions.size, config.dueling)
+        self.policy = EpsilonGreedyPolicy(self.architecture.inputs, actions, network)
+        self._baselines = config.conventions == "baselines"
+        self.step_offset = int(self._baselines)
+        clipping = "clip_each_norm" if self._baselines else "clip_global_norm"
+        self.networks["q_net"], self.targets["q_net"] = network, Target(network)
+        self.optimizers["q_net"] = self.adam(network.trainable_variables, **{clipping: config.max_grad_norm})
+
+        self.noise = self._parameter_noise() if config.param_noise else None
+        self._elapsed = 0  # Steps, for the target's cadence.
+        self._copy_due = False
+        self._schedule: tuple[Any, LinearSchedule] | None = None
+        self._moves: dict[float, Call] = {}
+
+    def update(self, batch: Batch, step: Step) -> tuple[Metrics, Any]:
+        optimizer = self.optimizers["q_net"]
+        next_q = float32(self.targets["q_net"](self.policy.inputs(batch.next_observation)))
+        if self.config.double_q:
+            next_value = _losses.value_of(next_q, self.policy.greedy(batch.next_observation)["action"])
+        else:
+            next_value = tf.reduce_max(next_q, 1)
+        target = _losses.td_target(batch.reward, batch.discount, next_value)
+        with optimizer.tape() as tape:
+            q = _losses.value_of(self.policy.forward(batch.observation, training=True), batch.action)
+            error = q - target
+            loss = _losses.weighted_mean(_losses.huber(error), batch.weight) + penalty(self.policy.network)
+        optimizer.minimize(loss, tape, step.rates["q_net"])
+        return {"loss": loss, "q_mean": tf.reduce_mean(q)}, error
+
+    def act(self, leaves: Sequence[Any], noise: Any) -> Any:
+        return self.policy.forward(leaves)
+
+    def q_values(self, leaves: Sequence[Any], action: Any) -> Any:
+        return self.policy.forward(leaves)
+
+    def schedule(self, clock: Clock) -> LinearSchedule:
+        config = self.config
+        if not self._schedule or self._schedule[0][0] is not config or self._schedule[0][1] != clock.horizon:
+            steps = int(config.exploration_fraction * clock.horizon)
+            schedule = LinearSchedule(steps, config.exploration_final_eps, config.exploration_initial_eps)
+            self._schedule = (config, clock.horizon), schedule
+        return self._schedule[1]
+
+    def explore(self, leaves: Leaves, clock: Clock, forward: Forward) -> Array:
+        count = len(leaves[0])
+        self.policy.exploration = epsilon = self.schedule(clock).value(clock.steps)
+        if clock.steps < self.config.learning_starts and not self._baselines:
+            return self.actions.uniform(self.rng, count)
+        if self.noise:
+            forward(None)
+            self.noise.threshold = threshold_for(epsilon, self.actions.size)
+            self.noise.adapt(leaves)
+            return self.noise.q_values(leaves).argmax(1)
+        if count == 1:  # The common case, in fewer calls.
+            return (
+                self.actions.uniform(self.rng, 1) if self.rng.random() < epsilon else forward(None).argmax(1)
+            )
+        explores = self.rng.random(count) < epsilon
+        return np.where(explores, self.actions.uniform(self.rng, count), forward(None).argmax(1))
+
+    def after_step(self, steps: int, clock: Clock) -> None:
+        self.policy.exploration = self.schedule(clock).value(clock.steps)
+        interval, before = self.config.target_update_interval, self._elapsed - self.step_offset
+        self._elapsed += steps
+        if (before + steps) // interval > before // interval:
+            if not self._baselines:
+                self.move_target()
+            elif before + steps > self.config.learning_starts:
+                self._copy_due = True
+
+    def after_updates(self) -> None:
+        if self._copy_due:
+            self._copy_due = False
+            self.move_target()
+
+    def move_target(self) -> None:
+        tau = self.config.tau
+        if tau not in self._moves:
+
+            def move() -> list[Any]:
+                self.targets["q_net"].follow(tau)
+                return []
+
+            self._moves = {tau: compile_function(move, [], self.device)}
+        self._moves[tau]([])
+
+    def start_episode(self, lane: int) -> None:
+        if self.noise:
+            self.noise.forget()
+
+    def acting_noise(self) -> State | None:
+        noise = self.noise
+        return {"chosen": noise.chosen, "scale": noise.scale, "threshold": noise.threshold} if noise else None
+
+    def gauges(self) -> dict[str, float]:
+        if self.noise:
+            return {
+                "rollout/param_noise_scale": self.noise.scale,
+                "rollout/param_noise_threshold": self.noise.threshold,
+            }
+        return {"rollout/exploration_rate": self.policy.exploration}
+
+    def _parameter_noise(self) -> ParameterNoise:
+        variables, inputs = self.policy.variables, self.policy.inputs
+        chosen = perturbable(self.policy.network, self.config.param_noise_filter_func)
+        if not any(chosen):
+            raise UsageError(
+                "param_noise finds no weights to perturb. Choose some with param_noise_filter_func."
+            )
+
+        def q_values(weights: list[Any], leaves: Sequence[Any]) -> Any:
+            with using(variables, weights):
+                return self.policy.forward(leaves)
+
+        specs = [
+            tf.TensorSpec((None, *leaf.shape), dtype)
+            for leaf, dtype in zip(inputs.leaves, inputs.dtypes, strict=True)
+        ]
+        return ParameterNoise(q_values, [v.value for v in variables], chosen, specs, self.device, self.rng)
+
+    def get_state(self) -> State:
+        noise = self.noise and self.noise.get_state()
+        return {
+            **super().get_state(),
+            "elapsed": self._elapsed,
+            "copy_due": self._copy_due,
+            "param_noise": noise,
+        }
+
+    def set_state(self, state: State) -> None:
+        super().set_state(state)
+        self._elapsed, self._copy_due = int(state["elapsed"]), bool(state["copy_due"])
+        if self.noise and state["param_noise"]:
+            self.noise.set_state(state["param_noise"])

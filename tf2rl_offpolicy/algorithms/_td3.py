@@ -1,0 +1,108 @@
+"""TD3 (Fujimoto et al. 2018, arXiv 1802.09477), and DDPG (Lillicrap et al. 2016) as its plainest case."""
+
+from __future__ import annotations
+
+import dataclasses
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tf2rl_offpolicy._settings import integer, number, setting, with_default
+from tf2rl_offpolicy._spaces import Actions, Array, Leaves, Space
+from tf2rl_offpolicy.algorithms import _losses
+from tf2rl_offpolicy.algorithms._actor_critic import ActorCritic, ActorCriticConfig
+from tf2rl_offpolicy.algorithms._base import Clock, Forward, Metrics, Step, penalty
+from tf2rl_offpolicy.algorithms._config import Config, Rate
+from tf2rl_offpolicy.networks._policies import DeterministicPolicy
+from tf2rl_offpolicy.networks._weights import Target
+from tf2rl_offpolicy.replay._views import Batch
+from tf2rl_offpolicy.state._streams import Streams
+
+_PAPER_NOISE = 0.1  # How an export explores if the model's own noise has no scale to go by.
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class TD3Config(ActorCriticConfig):
+    learning_rate: Rate = with_default(Config, "learning_rate", 1e-3)
+    policy_delay: int = setting(2, integer(1), "Critic updates per update of the actor and the targets.")
+    target_policy_noise: float = setting(0.2, number(0), "The scale of the noise on the target's action.")
+    target_noise_clip: float = setting(0.5, number(0), "The bound on that noise.")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class DDPGConfig(TD3Config):
+    policy_delay: int = with_default(TD3Config, "policy_delay", 1)
+    target_policy_noise: float = with_default(TD3Config, "target_policy_noise", 0.0)
+
+
+class TwinDelayed(ActorCritic[TD3Config]):
+    config_class = TD3Config
+    metric_names = ("critic_loss", "q_mean", "actor_loss")
+    default_critics = 2
+
+    def __init__(
+        self, config: TD3Config, observation_space: Space, actions: Actions, streams: Streams, device: str
+    ):
+        layers = [256, 256] if "Cnn" in config.policy else [400, 300]
+        super().__init__(
+            config, observation_space, actions, streams, device, layers=layers, critics=self.default_critics
+        )
+        self.networks["actor"] = actor = self.architecture.actor(self.actor_trunk, actions.size)
+        self.policy = DeterministicPolicy(self.architecture.inputs, actions, actor)
+        self.policy.exploration = float(np.mean(getattr(config.action_noise, "sigma", _PAPER_NOISE)))
+        self.targets = {name: Target(network) for name, network in self.networks.items()}
+        self.optimizers["actor"] = self.adam(actor.trainable_variables)
+        self.optimizers["critic"] = self.adam(self.critic_variables("critic"))
+        self._warned = False
+
+    def update(self, batch: Batch, step: Step) -> tuple[Metrics, Any]:
+        config, optimizer = self.config, self.optimizers["critic"]
+        action = tf.tanh(self.targets["actor"](self.policy.inputs(batch.next_observation)))
+        if config.target_policy_noise:
+            noise = config.target_policy_noise * step.noise["smoothing"]
+            action = _losses.smoothed_action(action, noise, config.target_noise_clip)
+        next_value = _losses.smallest(self.critics(batch.next_observation, action, target=True))
+        target = _losses.td_target(batch.reward, batch.discount, next_value)
+        with optimizer.tape() as tape:
+            values = self.critics(batch.observation, batch.action, training=True)
+            squares, errors = _losses.squared_errors(values, target, batch.weight)
+            loss = tf.add_n(squares) + penalty(self.networks["critic"])
+        optimizer.minimize(loss, tape, step.rates["critic"])
+        delayed = step.every(config.policy_delay, lambda: self._update_actor_and_targets(batch, step))
+        return {"critic_loss": loss, "q_mean": tf.reduce_mean(values[0]), **delayed}, errors
+
+    def _update_actor_and_targets(self, batch: Batch, step: Step) -> Metrics:
+        optimizer = self.optimizers["actor"]
+        with optimizer.tape() as tape:
+            action = self.policy.greedy(batch.observation, training=True)["action"]
+            loss = penalty(self.networks["actor"]) - tf.reduce_mean(
+                self.critics(batch.observation, action)[0]
+            )
+        optimizer.minimize(loss, tape, step.rates["actor"])
+        for target in self.targets.values():
+            target.follow(self.config.tau)
+        return {"actor_loss": loss}
+
+    def act(self, leaves: Sequence[Any], noise: Any) -> Any:
+        return self.policy.greedy(leaves)["action"]
+
+    def noise_shapes(self, batch_size: int) -> dict[str, tuple[int, ...]]:
+        return {"smoothing": (batch_size, self.actions.size)} if self.config.target_policy_noise else {}
+
+    def explore(self, leaves: Leaves, clock: Clock, forward: Forward) -> Array:
+        if not (self._warned or self.config.action_noise or self.config.random_exploration):
+            self._warned = True
+            warnings.warn(
+                "action_noise is None, so this deterministic policy will not explore after learning_starts. "
+                f"Pass action_noise=NormalActionNoise(np.zeros({self.actions.size}), 0.1).",
+                stacklevel=2,
+            )
+        return super().explore(leaves, clock, forward)
+
+
+class DeepDeterministic(TwinDelayed):
+    config_class = DDPGConfig
+    default_critics = 1

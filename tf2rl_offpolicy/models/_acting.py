@@ -1,0 +1,151 @@
+"""A model's policy in use: ``predict``, ``q_values``, ``act`` and ``export``."""
+
+from __future__ import annotations
+
+import functools
+import warnings
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tf2rl_offpolicy._errors import UsageError
+from tf2rl_offpolicy._spaces import Array, Leaves
+from tf2rl_offpolicy.envs._base import layers
+from tf2rl_offpolicy.envs._normalize import Normalizer, VecNormalize
+from tf2rl_offpolicy.models._core import ModelCore
+from tf2rl_offpolicy.networks._calls import Call, compile_function
+from tf2rl_offpolicy.serving._act_wrapper import ActWrapper, Origin
+from tf2rl_offpolicy.serving._acting import acting_of
+from tf2rl_offpolicy.serving._export import Reference
+from tf2rl_offpolicy.state._files import PathLike
+from tf2rl_offpolicy.training._logger import Logger
+
+_HARMLESS_WRAPPERS = {"Monitor", "VecMonitor", "Recorder", "OrderEnforcing", "PassiveEnvChecker", "TimeLimit"}
+
+
+class ActingModel(ModelCore):
+    _logger: Logger | None = None
+    _saved_about: dict[str, Any] = {}  # noqa: RUF012  # Replaced, never changed.
+    _act: tuple[Any, ActWrapper] | None = None
+
+    def predict(
+        self,
+        observation: Any,
+        state: Any = None,
+        episode_start: Any = None,
+        deterministic: bool = False,
+        *,
+        mask: Any = None,
+    ) -> tuple[Array, None]:
+        """The action in env units for one observation, or the actions for a batch, and None.
+
+        Observations are as ``get_env()`` gives them, so already normalised under ``VecNormalize``; ``act`` takes
+        raw ones. These policies have no memory: ``state`` must be None, and episode starts make no difference.
+        """
+        if state is not None:
+            raise UsageError(
+                "state is for recurrent policies, so it must be None. Pass deterministic by keyword."
+            )
+        return self._predictor(
+            observation, not deterministic and self._learner.algorithm.policy.stochastic
+        ), None
+
+    def q_values(self, observation: Any, action: Any = None) -> Array:
+        """A value per action for discrete actions; else the smallest critic's value of ``action`` (in env units).
+
+        Observations are as for ``predict``. Without ``action``, a continuous model values its own greedy one.
+        """
+        actions = self._learner.actions
+        leaves, single = self._predictor._leaves(observation)
+        if action is None and not actions.discrete:
+            action = self._predictor._run_greedy(leaves)[0]
+        chosen = np.zeros(len(leaves[0]), np.int64) if action is None else actions.from_env(action)
+        if len(chosen) != len(leaves[0]):
+            raise UsageError(f"There are {len(leaves[0])} observations but {len(chosen)} actions.")
+        values = self._q_values([tf.constant(each) for each in (chosen, *leaves)])[0]
+        if actions.discrete and action is not None:
+            values = values[np.arange(len(chosen)), chosen]
+        return np.array(values[0] if single else values)
+
+    def action_probability(
+        self, observation: Any, state: Any = None, mask: Any = None, actions: Any = None, logp: bool = False
+    ) -> Array | None:
+        """None with a warning: a squashed or deterministic policy has no plain description by mean and deviation."""
+        if actions is not None:
+            raise UsageError(f"{self._name} cannot give the probability of given actions.")
+        warnings.warn(
+            f"{self._name}'s policy is not a plain Gaussian, so action_probability is None.", stacklevel=2
+        )
+        return None
+
+    @property
+    def act(self) -> ActWrapper:
+        """The policy as a function of raw observations. It follows further training."""
+        normalizer = self._normalizer
+        key = normalizer and (normalizer, normalizer.norm_obs, normalizer.clip_obs)
+        if self._act is None or self._act[0] != key:
+            self._act = key, self._wrapper(normalizer, "act")
+        return self._act[1]
+
+    def export(self, directory: PathLike, format: str = "saved_model") -> Path:
+        """Write ``directory/<n>/`` for TF Serving, checked against this model, and return that folder."""
+        return self.act.export(directory, format)
+
+    @functools.cached_property
+    def _predictor(self) -> ActWrapper:
+        return self._wrapper(None, "predict")
+
+    @functools.cached_property
+    def _q_values(self) -> Call:
+        algorithm, actions = self._learner.algorithm, self._learner.actions
+        specs = [tf.TensorSpec((None, *actions.shape), actions.dtype), *self._predictor._acting.specs]
+        return compile_function(
+            lambda action, *leaves: [algorithm.q_values(leaves, action)], specs, algorithm.device
+        )
+
+    def _wrapper(self, normalizer: Normalizer | None, stream: str) -> ActWrapper:
+        learner, algorithm = self._learner, self._learner.algorithm
+
+        def greedy(raw: Leaves) -> list[Array]:
+            """By training's own route, which shares only the network with the acting graph."""
+            leaves = normalizer._normalize(raw) if normalizer else raw
+            with tf.device(algorithm.device):
+                outputs = algorithm.policy.greedy([tf.constant(part) for part in leaves])
+            first, *rest = (outputs[name].numpy() for name in algorithm.policy.outputs)
+            return [learner.actions.to_env(first), *rest]
+
+        def seen(count: int) -> Leaves | None:
+            if learner._experience is None or not len(buffer := learner.experience.buffer):
+                return None
+            return buffer._view(np.linspace(0, len(buffer) - 1, count).astype(int), 1.0, 1).observation
+
+        origin = Origin(
+            explorer=algorithm.policy,
+            rng=learner.streams[stream],
+            noise=algorithm.acting_noise if stream == "act" else lambda: None,
+            about=self._about,
+            folder=lambda: self._logger.get_dir() if self._logger else None,
+            reference=Reference(greedy, seen),
+        )
+        return ActWrapper(acting_of(algorithm.policy, normalizer, algorithm.device), origin)
+
+    def _about(self) -> dict[str, Any]:
+        """For an export's manifest. The caller has to apply ``wrappers_outside`` as training did."""
+        about = {"env": None, "wrappers_outside": [], **self._saved_about}
+        if env := self._env:
+            names = [type(layer).__name__ for layer in layers(env) if not isinstance(layer, VecNormalize)][
+                :-1
+            ]
+            about["env"], inner = env.unwrapped._description()
+            about["wrappers_outside"] = [
+                name for name in [*names, *inner][::-1] if name not in _HARMLESS_WRAPPERS
+            ]
+        return {
+            **about,
+            "algorithm": self._name,
+            "steps": self.num_timesteps,
+            "precision": self._config.precision,
+            "normalizes_observations": bool(self._normalizer and self._normalizer.norm_obs),
+        }

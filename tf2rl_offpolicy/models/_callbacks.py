@@ -1,0 +1,348 @@
+"""The callbacks of Stable-Baselines3."""
+
+from __future__ import annotations
+
+import abc
+import os
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from tf2rl_offpolicy._errors import UsageError
+from tf2rl_offpolicy._settings import checked, integer
+from tf2rl_offpolicy.state._files import PathLike
+from tf2rl_offpolicy.state._tree import State
+from tf2rl_offpolicy.training._hooks import Hook
+from tf2rl_offpolicy.training._progress import ProgressBar
+from tf2rl_offpolicy.training._resume import by_kind
+from tf2rl_offpolicy.training._runner import Runner
+
+
+class BaseCallback(abc.ABC):
+    """Override the methods with an underscore. A false result of ``_on_step``, other than None, stops training.
+
+    To have your own attributes survive a resume, override ``get_state`` and ``set_state``.
+    """
+
+    model: Any
+    _kept: tuple[str, ...] = ()  # Attributes that a checkpoint holds.
+
+    def __init__(self, verbose: int = 0) -> None:
+        self.verbose = verbose
+        self.n_calls = 0
+        self.num_timesteps = 0
+        self.locals: dict[str, Any] = {}
+        self.globals: dict[str, Any] = {}
+        self.parent: Any = None
+
+    @property
+    def training_env(self) -> Any:
+        return self.model.get_env()
+
+    @property
+    def logger(self) -> Any:
+        return self.model.logger
+
+    def _children(self) -> list[BaseCallback]:
+        return []
+
+    def init_callback(self, model: Any) -> None:
+        if not hasattr(self, "n_calls"):
+            raise UsageError(f"{type(self).__name__}.__init__ must call super().__init__().")
+        self.model = model
+        self._init_callback()
+        for child in self._children():
+            child.init_callback(model)
+
+    def on_training_start(self, locals_: dict[str, Any], globals_: dict[str, Any]) -> None:
+        self.locals, self.globals = locals_, globals_  # One dict for all, which the runner refreshes.
+        self.num_timesteps = self.model.num_timesteps
+        self._on_training_start()
+        for child in self._children():
+            child.on_training_start(locals_, globals_)
+
+    def on_rollout_start(self) -> None:
+        self._on_rollout_start()
+
+    def on_step(self) -> bool:
+        self.n_calls += 1
+        self.num_timesteps = self.model.num_timesteps
+        result = self._on_step()
+        return result is None or bool(result)
+
+    def on_rollout_end(self) -> None:
+        self._on_rollout_end()
+
+    def on_training_end(self) -> None:
+        self._on_training_end()
+        for child in self._children():
+            child.on_training_end()
+
+    def update_locals(self, locals_: Mapping[str, Any]) -> None:
+        self.locals.update(locals_)
+
+    def _init_callback(self) -> None: ...
+
+    def _on_training_start(self) -> None: ...
+
+    def _on_rollout_start(self) -> None: ...
+
+    @abc.abstractmethod
+    def _on_step(self) -> bool | None: ...
+
+    def _on_rollout_end(self) -> None: ...
+
+    def _on_training_end(self) -> None: ...
+
+    def get_state(self) -> State:
+        """What a checkpoint is to hold: dicts, lists, numbers, strings and NumPy arrays."""
+        return {name: getattr(self, name) for name in self._kept}
+
+    def set_state(self, state: State) -> None:
+        """Called on a resume, after ``_on_training_start``."""
+        for name in self._kept:
+            setattr(self, name, state[name])
+
+
+class CallbackList(BaseCallback):
+    """Calls every one of ``callbacks``, even if one of them stops training."""
+
+    def __init__(self, callbacks: Sequence[Any]) -> None:
+        super().__init__()
+        self.callbacks = [as_callback(each) for each in callbacks]
+
+    def _children(self) -> list[BaseCallback]:
+        return self.callbacks
+
+    def _init_callback(self) -> None:
+        for callback in self.callbacks:
+            callback.parent = self.parent
+
+    def _on_rollout_start(self) -> None:
+        for callback in self.callbacks:
+            callback.on_rollout_start()
+
+    def _on_step(self) -> bool:
+        return _step_all(self.callbacks)
+
+    def _on_rollout_end(self) -> None:
+        for callback in self.callbacks:
+            callback.on_rollout_end()
+
+
+def _step_all(callbacks: Sequence[BaseCallback]) -> bool:
+    """If one raises, the rest still see the step, so that the checkpoint that follows is of one moment."""
+    going = True
+    for index, callback in enumerate(callbacks):
+        try:
+            going = callback.on_step() and going
+        except BaseException:
+            _step_all(callbacks[index + 1 :])
+            raise
+    return going
+
+
+class ConvertCallback(BaseCallback):
+    """Calls ``callback(locals, globals)`` on each step."""
+
+    def __init__(self, callback: Callable[[dict[str, Any], dict[str, Any]], Any], verbose: int = 0) -> None:
+        super().__init__(verbose)
+        self.callback = callback
+
+    def _on_step(self) -> Any:
+        return self.callback(self.locals, self.globals)
+
+
+def as_callback(callback: Any) -> BaseCallback:
+    if isinstance(callback, BaseCallback):
+        return callback
+    if isinstance(callback, (list, tuple)):
+        return CallbackList(callback)
+    if callable(callback) and not isinstance(callback, type):
+        return ConvertCallback(callback)
+    raise UsageError(
+        f"callback must be a BaseCallback object, a list, or f(locals, globals), but is {callback!r}."
+    )
+
+
+class EventCallback(BaseCallback):
+    """A base class for callbacks that call a child, by ``_on_event()``, when something happens."""
+
+    def __init__(self, callback: Any = None, verbose: int = 0) -> None:
+        super().__init__(verbose)
+        self.callback = self._adopt(callback)
+
+    def _adopt(self, callback: Any) -> BaseCallback | None:
+        if callback is None:
+            return None
+        child = as_callback(callback)
+        child.parent = self
+        return child
+
+    def _children(self) -> list[BaseCallback]:
+        return [self.callback] if self.callback else []
+
+    def _on_event(self) -> bool:
+        return self.callback.on_step() if self.callback else True
+
+    def _on_step(self) -> bool:
+        return True
+
+
+class EveryNTimesteps(EventCallback):
+    """Calls ``callback`` whenever ``n_steps`` more env steps have passed."""
+
+    _kept = ("last_time_trigger",)
+
+    def __init__(self, n_steps: int, callback: Any) -> None:
+        super().__init__(callback)
+        self.n_steps: int = checked("n_steps", n_steps, integer(1))
+        self.last_time_trigger = 0
+
+    def _on_training_start(self) -> None:
+        self.last_time_trigger = min(self.last_time_trigger, self.num_timesteps)
+
+    def _on_step(self) -> bool:
+        if self.num_timesteps - self.last_time_trigger < self.n_steps:
+            return True
+        self.last_time_trigger = self.num_timesteps
+        return self._on_event()
+
+
+class StopTrainingOnMaxEpisodes(BaseCallback):
+    """Stops after ``max_episodes`` episodes for each env."""
+
+    _kept = ("n_episodes",)
+
+    def __init__(self, max_episodes: int, verbose: int = 0) -> None:
+        super().__init__(verbose)
+        self.max_episodes: int = checked("max_episodes", max_episodes, integer(1))
+        self.n_episodes = 0
+
+    def _on_step(self) -> bool:
+        self.n_episodes += int(self.locals["dones"].sum())
+        going = self.n_episodes < self.max_episodes * self.training_env.num_envs
+        if self.verbose and not going:
+            print(f"Stopping after {self.n_episodes} episodes, at step {self.num_timesteps}.")
+        return going
+
+
+class CheckpointCallback(BaseCallback):
+    """Saves the model as ``{name_prefix}_{steps}_steps.zip`` every ``save_freq`` calls.
+
+    These are snapshots to keep. To resume a run, use ``learn(checkpoint_path=...)``.
+    """
+
+    def __init__(
+        self,
+        save_freq: int,
+        save_path: PathLike,
+        name_prefix: str = "rl_model",
+        save_replay_buffer: bool = False,
+        save_vecnormalize: bool = False,
+        verbose: int = 0,
+    ) -> None:
+        super().__init__(verbose)
+        self.save_freq: int = checked("save_freq", save_freq, integer(1))
+        self.save_path, self.name_prefix = os.fspath(save_path), name_prefix
+        self.save_replay_buffer, self.save_vecnormalize = save_replay_buffer, save_vecnormalize
+
+    def _init_callback(self) -> None:
+        Path(self.save_path).mkdir(parents=True, exist_ok=True)
+
+    def _path(self, kind: str, extension: str) -> Path:
+        return Path(self.save_path, f"{self.name_prefix}_{kind}{self.num_timesteps}_steps.{extension}")
+
+    def _on_step(self) -> bool:
+        if self.n_calls % self.save_freq == 0:
+            self.model.save(self._path("", "zip"))
+            if self.verbose >= 2:
+                print(f"Saved {self._path('', 'zip')}")
+            # Scripts look for Stable-Baselines3's names. The files are in our format, and are no pickles.
+            if self.save_replay_buffer:
+                self.model.save_replay_buffer(self._path("replay_buffer_", "pkl"))
+            if self.save_vecnormalize and (normalizer := self.model.get_vec_normalize_env()):
+                normalizer.save(self._path("vecnormalize_", "pkl"))
+        return True
+
+
+class ProgressBarCallback(BaseCallback):
+    """The bar of ``learn(progress_bar=True)``."""
+
+    def _on_training_start(self) -> None:
+        self._bar = ProgressBar()
+        self._bar.on_start(self.model._runner)
+
+    def _on_step(self) -> bool:
+        self._bar.on_step(self.model._runner)
+        return True
+
+    def _on_training_end(self) -> None:
+        self._bar.on_end(self.model._runner)
+        self._bar.close()
+
+
+def _family(callback: BaseCallback) -> list[BaseCallback]:
+    return [callback, *(each for child in callback._children() for each in _family(child))]
+
+
+class CallbackHook(Hook):
+    """Runs a callback from the runner. Unless ``whole_run``, it is told only of the rollout and its steps."""
+
+    def __init__(
+        self, model: Any, callback: BaseCallback, known: Mapping[str, Any], whole_run: bool = True
+    ) -> None:
+        self._model, self._callback, self._whole_run = model, callback, whole_run
+        self._locals = {"self": model, "callback": callback, **known}
+        self.stopped = False
+
+    def on_start(self, run: Runner) -> None:
+        self._locals.update(env=run.env, replay_buffer=run.learner.experience.front)
+        family = _family(self._callback)
+        if self._whole_run or getattr(self._callback, "model", None) is not self._model:
+            self._callback.init_callback(self._model)
+        if self._whole_run:
+            self._callback.on_training_start(self._locals, globals())
+        else:
+            for each in family:
+                each.locals = self._locals
+        # Updates wait for the next action, unless a callback would see that they have not run yet.
+        self._settles = any(
+            getattr(type(each), name) not in (getattr(BaseCallback, name), getattr(CallbackList, name))
+            for each in family
+            for name in ("on_rollout_start", "_on_rollout_start")
+        )
+
+    def on_rollout_start(self, run: Runner) -> None:
+        if self._settles:
+            run.learner.settle()
+            self._callback.on_rollout_start()
+
+    def on_step(self, run: Runner) -> None:
+        known = self._locals
+        known["actions"], known["buffer_actions"], known["new_obs"] = (
+            run.env_actions,
+            run.actions,
+            run.observation,
+        )
+        known["rewards"], known["dones"], known["infos"] = run.rewards, run.dones, run.infos
+        if not self._callback.on_step():
+            self.stopped = True
+            run.stop()
+
+    def on_rollout_end(self, run: Runner) -> None:
+        self._callback.on_rollout_end()
+
+    def on_end(self, run: Runner) -> None:
+        if self._whole_run:
+            self._callback.on_training_end()
+
+    def get_state(self) -> State:
+        named = by_kind(_family(self._callback))
+        return {name: {"n_calls": each.n_calls, "own": each.get_state()} for name, each in named.items()}
+
+    def set_state(self, state: State) -> None:
+        for name, each in by_kind(_family(self._callback)).items():
+            if name in state:
+                each.n_calls = state[name]["n_calls"]
+                each.set_state(state[name]["own"])

@@ -1,0 +1,204 @@
+"""Evaluating during training, and stopping on the result."""
+
+from __future__ import annotations
+
+import math
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tf2rl_offpolicy._errors import UsageError
+from tf2rl_offpolicy._settings import checked, integer
+from tf2rl_offpolicy._spaces import require_same_spaces
+from tf2rl_offpolicy.envs._base import VecEnv
+from tf2rl_offpolicy.envs._make import as_vec_env
+from tf2rl_offpolicy.envs._normalize import find_normalizer
+from tf2rl_offpolicy.models._callbacks import BaseCallback, EventCallback
+from tf2rl_offpolicy.state._files import PathLike, atomic_write
+from tf2rl_offpolicy.training._evaluation import evaluate_policy
+
+
+def require_own_env(model: Any, env: VecEnv) -> None:
+    """Evaluating resets ``env``, which would break off the training episodes if they ran in it."""
+    ours, theirs = (
+        {id(each.unwrapped) for each in getattr(vector.unwrapped, "envs", [vector])}
+        for vector in (model.get_env(), env)
+    )
+    if ours & theirs:
+        raise UsageError("The env to evaluate on is the training env. Make a second one.")
+    space = model.observation_space if find_normalizer(env) else model.act.observation_space
+    require_same_spaces(env, space, model.action_space)
+
+
+def evaluate_now(model: Any, env: VecEnv, episodes: int, **options: Any) -> tuple[list[float], list[int]]:
+    """Play with the model's present statistics. The starts depend on its seed and step alone, never on history."""
+    if (target := find_normalizer(env)) and model._normalizer:
+        target._take_statistics(model._normalizer._describe())
+    env.seed(int(model._learner.streams.fresh("evaluation", model.num_timesteps).integers(2**31)))
+    return evaluate_policy(model, env, episodes, return_episode_rewards=True, **options)  # type: ignore[return-value]
+
+
+class EvalCallback(EventCallback):
+    """Plays ``n_eval_episodes`` on ``eval_env`` every ``eval_freq`` calls (0 or less: never).
+
+    The results go to the log and to ``log_path/evaluations.npz``. A strictly better mean is saved as
+    ``best_model_save_path/best_model.zip``, with its normaliser.
+    """
+
+    _kept = (
+        *("best_mean_reward", "last_mean_reward", "evaluations_timesteps"),
+        *("evaluations_results", "evaluations_length", "evaluations_successes"),
+    )
+
+    def __init__(
+        self,
+        eval_env: Any,
+        callback_on_new_best: Any = None,
+        callback_after_eval: Any = None,
+        n_eval_episodes: int = 5,
+        eval_freq: int = 10_000,
+        log_path: PathLike | None = None,
+        best_model_save_path: PathLike | None = None,
+        deterministic: bool = True,
+        render: bool = False,
+        verbose: int = 1,
+        warn: bool = True,
+    ) -> None:
+        super().__init__(callback_after_eval, verbose)
+        self.callback_on_new_best = self._adopt(callback_on_new_best)
+        self.eval_env = as_vec_env(eval_env, monitor=True)
+        self.n_eval_episodes: int = checked("n_eval_episodes", n_eval_episodes, integer(1))
+        self.eval_freq = eval_freq if eval_freq <= 0 else checked("eval_freq", eval_freq, integer(1))
+        self.log_path = None if log_path is None else os.fspath(Path(log_path, "evaluations"))
+        self.best_model_save_path = None if best_model_save_path is None else os.fspath(best_model_save_path)
+        self.deterministic, self.render, self.warn = deterministic, render, warn
+        self.best_mean_reward = self.last_mean_reward = -math.inf
+        self.evaluations_timesteps: list[int] = []
+        self.evaluations_results: list[list[float]] = []
+        self.evaluations_length: list[list[int]] = []
+        self.evaluations_successes: list[list[bool]] = []
+
+    def _children(self) -> list[BaseCallback]:
+        return [each for each in (self.callback_on_new_best, self.callback) if each]
+
+    def _init_callback(self) -> None:
+        require_own_env(self.model, self.eval_env)
+        for folder in (self.best_model_save_path, self.log_path and Path(self.log_path).parent):
+            if folder:
+                Path(folder).mkdir(parents=True, exist_ok=True)
+
+    def _on_step(self) -> bool:
+        return self._evaluate() if self.eval_freq > 0 and self.n_calls % self.eval_freq == 0 else True
+
+    def _evaluate(self) -> bool:
+        successes: list[bool] = []
+
+        def note_success(known: dict[str, Any], _: dict[str, Any]) -> None:
+            if known["done"] and known["info"].get("is_success") is not None:
+                successes.append(bool(known["info"]["is_success"]))
+
+        options = {"deterministic": self.deterministic, "render": self.render, "warn": self.warn}
+        returns, lengths = evaluate_now(
+            self.model, self.eval_env, self.n_eval_episodes, callback=note_success, **options
+        )
+        self.last_mean_reward = float(np.mean(returns))
+        self._write_results(returns, lengths, successes)
+
+        self.logger.record("eval/mean_reward", self.last_mean_reward)
+        self.logger.record("eval/mean_ep_length", float(np.mean(lengths)))
+        if successes:
+            self.logger.record("eval/success_rate", float(np.mean(successes)))
+        self.logger.record("time/total_timesteps", self.num_timesteps, exclude="tensorboard")
+        self.logger.dump(self.num_timesteps)
+
+        best = self.last_mean_reward > self.best_mean_reward
+        if self.verbose:
+            note = ", the best so far" if best else ""
+            print(
+                f"Evaluation at step {self.num_timesteps}: {self.last_mean_reward:.2f} +/- {np.std(returns):.2f}{note}"
+            )
+        going = True
+        if best:
+            self.best_mean_reward = self.last_mean_reward
+            if self.best_model_save_path:
+                self.model.save(Path(self.best_model_save_path, "best_model.zip"))
+            if self.callback_on_new_best:
+                going = self.callback_on_new_best.on_step()
+        return self._on_event() and going
+
+    def _write_results(self, returns: list[float], lengths: list[int], successes: list[bool]) -> None:
+        self.evaluations_timesteps.append(self.num_timesteps)
+        self.evaluations_results.append(returns)
+        self.evaluations_length.append(lengths)
+        if successes:
+            self.evaluations_successes.append(successes)
+        if self.log_path:
+            arrays: dict[str, Any] = {
+                "timesteps": self.evaluations_timesteps,
+                "results": _rectangle(self.evaluations_results),
+                "ep_lengths": _rectangle(self.evaluations_length),
+            }
+            if self.evaluations_successes:
+                arrays["successes"] = _rectangle(self.evaluations_successes)
+            with atomic_write(Path(f"{self.log_path}.npz")) as file:
+                np.savez(file, **arrays)
+
+
+def _rectangle(rows: list[list[Any]]) -> Any:
+    """Short rows are filled with NaN: ``is_success`` need not come with every episode."""
+    width = max(map(len, rows))
+    return np.array([row + [math.nan] * (width - len(row)) for row in rows])
+
+
+class _EvalChild(BaseCallback):
+    def _init_callback(self) -> None:
+        if not isinstance(self.parent, EvalCallback):
+            raise UsageError(
+                f"{type(self).__name__} needs an EvalCallback. Pass it as one's callback_on_new_best or callback_after_eval."
+            )
+
+
+class StopTrainingOnRewardThreshold(_EvalChild):
+    """A child of ``EvalCallback`` that stops training once the best mean return reaches ``reward_threshold``."""
+
+    def __init__(self, reward_threshold: float, verbose: int = 0) -> None:
+        super().__init__(verbose)
+        self.reward_threshold = reward_threshold
+
+    def _on_step(self) -> bool:
+        going = self.parent.best_mean_reward < self.reward_threshold
+        if self.verbose and not going:
+            print(
+                f"Stopping: the mean return {self.parent.best_mean_reward:.2f} has reached {self.reward_threshold}."
+            )
+        return going
+
+
+class StopTrainingOnNoModelImprovement(_EvalChild):
+    """As ``callback_after_eval``: stops after more than this many evaluations in a row with no new best.
+
+    The first ``min_evals`` evaluations do not count.
+    """
+
+    _kept = ("last_best_mean_reward", "no_improvement_evals")
+
+    def __init__(self, max_no_improvement_evals: int, min_evals: int = 0, verbose: int = 0) -> None:
+        super().__init__(verbose)
+        self.max_no_improvement_evals: int = checked(
+            "max_no_improvement_evals", max_no_improvement_evals, integer()
+        )
+        self.min_evals: int = checked("min_evals", min_evals, integer())
+        self.last_best_mean_reward = -math.inf
+        self.no_improvement_evals = 0
+
+    def _on_step(self) -> bool:
+        if self.n_calls > self.min_evals:
+            improved = self.parent.best_mean_reward > self.last_best_mean_reward
+            self.no_improvement_evals = 0 if improved else self.no_improvement_evals + 1
+        self.last_best_mean_reward = self.parent.best_mean_reward
+        going = self.no_improvement_evals <= self.max_no_improvement_evals
+        if self.verbose and not going:
+            print(f"Stopping: {self.no_improvement_evals} evaluations in a row have brought no new best.")
+        return going

@@ -1,0 +1,300 @@
+"""Models to and from files. docs/formats.md describes them."""
+
+from __future__ import annotations
+
+import os
+import pickle
+import warnings
+from collections.abc import Iterable, Mapping
+from typing import Any, Self
+
+import cloudpickle as _cloudpickle
+import keras
+import numpy as np
+
+from tf2rl_offpolicy._errors import UsageError, suggest
+from tf2rl_offpolicy._settings import refuse_unknown
+from tf2rl_offpolicy._spaces import require_same_spaces, space_from_json, space_to_json
+from tf2rl_offpolicy.envs._make import as_vec_env
+from tf2rl_offpolicy.envs._normalize import Normalizer, VecNormalize, find_normalizer
+from tf2rl_offpolicy.models import _portable
+from tf2rl_offpolicy.models._acting import ActingModel
+from tf2rl_offpolicy.networks._architecture import normal_policy_kwargs
+from tf2rl_offpolicy.state import _archive
+from tf2rl_offpolicy.state._tree import State
+
+_LEFT_OUT = ("policy", "device", "env", "eval_env", "replay_buffer", "rollout_buffer", "_vec_normalize_env")
+_NOT_SAVED = (
+    "policy",
+    "create_eval_env",
+)  # The first is "policy_class"; the second needs the constructor's id.
+_SPACES = ("observation_space", "action_space")
+_HEAD = (
+    "format",
+    "version",
+    "written_by",
+    "algorithm",
+    "policy_class",
+    "num_timesteps",
+    "saved",
+    "act",
+    *_SPACES,
+)
+
+
+class SavableModel(ActingModel):
+    def excluded_save_params(self) -> list[str]:
+        """The attributes that ``save`` leaves out unless they are in ``include``. A subclass may add to them."""
+        return list(_LEFT_OUT)
+
+    def stateful_save_params(self) -> list[str]:
+        """For a subclass: its attributes that are Keras models, or that have ``get_state`` and ``set_state``."""
+        return []
+
+    def save(
+        self,
+        path: _archive.File,
+        exclude: Iterable[str] | None = None,
+        include: Iterable[str] | None = None,
+        *,
+        cloudpickle: bool = False,
+    ) -> None:
+        """Write settings, weights, optimisers, counters and the normaliser to one zip file.
+
+        A path with no extension gets ``.zip``. ``exclude`` and ``include`` name settings and attributes, and
+        ``include`` wins. Your own code (schedules, layers) is stored only with ``cloudpickle=True``.
+        """
+        stateful, learner = self.stateful_save_params(), self._learner
+        own = {
+            name: value
+            for name, value in vars(self).items()
+            if not name.startswith("_") and name not in (*stateful, *_SPACES)
+        }
+        settings = {name: value for name, value in self._config.as_dict().items() if name not in _NOT_SAVED}
+        exclude, include = list(exclude or ()), list(include or ())
+        known = {*own, *settings, *self.excluded_save_params(), *_SPACES, "num_timesteps"}
+        for name in {*exclude, *include} - known:
+            if not hasattr(self, name):
+                raise UsageError(f"The model has no {name!r} to exclude or include. {suggest(name, known)}")
+        left_out = {*self.excluded_save_params(), *exclude} - set(include)
+        if "env" not in left_out:
+            own["env"] = self._env
+
+        code: dict[str, Any] = {}
+        made = learner.algorithm.architecture.made
+        data = {
+            name: _portable.to_json(name, value, made, code)
+            for name, value in settings.items()
+            if name not in left_out
+        }
+        data.update(
+            {
+                name: _portable.missing_marker(what)
+                for name, what in self._missing.items()
+                if name not in left_out
+            }
+        )
+        attributes = {
+            name: _portable.to_json(name, value, {}, code)
+            for name, value in own.items()
+            if name not in left_out
+        }
+        if not cloudpickle and (lost := code.keys() & set(include)):
+            raise UsageError(f"{lost.pop()} is not plain data, so including it needs cloudpickle=True.")
+        state = learner.get_state()
+        if "num_timesteps" in left_out:
+            state["clock"]["steps"] = 0
+        try:
+            act = self.act._get_state()
+        except UsageError as problem:  # The model itself can still be loaded, given its code.
+            act = {"problem": str(problem)}
+        saved = {
+            "learner": state,
+            "normalizer": self._normalizer._describe() if self._normalizer else None,
+            "replay": None if "replay_buffer" in left_out else learner.experience.buffer.get_state(),
+            "about": self._about(),
+            "attributes": attributes,
+            "stateful": {name: _state_of(getattr(self, name)) for name in stateful},
+            "pickle": np.frombuffer(_pickled(code), np.uint8) if cloudpickle and code else None,
+        }
+        spaces = {name: space_to_json(getattr(self, name)) for name in _SPACES if name not in left_out}
+        head = {
+            "algorithm": self._name,
+            "policy_class": self._config.policy,
+            "num_timesteps": state["clock"]["steps"],
+        }
+        _archive.write(
+            _archive.with_zip_suffix(path), "model", {**head, **spaces, **data, "saved": saved, "act": act}
+        )
+
+    @classmethod
+    def load(
+        cls,
+        path: _archive.File | None = None,
+        env: Any = None,
+        device: str | None = None,
+        custom_objects: Mapping[str, Any] | None = None,
+        *,
+        trusted: bool = False,
+        load_path: _archive.File | None = None,
+        **settings: Any,
+    ) -> Self:
+        """Load from ``path``, or else from ``path + ".zip"``. Further keywords override the saved settings.
+
+        ``custom_objects`` supplies your own code: by the name of its setting (``"learning_rate"``,
+        ``"encoder"``), or a Keras layer by its class name. ``trusted=True`` instead unpickles what
+        ``save(cloudpickle=True)`` stored, which can run any code, so use it only on files that you trust.
+        """
+        if (path is None) == (load_path is None):
+            raise TypeError("load needs one path.")
+        file = _archive.find(path if load_path is None else load_path)  # type: ignore[arg-type]
+        refuse_unknown(cls._name, settings, cls._algorithm_class.config_class.fields())
+        data = _archive.read(file, "model")
+        with _archive.blaming(file):
+            model, attributes = cls._from_data(
+                data, {**settings, **({"device": device} if device else {})}, custom_objects or {}, trusted
+            )
+        env = attributes.pop("env", None) if env is None else env
+        vars(model).update(attributes)
+        if env is not None:
+            model._adopt_env(env, data["saved"]["normalizer"])
+        if data["saved"]["replay"]:
+            with _archive.blaming(file):
+                model._set_replay(data["saved"]["replay"])
+        for name, what in model._missing.items():
+            warnings.warn(
+                f"{_archive.name_of(file)} can act, but not train: {_portable.Missing(name=name, what=what)}",
+                stacklevel=2,
+            )
+        return model
+
+    @classmethod
+    def _from_data(
+        cls, data: State, overrides: dict[str, Any], custom_objects: Mapping[str, Any], trusted: bool
+    ) -> tuple[Self, dict[str, Any]]:
+        if data["algorithm"] != cls._name:
+            raise UsageError(f"it holds a {data['algorithm']} model. Load it with {data['algorithm']}.load.")
+        saved = data["saved"]
+        supplied = dict(custom_objects)
+        if trusted and saved["pickle"] is not None:
+            supplied = {**pickle.loads(saved["pickle"].tobytes()), **supplied}
+        if given := overrides.pop("policy_kwargs", None):
+            supplied.update(_own_code(given, data.get("policy_kwargs", {})))
+
+        settings, missing = {}, {}
+        for name, value in data.items():
+            if name not in _HEAD and name not in overrides:
+                try:
+                    settings[name] = _portable.from_json(name, value, supplied)
+                except _portable.Missing as problem:
+                    if name == "policy_kwargs":
+                        raise
+                    missing[name] = problem.what
+        if "replay_buffer_class" in missing:
+            settings.pop("replay_buffer_kwargs", None)
+        settings.update(overrides)
+        spaces: dict[str, Any] = {name: space_from_json(data[name]) for name in _SPACES}
+        model = cls(
+            settings.pop("policy", data["policy_class"]), None, **spaces, **settings, _init_setup_model=False
+        )
+        model._missing, model._saved_about = missing, saved["about"]
+
+        learner, state = model._learner, saved["learner"]
+        learner.set_state(
+            {**state, "algorithm": model._reconcile(state["algorithm"], data, overrides), "owed": 0}
+        )
+        learner.clock.horizon = model._config.schedule_timesteps or learner.clock.horizon
+        if "seed" in overrides:
+            learner.streams.reseed(overrides["seed"])
+        if saved["normalizer"]:
+            normalizer = Normalizer._from(saved["normalizer"])
+            learner.attach(
+                normalizer, {}, normalizer._raw.space if normalizer.norm_obs else model.observation_space
+            )
+        for name, each in saved["stateful"].items():
+            _restore(getattr(model, name), each)
+        attributes = {}
+        for name, value in saved["attributes"].items():
+            try:
+                attributes[name] = _portable.from_json(name, value, supplied)
+            except _portable.Missing as problem:
+                warnings.warn(f"The model is loaded without an attribute: {problem}", stacklevel=3)
+        return model, attributes
+
+    def _reconcile(self, state: State, data: State, overrides: Mapping[str, Any]) -> State:
+        """The algorithm's saved state, less what ``overrides`` replace."""
+        return state
+
+    def _adopt_env(self, env: Any, normalizer: State | None) -> None:
+        """The policy is no use without its statistics, so an env that lacks them gets them."""
+        vector = self._wrap(env)
+        if normalizer:
+            found = find_normalizer(vector)
+            if found is None:
+                require_same_spaces(vector, self._learner.observations.space, self.action_space)
+                vector = VecNormalize._around(as_vec_env(vector, monitor=False), normalizer)
+            elif found._is_fresh():
+                found._take_statistics(normalizer)
+        self.set_env(vector)
+
+    def load_parameters(self, load_path_or_dict: Any, exact_match: bool = True) -> None:
+        """Set weights from ``get_parameters()``'s dict or from a saved model: all that are given, or none."""
+        if isinstance(load_path_or_dict, Mapping):
+            self._learner.algorithm.set_parameters(load_path_or_dict, exact_match)
+            return
+        file = _archive.find(load_path_or_dict)
+        data = _archive.read(file, "model")
+        with _archive.blaming(file):
+            self._learner.algorithm.set_parameters(
+                data["saved"]["learner"]["algorithm"]["parameters"], exact_match
+            )
+
+    set_parameters = load_parameters
+
+    def save_replay_buffer(self, path: _archive.File) -> None:
+        """Write replay, with its priorities. A path with no extension gets ``.zip``."""
+        if isinstance(path, (str, os.PathLike)) and os.path.isdir(path):  # noqa: PTH112
+            raise UsageError(f"{os.fspath(path)} is a folder. Name the file to write.")
+        _archive.write(_archive.with_zip_suffix(path), "replay", self._learner.experience.buffer.get_state())
+
+    def load_replay_buffer(self, path: _archive.File) -> None:
+        """Replace replay by a saved one, of the saved size. Its open episodes count as cut short."""
+        self._require_idle("load_replay_buffer")
+        file = _archive.find(path)
+        state = _archive.read(file, "replay")
+        with _archive.blaming(file):
+            self._set_replay(state)
+
+    def _set_replay(self, state: State) -> None:
+        buffer = self._learner.new_buffer(state["size"])
+        buffer.set_state(state)
+        buffer._cut()
+        self._learner.use_buffer(buffer)
+        self._learner.reconfigure({"buffer_size": buffer.buffer_size})
+
+
+def _own_code(given: Mapping[str, Any], stored: Mapping[str, Any]) -> dict[str, Any]:
+    """The code among ``policy_kwargs`` that were passed to ``load``. All else must be as it was saved."""
+    code: dict[str, Any] = {}
+    plain = _portable.to_json("policy_kwargs", normal_policy_kwargs(given), {}, code)
+    if plain.keys() != stored.keys() or any(plain[key] != stored[key] for key in plain.keys() - code.keys()):
+        shown = {key: "..." if key in ("encoder", "q_func") else value for key, value in stored.items()}
+        raise UsageError(f"it was saved with policy_kwargs={shown}, and its weights do not fit {given}.")
+    return code
+
+
+def _pickled(code: Mapping[str, Any]) -> bytes:
+    for name, value in code.items():
+        try:
+            _cloudpickle.dumps(value)
+        except (TypeError, pickle.PicklingError) as error:
+            raise UsageError(f"{name} cannot be pickled ({error}). Put it in exclude.") from error
+    return _cloudpickle.dumps(code)
+
+
+def _state_of(thing: Any) -> Any:
+    return thing.get_weights() if isinstance(thing, keras.Layer) else thing.get_state()
+
+
+def _restore(thing: Any, state: Any) -> None:
+    (thing.set_weights if isinstance(thing, keras.Layer) else thing.set_state)(state)

@@ -1,0 +1,267 @@
+"""``policy`` and ``policy_kwargs``: from the user's description to Keras models."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Any
+
+import keras
+
+from tf2rl_offpolicy._errors import UsageError, suggest
+from tf2rl_offpolicy._settings import (
+    Expected,
+    Settings,
+    checked,
+    flag,
+    function,
+    integer,
+    mapping,
+    number,
+    one_of,
+    optional,
+    positive,
+    refuse_unknown,
+    setting,
+    sizes,
+)
+from tf2rl_offpolicy._spaces import Space
+from tf2rl_offpolicy.networks._inputs import Inputs
+from tf2rl_offpolicy.networks._layers import Style, fits_nature, flat, placeholders
+
+POLICIES = ("MlpPolicy", "LnMlpPolicy", "CnnPolicy", "LnCnnPolicy", "MultiInputPolicy")
+
+_ALIASES = {"layers": "net_arch", "act_fun": "activation_fn"}  # Stable Baselines 2's names.
+_ELSEWHERE = {
+    "features_extractor_class": "Pass encoder=f instead, where f(input_shape) returns a keras.Model.",
+    "optimizer_class": "The optimiser is Adam. optimizer_kwargs takes its eps, betas and weight_decay.",
+}
+_COMMON = (
+    "net_arch",
+    "activation_fn",
+    "layer_norm",
+    "initializer",
+    "encoder",
+    "normalize_images",
+    "features_extractor_kwargs",
+    "optimizer_kwargs",
+)
+
+
+def _net_arch(value: Any) -> Any:
+    if not isinstance(value, Mapping):
+        return list(sizes(value))
+    if set(value) != {"pi", "qf"}:
+        raise Expected("a list of layer sizes, or dict(pi=[...], qf=[...])")
+    return {key: list(sizes(value[key])) for key in ("pi", "qf")}
+
+
+def activation(value: Any) -> Any:
+    """The name of a Keras activation where there is one. Classes such as ``ReLU`` are known by their name."""
+    name = value if isinstance(value, str) else getattr(value, "__name__", "")
+    theirs = isinstance(value, str) or getattr(value, "__module__", "").startswith(
+        ("keras", "tensorflow", "torch")
+    )
+    known = {
+        key.replace("_", ""): key
+        for key in dir(keras.activations)
+        if key not in ("get", "serialize", "deserialize")
+    }
+    if theirs and not name.startswith("_") and (key := name.lower().replace("_", "")) in known:
+        return known[key]
+    if callable(value) and not isinstance(value, type):
+        return value
+    raise Expected("a Keras activation such as 'relu' or 'tanh', or a function of a tensor")
+
+
+def policy_name(value: Any) -> str:
+    name = getattr(value, "__name__", value)
+    if name not in POLICIES:
+        raise UsageError(f"There is no policy {value!r}. {suggest(name, POLICIES)}")
+    return str(name)
+
+
+def normal_policy_kwargs(value: Any) -> dict[str, Any]:
+    """A copy with one spelling for each key and value, so that two can be compared and saved."""
+    given = {} if value is None else mapping(value)
+    for alias, name in _ALIASES.items():
+        if alias in given:
+            if name in given:
+                raise UsageError(
+                    f"policy_kwargs has both {alias!r} and {name!r}, which mean the same. Give one."
+                )
+            given[name] = given.pop(alias)
+    for name in _ELSEWHERE.keys() & given.keys():
+        raise UsageError(f"policy_kwargs cannot take {name!r}. {_ELSEWHERE[name]}")
+    options = PolicyOptions.create("policy_kwargs", given)
+    return {name: getattr(options, name) for name in given}
+
+
+def _keys(**checks: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    def check(value: Any) -> dict[str, Any]:
+        if not mapping(value).keys() <= checks.keys():
+            raise Expected(f"a dict with keys among {', '.join(checks)}")
+        return {name: checked(name, each, checks[name]) for name, each in value.items()}
+
+    return check
+
+
+def _betas(value: Any) -> list[float]:
+    if not isinstance(value, (list, tuple)) or len(value) != 2:
+        raise Expected("two numbers")
+    return [number(0, 1 - 1e-7)(each) for each in value]
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class PolicyOptions(Settings):
+    """The keys of ``policy_kwargs``."""
+
+    net_arch: Any = setting(
+        None, optional(_net_arch), "Hidden layer sizes, or `dict(pi=, qf=)`. Also `layers`."
+    )
+    activation_fn: Any = setting("relu", activation, "A Keras activation. Also `act_fun`.")
+    layer_norm: bool = setting(False, flag, "Layer norm before each hidden activation.")
+    initializer: str | None = setting(
+        None,
+        one_of("glorot_uniform", "fan_in", "orthogonal", None),
+        "`'fan_in'` is PyTorch's default. None: `'glorot_uniform'` for DQN, else `'fan_in'`.",
+    )
+    encoder: Any = setting(None, optional(function), "Your own trunk: `encoder(input_shape) -> keras.Model`.")
+    q_func: Any = setting(
+        None, optional(function), "DQN's whole network: `q_func(input_shape, num_actions)`, or a Keras model."
+    )
+    normalize_images: bool = setting(True, flag, "Divide uint8 images by 255.")
+    features_extractor_kwargs: Any = setting(
+        None,
+        optional(_keys(features_dim=integer(1), cnn_output_dim=integer(1))),
+        "The Nature network's output size: `features_dim` (512), or in `MultiInputPolicy` `cnn_output_dim` (256).",
+    )
+    optimizer_kwargs: Any = setting(
+        None,
+        optional(_keys(eps=positive, betas=_betas, weight_decay=number(0))),
+        "Adam's `eps` (1e-8), `betas` (0.9, 0.999) and `weight_decay` (0; an L2 term in the gradient).",
+    )
+    n_critics: int | None = setting(None, optional(integer(1)), "None: 1 for DDPG, else 2.")
+    share_features_extractor: bool = setting(
+        False, flag, "One trunk for actor and critics; the actor trains it."
+    )
+    log_std_init: float = setting(-3.0, number(), "gSDE: the first log standard deviation.")
+    full_std: bool = setting(True, flag, "gSDE: one deviation per feature and action, not just per feature.")
+    use_expln: bool = setting(False, flag, "gSDE: let deviations above 1 grow logarithmically.")
+    clip_mean: float = setting(2.0, number(0), "gSDE: the bound on the mean before tanh; 0 for none.")
+
+
+class Architecture:
+    """Makes the networks of one model. ``extra`` names the keys of ``policy_kwargs`` that only it takes."""
+
+    def __init__(
+        self,
+        policy: str,
+        policy_kwargs: Mapping[str, Any],
+        space: Space,
+        *,
+        layers: Sequence[int],
+        initializer: str,
+        extra: Collection[str],
+    ) -> None:
+        refuse_unknown("This model's policy_kwargs", policy_kwargs, [*_COMMON, *extra])
+        self.options = options = PolicyOptions(**policy_kwargs)
+        self.inputs = Inputs(space, options.normalize_images)
+        self.style = Style(
+            options.activation_fn,
+            options.layer_norm or policy.startswith("Ln"),
+            options.initializer or initializer,
+        )
+        self._policy = policy
+        self.made: dict[str, keras.Model] = {}  # One result of each of the user's factories, for saving.
+
+        if not self.inputs.observations.plain and "Cnn" in policy and not options.encoder:
+            raise UsageError(
+                f"{policy} takes one image. For Dict or Tuple observations, use 'MultiInputPolicy'."
+            )
+        if isinstance(options.encoder, keras.Layer):
+            raise UsageError(
+                "encoder must be a function that makes a new keras.Model: each network gets its own."
+            )
+        used = (
+            {"features_dim"}
+            if "Cnn" in policy
+            else {"cnn_output_dim"}
+            if policy == "MultiInputPolicy"
+            else set()
+        )
+        for name in (options.features_extractor_kwargs or {}).keys() - (set() if options.encoder else used):
+            raise UsageError(f"features_extractor_kwargs has {name!r}, which this policy does not use.")
+        arch = options.net_arch
+        self.actor_layers = list(layers) if arch is None else arch["pi"] if isinstance(arch, dict) else arch
+        self.critic_layers = arch["qf"] if isinstance(arch, dict) else self.actor_layers
+
+    def own_model(self, name: str, factory: Any, *args: Any) -> keras.Model:
+        """The model that the user's ``factory`` makes, or is."""
+        model = factory if isinstance(factory, keras.Layer) else factory(*args)
+        if not isinstance(model, keras.Layer):
+            raise UsageError(f"{name} must return a keras.Model, but returned {model!r}.")
+        try:
+            model(self.inputs.zeros(2))
+        except (ValueError, TypeError, AttributeError, IndexError, KeyError) as error:
+            raise UsageError(
+                f"The model from {name} must take inputs of shape {self.inputs.shape} after the batch axis, but "
+                f"failed on them: {error}"
+            ) from error
+        self.made.setdefault(name, model)
+        return model
+
+    def trunk(self) -> Callable[[Any], Any]:
+        """A function from a network's inputs to a vector of features. Calling it again shares its weights."""
+        if self.options.encoder:
+            encoder = self.own_model("encoder", self.options.encoder, self.inputs.shape)
+            return lambda inputs: flat(encoder(inputs))
+        dims = self.options.features_extractor_kwargs or {}
+        inputs = placeholders(self.inputs.shape)
+        if "Cnn" in self._policy:
+            return keras.Model(inputs, self.style.nature(inputs, dims.get("features_dim", 512)))
+        images = [leaf.key for leaf in self.inputs.leaves if leaf.is_image]
+        if self._policy != "MultiInputPolicy" or not images:
+            return flat
+        parts = dict(inputs) if isinstance(inputs, dict) else {"": inputs}
+        for key in images:
+            if fits_nature(parts[key].shape[1:]):
+                parts[key] = self.style.nature(parts[key], dims.get("cnn_output_dim", 256))
+        return keras.Model(inputs, flat(parts))
+
+    def q_network(self, actions: int, dueling: bool) -> keras.Model:
+        if self.options.q_func is None:
+            if isinstance(self.options.net_arch, dict):
+                raise UsageError("DQN has one network, so net_arch must be a list such as [64, 64].")
+            inputs = placeholders(self.inputs.shape)
+            return keras.Model(
+                inputs, self.style.q_head(self.trunk()(inputs), self.actor_layers, actions, dueling)
+            )
+        model = self.own_model("q_func", self.options.q_func, self.inputs.shape, actions)
+        found = getattr(model(self.inputs.zeros(2)), "shape", None)
+        if found != (2, actions):
+            what = "something other than a tensor" if found is None else f"shape {tuple(found[1:])}"
+            raise UsageError(
+                f"q_func must output one value for each of the env's {actions} actions, but outputs {what}. "
+                f"End it with keras.layers.Dense({actions})."
+            )
+        return model
+
+    def actor(self, trunk: Callable[[Any], Any], outputs: int, with_features: bool = False) -> keras.Model:
+        inputs = placeholders(self.inputs.shape)
+        features = self.style.hidden(trunk(inputs), self.actor_layers)
+        head = self.style.head(features, outputs)
+        return keras.Model(inputs, [head, features] if with_features else head)
+
+    def critics(self, trunk: Callable[[Any], Any], action_size: int, count: int) -> keras.Model:
+        """``[observation, action]`` to a list of ``count`` values of shape (batch, 1)."""
+        inputs, action = placeholders(self.inputs.shape), keras.Input((action_size,), dtype="float32")
+        joined = flat([trunk(inputs), action])
+        return keras.Model([inputs, action], [self._value(joined) for _ in range(count)])
+
+    def value_network(self, trunk: Callable[[Any], Any]) -> keras.Model:
+        inputs = placeholders(self.inputs.shape)
+        return keras.Model(inputs, self._value(trunk(inputs)))
+
+    def _value(self, features: Any) -> Any:
+        return self.style.head(self.style.hidden(features, self.critic_layers), 1)

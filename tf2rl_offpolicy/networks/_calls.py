@@ -1,0 +1,148 @@
+"""Calling a traced function with little overhead. The only module that uses TensorFlow's private API.
+
+With small networks a training step is mostly dispatch: ``tf.function`` spends several times longer on its
+arguments than the step takes to run. On the CPU we hand the traced function straight to the eager runtime.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tf2rl_offpolicy._errors import UsageError
+from tf2rl_offpolicy._spaces import Array
+
+Call = Callable[[list[Any]], list[Array]]
+
+_CPU = "/job:localhost/replica:0/task:0/device:CPU:0"
+_ALIGNMENT = 64  # Bytes. TensorFlow shares only memory that is aligned like its own.
+
+
+def resolve_device(device: str) -> str:
+    """TensorFlow's full name for ``"auto"``, ``"cpu"``, ``"gpu"``, ``"cuda:1"``, ``"/GPU:1"`` and the like."""
+    kind, _, number = device.lower().removeprefix("/").removeprefix("device:").partition(":")
+    gpus = tf.config.list_logical_devices("GPU")
+    if (kind == "cpu" and number in ("", "0")) or (kind == "auto" and not gpus):
+        return _CPU
+    if kind not in ("auto", "gpu", "cuda") or not (number or "0").isdigit():
+        raise UsageError(f"device must be 'auto', 'cpu', 'gpu' or 'gpu:N', but is {device!r}.")
+    if int(number or 0) >= len(gpus):
+        raise UsageError(f"device is {device!r}, but TensorFlow finds {len(gpus)} GPUs. Use device='auto'.")
+    return gpus[int(number or 0)].name
+
+
+def is_cpu(device: str) -> bool:
+    return device == _CPU
+
+
+def _direct(traced: Any) -> Call:
+    from tensorflow.python import pywrap_tfe
+    from tensorflow.python.eager import context, core
+
+    runtime = context.context()
+    runtime.ensure_initialized()
+    execute, handle, name = pywrap_tfe.TFE_Py_Execute, runtime._handle, traced.name
+    captured, count, failure = list(traced.captured_inputs), len(traced.outputs), core._NotOkStatusException
+
+    def call(tensors: list[Any], _keep_registered: Any = traced) -> list[Array]:
+        try:
+            return [
+                result._numpy()
+                for result in execute(handle, _CPU, name, tensors + captured, None, count) or ()
+            ]
+        except failure as error:
+            raise core._status_to_exception(error) from None
+
+    return call
+
+
+def _public(function: Any, device: str) -> Call:
+    def call(tensors: list[Any]) -> list[Array]:
+        with tf.device(device):
+            return [result.numpy() for result in function(*tensors)]
+
+    return call
+
+
+_direct_works: bool | None = None
+
+
+def _can_call_directly() -> bool:
+    """Whether the private entry point still behaves as it did, tried once on a function with a known result."""
+    global _direct_works
+    if _direct_works is None:
+        try:
+            with tf.device(_CPU):
+                held, given = tf.Variable(2.0), tf.constant(3.0)
+                traced = trace(lambda x: [x - held], [given])
+                _direct_works = _direct(traced)([given]) == [1.0]
+        except (ImportError, AttributeError, TypeError):
+            _direct_works = False
+    return _direct_works
+
+
+def trace(function: Callable[..., Any], specs: Sequence[Any], jit: bool = False) -> Any:
+    """AutoGraph takes seconds, so it is used only for a network that branches on a tensor in Python."""
+    try:
+        return tf.function(function, jit_compile=jit, autograph=False).get_concrete_function(*specs)
+    except tf.errors.OperatorNotAllowedInGraphError:
+        return tf.function(function, jit_compile=jit).get_concrete_function(*specs)
+
+
+def compile_function(
+    function: Callable[..., list[Any]],
+    specs: Sequence[Any],
+    device: str,
+    *,
+    jit: bool = False,
+    eager: bool = False,
+) -> Call:
+    """``function``, traced once, as a call from a list of tensors to a list of arrays."""
+    if eager or tf.config.functions_run_eagerly():
+        return _public(function, device)
+    with tf.device(device):
+        traced = trace(function, specs, jit)
+    return _direct(traced) if is_cpu(device) and _can_call_directly() else _public(traced, device)
+
+
+class Feed:
+    """Named arrays that share their memory with a few tensors, one per dtype.
+
+    Making a tensor costs ten times what filling a small array does, so inputs are written in place.
+    """
+
+    def __init__(self, layout: Mapping[str, tuple[tuple[int, ...], Any]]) -> None:
+        self.arrays: dict[str, Array] = {}
+        self.tensors: list[Any] = []
+        self._groups: dict[np.dtype[Any], dict[str, tuple[int, ...]]] = {}
+        for name, (shape, dtype) in layout.items():
+            self._groups.setdefault(np.dtype(dtype), {})[name] = shape
+        for dtype, shapes in self._groups.items():
+            ends = np.cumsum([math.prod(shape) for shape in shapes.values()])
+            raw = np.zeros(ends[-1] * dtype.itemsize + _ALIGNMENT, np.uint8)
+            start = -raw.ctypes.data % _ALIGNMENT
+            flat = raw[start : start + ends[-1] * dtype.itemsize].view(dtype)
+            self.tensors.append(tf.experimental.dlpack.from_dlpack(flat.__dlpack__()))
+            for (name, shape), part in zip(shapes.items(), np.split(flat, ends[:-1]), strict=True):
+                self.arrays[name] = part.reshape(shape)
+        self.specs = [tf.TensorSpec(tensor.shape, tensor.dtype) for tensor in self.tensors]
+
+    def unpack(self, tensors: Sequence[Any]) -> dict[str, Any]:
+        """Inside a traced function: the named tensors."""
+        named: dict[str, Any] = {}
+        for tensor, shapes in zip(tensors, self._groups.values(), strict=True):
+            named.update(zip(shapes, unflatten(tensor, list(shapes.values())), strict=True))
+        return named
+
+
+def flatten(tensors: Sequence[Any]) -> Any:
+    return tf.concat([tf.reshape(tensor, [-1]) for tensor in tensors], 0)
+
+
+def unflatten(flat: Any, shapes: Sequence[Sequence[int]]) -> list[Any]:
+    parts = tf.split(flat, [math.prod(shape) for shape in shapes])
+    return [tf.reshape(part, shape) for part, shape in zip(parts, shapes, strict=True)]

@@ -1,0 +1,72 @@
+"""From the leaves of an observation to a network's inputs."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from gymnasium import spaces
+
+from tf2rl_offpolicy._spaces import Leaf, Observations, Space
+
+Shape = tuple[int, ...]
+InputShape = Shape | dict[str, Shape]
+
+
+class Inputs:
+    """One-hot encodes discrete leaves, scales images to [0, 1] with channels last, and casts to float32.
+
+    A network gets one tensor, or for Dict and Tuple observations a flat dict of them.
+    """
+
+    def __init__(self, space: Space, normalize_images: bool = True) -> None:
+        self.observations = Observations(space)
+        self._normalize_images = normalize_images
+        self.leaves = self.observations.leaves
+        self.shape: InputShape = self._structure([_shape(leaf) for leaf in self.leaves])
+        # What a compiled step is handed: floats arrive as float32, so that they can share one tensor.
+        self.dtypes = [
+            np.dtype(np.float32) if not leaf.is_image and not hasattr(leaf.space, "start") else leaf.dtype
+            for leaf in self.leaves
+        ]
+
+    def _structure(self, parts: Sequence[Any]) -> Any:
+        if self.observations.plain:
+            return parts[0]
+        return {leaf.key: part for leaf, part in zip(self.leaves, parts, strict=True)}
+
+    def __call__(self, leaves: Sequence[Any]) -> Any:
+        return self._structure(
+            [self._encode(part, leaf) for part, leaf in zip(leaves, self.leaves, strict=True)]
+        )
+
+    def zeros(self, count: int) -> Any:
+        return self._structure([tf.zeros((count, *_shape(leaf))) for leaf in self.leaves])
+
+    def _encode(self, part: Any, leaf: Leaf) -> Any:
+        space = leaf.space
+        if isinstance(space, spaces.Discrete):
+            return tf.one_hot(tf.cast(part, tf.int64) - int(space.start), int(space.n))
+        if isinstance(space, spaces.MultiDiscrete):
+            columns = tf.unstack(tf.reshape(tf.cast(part, tf.int64), [-1, space.nvec.size]), axis=1)
+            parts = zip(columns, space.start.ravel().tolist(), space.nvec.ravel().tolist(), strict=True)
+            return tf.concat([tf.one_hot(column - start, n) for column, start, n in parts], 1)
+        if leaf.is_image and leaf.channels_first:
+            part = tf.transpose(part, [0, 2, 3, 1])
+        part = tf.cast(part, tf.float32)
+        if leaf.is_image and self._normalize_images:
+            return part * (1 / 255)
+        return part if leaf.shape else part[:, None]
+
+
+def _shape(leaf: Leaf) -> Shape:
+    if isinstance(leaf.space, spaces.Discrete):
+        return (int(leaf.space.n),)
+    if isinstance(leaf.space, spaces.MultiDiscrete):
+        return (int(leaf.space.nvec.sum()),)
+    if leaf.is_image and leaf.channels_first:
+        return (*leaf.shape[1:], leaf.shape[0])
+    return leaf.shape or (math.prod(leaf.shape),)

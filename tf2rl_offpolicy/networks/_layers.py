@@ -1,0 +1,121 @@
+"""The pieces that the built-in networks are made of."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import random
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import keras
+
+from tf2rl_offpolicy._errors import UsageError
+from tf2rl_offpolicy.networks._inputs import InputShape
+
+_NATURE_CONVOLUTIONS = ((32, 8, 4), (64, 4, 2), (64, 3, 1))  # Mnih et al. 2015.
+_SMALLEST_NATURE_IMAGE = 36
+
+
+@contextlib.contextmanager
+def building(seed: int, precision: str) -> Iterator[None]:
+    """Layers made in here are seeded by ``seed``. The process's own generator and dtype policy are put back."""
+    generator, policy = random.getstate(), keras.config.dtype_policy()
+    random.seed(seed)  # Keras draws the seeds of unseeded initialisers and dropout from here.
+    keras.config.set_dtype_policy("mixed_bfloat16" if precision == "bfloat16" else "float32")
+    try:
+        yield
+    finally:
+        random.setstate(generator)
+        keras.config.set_dtype_policy(policy)
+
+
+@keras.saving.register_keras_serializable("tf2rl_offpolicy")
+class Dueling(keras.layers.Layer):
+    """Q = V + A − mean(A) (Wang et al. 2016, arXiv 1511.06581)."""
+
+    def call(self, value: Any, advantages: Any) -> Any:
+        return value + advantages - keras.ops.mean(advantages, axis=1, keepdims=True)
+
+
+@dataclasses.dataclass(frozen=True)
+class Style:
+    """How hidden layers are made. Every layer gets initialisers of its own, or twins would start out equal."""
+
+    activation: Any = "relu"
+    layer_norm: bool = False
+    initializer: str = "glorot_uniform"
+
+    def _initializers(self, fan_in: int) -> dict[str, Any]:
+        if self.initializer != "fan_in":
+            return {"kernel_initializer": self.initializer}
+        limit = fan_in**-0.5  # PyTorch's default, which the published scores were reached with.
+        return {
+            f"{name}_initializer": keras.initializers.RandomUniform(-limit, limit)
+            for name in ("kernel", "bias")
+        }
+
+    def linear(self, x: Any, units: int, **options: Any) -> Any:
+        return keras.layers.Dense(units, **self._initializers(x.shape[-1]), **options)(x)
+
+    def head(self, x: Any, units: int) -> Any:
+        """An output layer. It is float32 at any precision: values need more than bfloat16's three digits."""
+        return self.linear(x, units, dtype="float32")
+
+    def hidden(self, x: Any, sizes: Sequence[int]) -> Any:
+        for size in sizes:
+            if self.layer_norm:
+                x = keras.layers.LayerNormalization(epsilon=1e-5)(self.linear(x, size))
+                x = keras.layers.Activation(self.activation)(x)
+            else:
+                x = self.linear(x, size, activation=self.activation)
+        return x
+
+    def q_head(self, x: Any, sizes: Sequence[int], actions: int, dueling: bool) -> Any:
+        advantages = self.head(self.hidden(x, sizes), actions)
+        return (
+            Dueling(dtype="float32")(self.head(self.hidden(x, sizes), 1), advantages)
+            if dueling
+            else advantages
+        )
+
+    def convolutions(self, x: Any, convs: Sequence[Sequence[int]], padding: str) -> Any:
+        if len(x.shape) == 3:
+            x = keras.layers.Reshape((*x.shape[1:], 1))(x)
+        if len(x.shape) != 4:
+            raise UsageError(
+                f"A convolutional network needs images, but the observations have shape {x.shape[1:]}. "
+                "Use 'MlpPolicy' or mlp(...)."
+            )
+        if x.shape[1] < min(x.shape[2:]):
+            x = keras.layers.Permute((2, 3, 1))(x)
+        for filters, kernel, stride in convs:
+            if padding == "valid" and min(x.shape[1:3]) < kernel:
+                raise UsageError(
+                    f"The images are too small for the Nature network, which needs {_SMALLEST_NATURE_IMAGE} "
+                    "pixels each way. Use 'MlpPolicy', or your own policy_kwargs={'encoder': ...}."
+                )
+            initializers = self._initializers(kernel * kernel * x.shape[-1])
+            x = keras.layers.Conv2D(filters, kernel, stride, padding, activation="relu", **initializers)(x)
+        return keras.layers.Flatten()(x)
+
+    def nature(self, x: Any, features: int) -> Any:
+        return self.linear(self.convolutions(x, _NATURE_CONVOLUTIONS, "valid"), features, activation="relu")
+
+
+def fits_nature(shape: Sequence[int]) -> bool:
+    return len(shape) == 3 and min(shape[:2]) >= _SMALLEST_NATURE_IMAGE
+
+
+def placeholders(shape: InputShape) -> Any:
+    if isinstance(shape, dict):
+        return {key: keras.Input(each, dtype="float32") for key, each in shape.items()}
+    return keras.Input(tuple(shape), dtype="float32")
+
+
+def flat(x: Any) -> Any:
+    """One vector from a tensor, or from a dict or list of them."""
+    if isinstance(x, (dict, list)):
+        parts = [flat(part) for part in (x.values() if isinstance(x, dict) else x)]
+        return keras.layers.Concatenate()(parts) if len(parts) > 1 else parts[0]
+    return keras.layers.Flatten()(x) if len(x.shape) > 2 else x

@@ -1,0 +1,103 @@
+"""Exploring with a perturbed copy of a Q-network (Plappert et al. 2018, arXiv 1706.01905)."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from tf2rl_offpolicy._spaces import Array, Leaves
+from tf2rl_offpolicy.networks._calls import compile_function, flatten, unflatten
+from tf2rl_offpolicy.state._tree import State, same_shape
+
+
+def threshold_for(epsilon: float, actions: int) -> float:
+    """The KL divergence between a greedy policy and its ε-greedy twin."""
+    return -math.log(1 - epsilon + epsilon / actions)
+
+
+def perturbable(model: keras.Model, choose: Callable[[Any], bool] | None) -> list[bool]:
+    """For each of ``model.weights``, whether it gets noise: by default, Dense kernels and biases do."""
+    if choose:
+        return [variable.trainable and bool(choose(variable)) for variable in model.weights]
+    dense = {
+        id(v)
+        for layer in model._flatten_layers()
+        if isinstance(layer, keras.layers.Dense)
+        for v in layer.weights
+    }
+    return [id(variable) in dense and variable.trainable for variable in model.weights]
+
+
+class ParameterNoise:
+    """``q_values(weights, leaves)`` is tensor code; ``variables`` hold the network's own weights."""
+
+    def __init__(
+        self,
+        q_values: Callable[[list[Any], Sequence[Any]], Any],
+        variables: Sequence[Any],
+        chosen: Sequence[bool],
+        specs: Sequence[Any],
+        device: str,
+        rng: np.random.Generator,
+    ) -> None:
+        self.scale, self.threshold = 0.01, 0.05
+        self.chosen = list(chosen)
+        self._rng, self._dtypes = rng, [spec.dtype.as_numpy_dtype for spec in specs]
+        copied = [i for i, variable in enumerate(variables) if variable.dtype == tf.float32]
+        shapes = [tuple(variables[i].shape) for i in copied]
+        self._noisy = np.flatnonzero(np.repeat([chosen[i] for i in copied], [math.prod(s) for s in shapes]))
+        self._size = sum(map(math.prod, shapes))
+        self._copy: Array | None = None
+
+        def own() -> Any:
+            return flatten([variables[i] for i in copied])
+
+        def q_with(flat: Any, leaves: Sequence[Any]) -> Any:
+            replaced = dict(zip(copied, unflatten(flat, shapes), strict=True))
+            return q_values([replaced.get(i, variable) for i, variable in enumerate(variables)], leaves)
+
+        def distance(noise: Any, *leaves: Any) -> list[Any]:
+            plain, noisy = (tf.nn.log_softmax(q_with(flat, leaves)) for flat in (own(), own() + noise))
+            return [tf.reduce_mean(tf.reduce_sum(tf.exp(plain) * (plain - noisy), 1))]
+
+        specs = [tf.TensorSpec([self._size]), *specs]
+        self._own = compile_function(lambda: [own()], [], device)
+        self._q_values = compile_function(lambda flat, *leaves: [q_with(flat, leaves)], specs, device)
+        self._distance = compile_function(distance, specs, device)
+
+    def _noise(self) -> Array:
+        noise = np.zeros(self._size, np.float32)
+        noise[self._noisy] = self.scale * self._rng.standard_normal(len(self._noisy), np.float32)
+        return noise
+
+    def _tensors(self, flat: Array, leaves: Leaves) -> list[Any]:
+        parts = (np.asarray(part, dtype) for part, dtype in zip(leaves, self._dtypes, strict=True))
+        return [tf.constant(each) for each in (flat, *parts)]
+
+    def forget(self) -> None:
+        """Have the next call redraw the copy from the weights as they then are."""
+        self._copy = None
+
+    def adapt(self, leaves: Leaves) -> float:
+        """Move the scale towards the one at which a copy differs from the network by ``threshold``."""
+        distance = float(self._distance(self._tensors(self._noise(), leaves))[0])
+        self.scale = self.scale * 1.01 if distance < self.threshold else self.scale / 1.01
+        return distance
+
+    def q_values(self, leaves: Leaves) -> Array:
+        if self._copy is None:
+            self._copy = self._own([])[0] + self._noise()
+        return self._q_values(self._tensors(self._copy, leaves))[0]
+
+    def get_state(self) -> State:
+        return {"scale": self.scale, "threshold": self.threshold, "copy": self._copy}
+
+    def set_state(self, state: State) -> None:
+        self.scale, self.threshold = float(state["scale"]), float(state["threshold"])
+        saved = state["copy"]
+        self._copy = None if saved is None else same_shape("The noisy copy", saved, np.empty(self._size))

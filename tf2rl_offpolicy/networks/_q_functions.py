@@ -1,0 +1,111 @@
+"""Builders of ``q_func(input_shape, num_actions) -> keras.Model``."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import keras
+
+from tf2rl_offpolicy._errors import UsageError, suggest
+from tf2rl_offpolicy._settings import Expected, checked, flag, integer, refuse_unknown, sizes
+from tf2rl_offpolicy.networks._inputs import InputShape
+from tf2rl_offpolicy.networks._layers import Style, flat, placeholders
+
+QFunction = Callable[[InputShape, int], keras.Model]
+
+
+def _convolutions(value: Any) -> list[tuple[int, ...]]:
+    try:
+        convs = [sizes(each) for each in value]
+    except (Expected, TypeError):
+        convs = [()]
+    if any(len(each) != 3 for each in convs):
+        raise Expected("a list of (filters, kernel size, stride), such as [(32, 8, 4)]")
+    return convs
+
+
+def _q_function(
+    trunk: Callable[[Any], Any], hiddens: Sequence[int], dueling: bool, layer_norm: bool
+) -> QFunction:
+    hiddens, dueling = checked("hiddens", hiddens, sizes), checked("dueling", dueling, flag)
+    style = Style(layer_norm=checked("layer_norm", layer_norm, flag))
+
+    def q_func(input_shape: InputShape, num_actions: int) -> keras.Model:
+        inputs = placeholders(input_shape)
+        return keras.Model(inputs, style.q_head(flat(trunk(inputs)), hiddens, int(num_actions), dueling))
+
+    return q_func
+
+
+def _single(inputs: Any) -> Any:
+    if isinstance(inputs, dict):
+        raise UsageError(
+            "This network takes one image. For Dict observations, use DQN('MultiInputPolicy', env)."
+        )
+    return inputs
+
+
+def mlp(hiddens: Sequence[int] = (), layer_norm: bool = False) -> QFunction:
+    """Dense layers, each with optional layer norm and a ReLU, then a linear head. No layers: a linear model."""
+    return _q_function(lambda inputs: inputs, hiddens, False, layer_norm)
+
+
+def cnn_to_mlp(
+    convs: Sequence[Sequence[int]], hiddens: Sequence[int], dueling: bool = False, layer_norm: bool = False
+) -> QFunction:
+    """Convolutions given as (filters, kernel size, stride), with "same" padding and ReLU, then dense heads."""
+    return _q_function(_conv_only(convs), hiddens, dueling, layer_norm)
+
+
+def _conv_only(convs: Sequence[Sequence[int]] = ((32, 8, 4), (64, 4, 2), (64, 3, 1))) -> Callable[[Any], Any]:
+    convs = checked("convs", convs, _convolutions)
+    return lambda inputs: Style().convolutions(_single(inputs), convs, "same")
+
+
+def _cnn(features_dim: int = 512) -> Callable[[Any], Any]:
+    features_dim = checked("features_dim", features_dim, integer(1))
+    return lambda inputs: Style().nature(_single(inputs), features_dim)
+
+
+def _mlp(num_layers: int = 2, num_hidden: int = 64, activation: Any = "tanh") -> Callable[[Any], Any]:
+    layers = [checked("num_hidden", num_hidden, integer(1))] * checked("num_layers", num_layers, integer())
+    style = Style(keras.activations.get(activation))
+    return lambda inputs: style.hidden(flat(inputs), layers)
+
+
+_TRUNKS: dict[str, Callable[..., Callable[[Any], Any]]] = {"mlp": _mlp, "cnn": _cnn, "conv_only": _conv_only}
+
+
+def build_q_func(
+    network: str | Callable[..., keras.Model],
+    hiddens: Sequence[int] = (256,),
+    dueling: bool = True,
+    layer_norm: bool = False,
+    **network_kwargs: Any,
+) -> QFunction:
+    """A trunk, then dense heads.
+
+    ``network`` is ``"mlp"`` (``num_layers=2, num_hidden=64, activation="tanh"``), ``"cnn"`` (the Nature
+    network, ``features_dim=512``), ``"conv_only"`` (``convs``), or your own
+    ``network(input_shape, **network_kwargs) -> keras.Model``.
+    """
+    if callable(network):
+        return _q_function(
+            functools.partial(_own_trunk, network, network_kwargs), hiddens, dueling, layer_norm
+        )
+    if network not in _TRUNKS:
+        note = "Recurrent networks are not supported. " if "lstm" in str(network) else ""
+        raise UsageError(f"There is no network {network!r}. {note}{suggest(network, _TRUNKS)}")
+    refuse_unknown(f"The network {network!r}", network_kwargs, inspect.signature(_TRUNKS[network]).parameters)
+    return _q_function(_TRUNKS[network](**network_kwargs), hiddens, dueling, layer_norm)
+
+
+def _own_trunk(network: Callable[..., keras.Model], kwargs: dict[str, Any], inputs: Any) -> Any:
+    if isinstance(network, keras.Layer):
+        refuse_unknown("A built network", kwargs, ())
+        return network(inputs)
+    shape = {k: x.shape[1:] for k, x in inputs.items()} if isinstance(inputs, dict) else inputs.shape[1:]
+    return network(shape, **kwargs)(inputs)

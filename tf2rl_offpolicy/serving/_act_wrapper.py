@@ -1,0 +1,224 @@
+"""A trained policy as a function, which can be saved, loaded and exported by itself."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import os
+import types
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tf2rl_offpolicy._errors import UsageError
+from tf2rl_offpolicy._settings import checked, fraction, number
+from tf2rl_offpolicy._spaces import Array, Leaf, Leaves, Space
+from tf2rl_offpolicy.networks._calls import Call, compile_function, resolve_device
+from tf2rl_offpolicy.networks._parameter_noise import ParameterNoise
+from tf2rl_offpolicy.serving import _export
+from tf2rl_offpolicy.serving._acting import Acting
+from tf2rl_offpolicy.serving._graph_file import acting_from_state, acting_to_state
+from tf2rl_offpolicy.state import _archive
+from tf2rl_offpolicy.state._files import PathLike
+
+
+@dataclasses.dataclass
+class Origin:
+    """What an ``ActWrapper`` takes from the model behind it, or from its file."""
+
+    explorer: Any  # Its attribute `exploration` is ε, or the scale of the noise.
+    rng: np.random.Generator
+    noise: Callable[
+        [], dict[str, Any] | None
+    ]  # Parameter noise: the chosen weights, the scale and the threshold.
+    about: Callable[[], dict[str, Any]]  # For the manifest of an export.
+    folder: Callable[[], str | None] = lambda: None  # Where `save` writes by default.
+    reference: _export.Reference | None = None
+
+
+class ActWrapper:
+    """Maps raw observations to actions in env units.
+
+    Get one from ``DeepqLearner.run()``, ``model.act`` or ``ActWrapper.load``. A model's own follows its
+    training; a loaded one needs no env and no ``q_func``.
+    """
+
+    def __init__(self, acting: Acting, origin: Origin) -> None:
+        self._acting, self._origin = acting, origin
+
+    @property
+    def observation_space(self) -> Space:
+        return self._acting.observations.space
+
+    @property
+    def action_space(self) -> Space:
+        return self._acting.actions.space
+
+    @property
+    def eps(self) -> float:
+        """The stored ε. For TD3 and DDPG it is the scale of the noise; SAC has no use for it."""
+        return float(self._origin.explorer.exploration)
+
+    def __call__(
+        self,
+        ob: Any,
+        stochastic: bool = True,
+        update_eps: float = -1,
+        *,
+        reset: bool = False,
+        update_param_noise_threshold: float | bool = False,
+        update_param_noise_scale: bool = False,
+    ) -> Array:
+        """The actions for a batch of observations, or the action for a single one.
+
+        ``stochastic=False`` is greedy. ``update_eps`` of 0 or more replaces the stored ε first. The keywords
+        are for parameter noise: redraw the perturbed copy, set the threshold, and adapt the scale once.
+        """
+        leaves, single = self._leaves(ob)
+        if update_eps >= 0:
+            self._origin.explorer.exploration = checked("update_eps", update_eps, fraction)
+        if reset or update_param_noise_scale or update_param_noise_threshold is not False:
+            self._steer_noise(leaves, reset, update_param_noise_threshold, update_param_noise_scale)
+        if not stochastic:
+            actions = self._run_greedy(leaves)[0]
+        elif self._noise:
+            actions = self._noise.q_values(leaves).argmax(1)
+            explores = self._origin.rng.random(len(actions)) < self.eps
+            actions = np.where(
+                explores, self._acting.actions.uniform(self._origin.rng, len(actions)), actions
+            )
+            actions = self._acting.actions.to_env(actions)
+        else:
+            actions = self._run_sample(leaves, self._origin.rng.integers(2**63, size=len(leaves[0])))
+        return np.array(actions[0] if single else actions)
+
+    def predict(
+        self, observation: Any, state: Any = None, episode_start: Any = None, deterministic: bool = False
+    ) -> tuple[Array, None]:
+        """The call in the form that ``evaluate_policy`` expects."""
+        return self(observation, stochastic=not deterministic), None
+
+    def save(self, path: _archive.File | None = None) -> None:
+        """Write the acting graph and its weights, under exactly this name. Default: ``model`` in the log folder."""
+        if path is None:
+            folder = self._origin.folder()
+            if folder is None:
+                raise UsageError("There is no log folder to save into. Pass a path: act.save('model.zip').")
+            path = Path(folder, "model")
+        _archive.write(path, "act", self._get_state())
+
+    @classmethod
+    def load(cls, path: _archive.File) -> ActWrapper:
+        """Load what ``save`` wrote, or the acting part of what a model's ``save`` wrote. No code is run."""
+        path = _archive.find(path)
+        state = _archive.read(path, None)
+        with _archive.blaming(path):
+            if state["format"] not in ("act", "model"):
+                raise UsageError(f"it is a {state['format']} file, not a saved ActWrapper or model.")
+            state = state["act"] if state["format"] == "model" else state
+            if "problem" in state:
+                raise UsageError(state["problem"])
+            explorer = types.SimpleNamespace(exploration=float(state["exploration"]))
+            origin = Origin(
+                explorer, np.random.default_rng(state["seed"]), lambda: state["noise"], lambda: state["about"]
+            )
+            act = cls(acting_from_state(state, resolve_device("auto")), origin)
+            act._run_greedy(
+                _export.probes(act._acting.observations, 1)
+            )  # A graph that cannot run fails here.
+            return act
+
+    def export(self, directory: PathLike, format: str = "saved_model") -> Path:
+        """Write ``directory/<n>/`` for TF Serving, with the next free ``n``, and return that folder."""
+        reference = self._origin.reference or _export.Reference(self._run_greedy, lambda count: None)
+        return _export.export(
+            self._acting, self.eps, self._origin.about(), reference, Path(os.fspath(directory)), format
+        )
+
+    def _get_state(self) -> dict[str, Any]:
+        return {
+            **acting_to_state(self._acting),
+            "exploration": self.eps,
+            "seed": self._origin.rng.bit_generator.state["state"]["state"],
+            "noise": self._noise_state(),
+            "about": self._origin.about(),
+        }
+
+    def _noise_state(self) -> dict[str, Any] | None:
+        state = self._origin.noise()
+        if state and self.__dict__.get("_steered"):
+            assert self._noise
+            return {**state, "scale": self._noise.scale, "threshold": self._noise.threshold}
+        return state
+
+    def _leaves(self, observation: Any) -> tuple[Leaves, bool]:
+        observations = self._acting.observations
+        leaves, single = observations.as_batch(observation)
+        self._acting.refresh()
+        return tuple(
+            [_in_dtype(part, leaf) for part, leaf in zip(leaves, observations.leaves, strict=True)]
+        ), single
+
+    @functools.cached_property
+    def _greedy(self) -> Call:
+        acting = self._acting
+        return compile_function(
+            lambda *leaves: acting.greedy(acting.variables, leaves), acting.specs, acting.device
+        )
+
+    @functools.cached_property
+    def _sample(self) -> Call:
+        acting = self._acting
+        return compile_function(
+            lambda *a: acting.sample(acting.variables, a[:-2], a[-2], a[-1]),
+            acting.sample_specs,
+            acting.device,
+        )
+
+    def _run_greedy(self, leaves: Sequence[Array]) -> list[Array]:
+        return self._greedy([tf.constant(part) for part in leaves])
+
+    def _run_sample(self, leaves: Leaves, seeds: Array) -> Array:
+        return self._sample([tf.constant(part) for part in (*leaves, seeds, np.float32(self.eps))])[0]
+
+    @functools.cached_property
+    def _noise(self) -> ParameterNoise | None:
+        """A perturbed copy of the wrapper's own, so that calling it never disturbs training."""
+        acting, state = self._acting, self._origin.noise()
+        if not state:
+            return None
+        chosen = [*state["chosen"], *[False] * (len(acting.variables) - len(state["chosen"]))]
+        index = acting.outputs.index("q_values")
+        noise = ParameterNoise(
+            lambda weights, leaves: acting.greedy(weights, leaves)[index],
+            *(acting.variables, chosen, acting.specs, acting.device, self._origin.rng),
+        )
+        noise.scale, noise.threshold = state["scale"], state["threshold"]
+        return noise
+
+    def _steer_noise(self, leaves: Leaves, reset: bool, threshold: float | bool, adapt: bool) -> None:
+        if not self._noise:
+            raise UsageError(
+                "reset and the update_param_noise keywords need a policy trained with param_noise=True."
+            )
+        self._steered = True
+        if threshold is not False and checked("update_param_noise_threshold", threshold, number()) >= 0:
+            self._noise.threshold = float(threshold)
+        if reset:
+            self._noise.forget()
+        if adapt:
+            self._noise.adapt(leaves)
+
+
+def _in_dtype(part: Array, leaf: Leaf) -> Array:
+    if part.dtype.kind == "f" and not np.isfinite(part).all():
+        raise UsageError(f"The {leaf.field} holds a NaN or an infinity.")
+    converted = part.astype(leaf.dtype, copy=False)
+    if converted is not part and leaf.dtype.kind != "f" and (converted != part).any():
+        raise UsageError(
+            f"The {leaf.field} has values that its space, {leaf.space}, cannot hold. Pass it raw."
+        )
+    return converted

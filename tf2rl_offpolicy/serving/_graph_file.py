@@ -1,0 +1,105 @@
+"""An acting graph as state: two serialised ``GraphDef``s and the weights that they take.
+
+A graph may only compute. One with an op that has state or handles text, which is how a graph would reach files,
+the network or Python, is refused both when it is saved and when it is loaded.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tf2rl_offpolicy._errors import UsageError
+from tf2rl_offpolicy._spaces import Actions, Observations, space_from_json, space_to_json
+from tf2rl_offpolicy.networks._calls import trace
+from tf2rl_offpolicy.serving._acting import Acting
+from tf2rl_offpolicy.state._tree import State
+
+# Control flow is marked stateful for what it may contain, and its bodies are checked like everything else.
+_HARMLESS = {"Assert", "Const", "NoOp", "If", "While", "Case", "StatefulPartitionedCall"}
+
+
+def require_pure(graph_def: Any) -> None:
+    functions = {function.signature.name for function in graph_def.library.function}
+    nodes = [
+        *graph_def.node,
+        *(node for function in graph_def.library.function for node in function.node_def),
+    ]
+    for name in {node.op for node in nodes} - _HARMLESS - functions:
+        definition = tf.Graph().op_def_for_type(name) if hasattr(tf.raw_ops, name) else None
+        if (
+            definition is None
+            or definition.is_stateful
+            or any(argument.type == tf.string.as_datatype_enum for argument in definition.input_arg)
+        ):
+            raise UsageError(
+                f"The policy uses the op {name}, which is not plain computation by stock TensorFlow. Keep the "
+                "network's state in Keras weights, and its Python code and randomness out of inference."
+            )
+
+
+def _serialize(function: Callable[..., list[Any]], specs: Sequence[Any]) -> State:
+    traced = trace(function, specs)
+    graph_def = traced.graph.as_graph_def()
+    require_pure(graph_def)
+    for node in graph_def.node:
+        node.device = ""
+    return {
+        "graph": np.frombuffer(graph_def.SerializeToString(deterministic=True), np.uint8),
+        "inputs": [tensor.name for tensor in traced.inputs],
+        "outputs": [tensor.name for tensor in traced.outputs],
+        "constants": [tensor.numpy() for tensor in traced.captured_inputs],
+    }
+
+
+def _deserialize(state: State) -> Callable[..., list[Any]]:
+    graph_def = tf.compat.v1.GraphDef.FromString(state["graph"].tobytes())
+    require_pure(graph_def)
+
+    def function(*tensors: Any) -> list[Any]:
+        arguments = map(tf.convert_to_tensor, [*tensors, *state["constants"]])
+        return pruned(*arguments)
+
+    wrapped = tf.compat.v1.wrap_function(lambda: tf.graph_util.import_graph_def(graph_def, name=""), [])
+    pruned = wrapped.prune(
+        *([wrapped.graph.as_graph_element(n) for n in state[key]] for key in ("inputs", "outputs"))
+    )
+    return function
+
+
+def acting_to_state(acting: Acting) -> State:
+    acting.refresh()
+    weights = [tf.TensorSpec(variable.shape, variable.dtype) for variable in acting.variables]
+    n = len(weights)
+    acting.graphs = acting.graphs or {
+        "greedy": _serialize(lambda *a: acting.greedy(a[:n], a[n:]), weights + acting.specs),
+        "sample": _serialize(
+            lambda *a: acting.sample(a[:n], a[n:-2], a[-2], a[-1]), weights + acting.sample_specs
+        ),
+    }
+    return {
+        "observation_space": space_to_json(acting.observations.space),
+        "action_space": space_to_json(acting.actions.space),
+        "weights": [np.asarray(variable.numpy()) for variable in acting.variables],
+        "outputs": acting.outputs,
+        **acting.graphs,
+    }
+
+
+def acting_from_state(state: State, device: str) -> Acting:
+    greedy, sample = _deserialize(state["greedy"]), _deserialize(state["sample"])
+    with tf.device(device):
+        variables = [tf.Variable(weight, trainable=False) for weight in state["weights"]]
+    return Acting(
+        Observations(space_from_json(state["observation_space"])),
+        Actions(space_from_json(state["action_space"])),
+        variables,
+        list(state["outputs"]),
+        lambda weights, leaves: greedy(*weights, *leaves),
+        lambda weights, leaves, seed, exploration: sample(*weights, *leaves, seed, exploration),
+        device,
+        graphs={name: state[name] for name in ("greedy", "sample")},
+    )

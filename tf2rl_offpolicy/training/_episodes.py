@@ -1,0 +1,47 @@
+"""Returns, lengths and successes of the latest episodes."""
+
+from __future__ import annotations
+
+import collections
+from typing import Any
+
+from tf2rl_offpolicy.state._tree import State
+
+
+class Episodes:
+    """``monitored`` envs report their own episodes, which may be longer than those that the learner sees."""
+
+    def __init__(self, window: int) -> None:
+        self.monitored = False
+        self.recent: collections.deque[dict[str, Any]] = collections.deque(maxlen=window)
+        self.successes: collections.deque[float] = collections.deque(maxlen=window)
+        self.just_ended: list[dict[str, Any]] = []  # In the latest step.
+        self.returns: list[float] = []  # Of each env's open episode.
+        self.lengths: list[int] = []
+
+    def open(self, envs: int) -> None:
+        self.returns, self.lengths, self.just_ended = [0.0] * envs, [0] * envs, []
+
+    def end(self, lane: int, info: dict[str, Any]) -> None:
+        episode = (
+            info.get("episode") if self.monitored else {"r": self.returns[lane], "l": self.lengths[lane]}
+        )
+        self.returns[lane], self.lengths[lane] = 0.0, 0
+        if episode is not None:
+            self.recent.append(episode)
+            self.just_ended.append(episode)
+        if info.get("is_success") is not None:
+            self.successes.append(float(info["is_success"]))
+
+    def get_state(self) -> State:
+        return {
+            "recent": [{"r": float(episode["r"]), "l": int(episode["l"])} for episode in self.recent],
+            "successes": list(self.successes),
+            "returns": list(self.returns),
+            "lengths": list(self.lengths),
+        }
+
+    def set_state(self, state: State) -> None:
+        self.recent = collections.deque(state["recent"], self.recent.maxlen)
+        self.successes = collections.deque(state["successes"], self.successes.maxlen)
+        self.returns, self.lengths, self.just_ended = list(state["returns"]), list(state["lengths"]), []

@@ -1,0 +1,103 @@
+"""Playing episodes to score a policy."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import warnings
+from collections.abc import Callable, Collection, Iterator
+from typing import Any
+
+import numpy as np
+
+from tf2rl_offpolicy._settings import checked, integer
+from tf2rl_offpolicy.envs._base import VecEnv, layers
+from tf2rl_offpolicy.envs._make import as_vec_env, is_monitored
+from tf2rl_offpolicy.envs._normalize import VecNormalize, find_normalizer
+
+
+def safe_mean(values: Collection[float]) -> float:
+    """The mean, or NaN of nothing."""
+    return math.fsum(values) / len(values) if len(values) else math.nan
+
+
+@contextlib.contextmanager
+def _frozen(env: VecEnv) -> Iterator[None]:
+    learning = [layer for layer in layers(env) if isinstance(layer, VecNormalize) and layer.training]
+    for layer in learning:
+        layer.training = False
+    try:
+        yield
+    finally:
+        for layer in learning:
+            layer.training = True
+
+
+def evaluate_policy(
+    model: Any,
+    env: Any,
+    n_eval_episodes: int = 10,
+    deterministic: bool = True,
+    render: bool = False,
+    callback: Callable[[dict[str, Any], dict[str, Any]], None] | None = None,
+    reward_threshold: float | None = None,
+    return_episode_rewards: bool = False,
+    warn: bool = True,
+) -> tuple[float, float] | tuple[list[float], list[int]]:
+    """The mean and standard deviation of the return, or with ``return_episode_rewards`` all returns and lengths.
+
+    ``model`` is anything with ``predict``. Each env plays a fixed share of the episodes, so that short ones are
+    not favoured. Normalisation statistics are left alone, and a model that was trained with them gets them
+    applied to an env that has none. ``callback(locals, globals)`` follows each step of each env.
+    """
+    n_eval_episodes = checked("n_eval_episodes", n_eval_episodes, integer(1))
+    given_plain = not isinstance(env, VecEnv)
+    env = as_vec_env(env, monitor=False)
+    monitored, normalizer = is_monitored(env), find_normalizer(env)
+    if warn and not monitored and not given_plain:
+        warnings.warn(
+            "The env has no Monitor, so returns and lengths include the effects of its wrappers. Wrap it in "
+            "Monitor before those, or pass warn=False.",
+            stacklevel=2,
+        )
+    raw = not normalizer and getattr(model, "_normalizer", None) is not None
+    predict = model.act.predict if raw else model.predict
+
+    quotas = [(n_eval_episodes + i) // env.num_envs for i in range(env.num_envs)]
+    episode_rewards: list[float] = []
+    episode_lengths: list[int] = []
+    current_rewards, current_lengths = [0.0] * env.num_envs, [0] * env.num_envs
+    states, dones = None, np.ones(env.num_envs, bool)
+    with _frozen(env):
+        observations = env.reset()
+        while any(quotas):
+            actions, states = predict(
+                observations, state=states, episode_start=dones, deterministic=deterministic
+            )
+            observations, rewards, dones, infos = env.step(actions)
+            rewards = normalizer.old_reward if normalizer else rewards
+            for i, (reward, done, info) in enumerate(
+                zip(rewards.tolist(), dones.tolist(), infos, strict=True)
+            ):
+                if not quotas[i] or (env._filler is not None and env._filler[i]):
+                    continue
+                current_rewards[i] += reward
+                current_lengths[i] += 1
+                if callback:
+                    callback(locals(), globals())
+                if done and (not monitored or "episode" in info):
+                    episode_rewards.append(float(info["episode"]["r"]) if monitored else current_rewards[i])
+                    episode_lengths.append(int(info["episode"]["l"]) if monitored else current_lengths[i])
+                    current_rewards[i], current_lengths[i] = 0.0, 0
+                    quotas[i] -= 1
+            if render:
+                env.render()
+
+    mean = float(np.mean(episode_rewards))
+    if reward_threshold is not None and not mean > reward_threshold:
+        raise AssertionError(f"The mean return {mean:.2f} is not above the threshold {reward_threshold:.2f}.")
+    return (
+        (episode_rewards, episode_lengths)
+        if return_episode_rewards
+        else (mean, float(np.std(episode_rewards)))
+    )

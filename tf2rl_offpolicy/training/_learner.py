@@ -1,0 +1,239 @@
+"""The learning side of a run, with no env: act, observe, and update when updates fall due.
+
+Updates are not run when they fall due but with the next action, in the same compiled call. That is the usual
+act, store, train cycle cut at another point: every action still comes from the newest weights.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import tensorflow as tf
+
+from tf2rl_offpolicy._errors import NonFiniteError, UsageError
+from tf2rl_offpolicy._spaces import Actions, Array, Leaves, Observations, Space, require_finite
+from tf2rl_offpolicy.algorithms._base import Algorithm, Clock
+from tf2rl_offpolicy.algorithms._config import Config
+from tf2rl_offpolicy.envs._normalize import Normalizer
+from tf2rl_offpolicy.networks._calls import resolve_device
+from tf2rl_offpolicy.networks._layers import building
+from tf2rl_offpolicy.replay import ReplayBuffer
+from tf2rl_offpolicy.replay._observations import Stacking
+from tf2rl_offpolicy.replay._storage import ONGOING, TERMINATED, TRUNCATED
+from tf2rl_offpolicy.state._streams import Streams
+from tf2rl_offpolicy.state._tree import State
+from tf2rl_offpolicy.training._episodes import Episodes
+from tf2rl_offpolicy.training._experience import Experience
+from tf2rl_offpolicy.training._updater import Updater, require_transitions
+
+_OWN_LOOP_HORIZON = 100_000
+
+
+class Learner:
+    def __init__(
+        self,
+        algorithm_class: type[Algorithm[Any]],
+        config: Config,
+        observation_space: Space,
+        action_space: Space,
+    ) -> None:
+        self.streams = Streams(config.seed)
+        self.actions = Actions(action_space)
+        device = resolve_device(config.device)
+        with (
+            tf.device(device),
+            building(int(self.streams.fresh("weights").integers(2**63)), config.precision),
+        ):
+            self.algorithm = algorithm_class(config, observation_space, self.actions, self.streams, device)
+        self.clock = Clock(horizon=config.schedule_timesteps or _OWN_LOOP_HORIZON)
+        self.episodes = Episodes(config.stats_window_size)
+        self.updater = Updater(self.algorithm, self.clock)
+        self.normalizer: Normalizer | None = None
+        self.observations = Observations(observation_space)  # Raw ones, as replay holds them.
+        self.stacking: Stacking = {}
+        self.envs = 1
+        self.owed = 0  # Updates that are due.
+        self._experience: Experience | None = None
+        self._leaves: Leaves = ()
+        self._cadence = config.cadence
+        self.restart()
+
+    @property
+    def config(self) -> Any:
+        return self.algorithm.config
+
+    def reconfigure(self, changes: Mapping[str, Any]) -> None:
+        self.algorithm.config = config = dataclasses.replace(self.config, **changes)
+        self.updater.reconfigure(retrace=not changes.keys() <= config.host_settings)
+        self._cadence = config.cadence
+        self.clock.horizon = config.schedule_timesteps or self.clock.horizon
+
+    def attach(self, normalizer: Normalizer | None, stacking: Stacking, space: Space) -> None:
+        """Say what kind of observations will come. ``space`` is that of the raw ones."""
+        if space != self.observations.space:
+            if self._experience is not None and len(self._experience):
+                raise UsageError(
+                    f"The env's raw observations are {space}, but replay holds {self.observations.space}."
+                )
+            self._experience = None
+        self.normalizer, self.stacking, self.observations = normalizer, stacking, Observations(space)
+
+    @property
+    def experience(self) -> Experience:
+        """Made on first use, so that a model loaded only to act has no buffer."""
+        if self._experience is None:
+            self.use_buffer(self.new_buffer())
+        assert self._experience is not None
+        return self._experience
+
+    def new_buffer(self, size: int | None = None) -> ReplayBuffer:
+        config = self.config
+        options = {"alpha": config.prioritized_replay_alpha} if config.prioritized else {}
+        options.update(
+            config.replay_buffer_kwargs or {},
+            observation_space=self.observations.space,
+            action_space=self.actions.space,
+        )
+        return config.buffer_class(size or config.buffer_size, **options)
+
+    def use_buffer(self, buffer: ReplayBuffer, wrap: Callable[[ReplayBuffer], Any] | None = None) -> None:
+        if (buffer.observation_space, buffer.action_space) != (self.observations.space, self.actions.space):
+            raise UsageError(
+                "The replay buffer must be made with the model's observation_space and action_space."
+            )
+        if hasattr(buffer, "update_priorities") != self.config.prioritized:
+            raise UsageError(
+                f"A {type(buffer).__name__} does not go with prioritized_replay={self.config.prioritized}."
+            )
+        buffer._rng = self.streams["replay"]
+        if buffer._storage is None:
+            buffer._stacking = self.stacking
+            buffer._open()
+        self._experience = Experience(buffer, wrap(buffer) if wrap else buffer, self.observations)
+
+    def restart(self) -> None:
+        """Count from step 0 again. Weights and replay stay."""
+        clock = self.clock
+        clock.steps = clock.episodes = clock.rollout_steps = clock.rollout_episodes = self.owed = 0
+        clock.rollout_ticks = -self.algorithm.step_offset % self._cadence[0]
+        self.episodes.recent.clear()
+        self.episodes.successes.clear()
+
+    def begin_episodes(self, envs: int) -> None:
+        """All envs have been reset, whether or not their episodes were over."""
+        self.envs = envs
+        self.episodes.open(envs)
+        self.experience.buffer._cut()
+        for lane in range(envs):
+            self.algorithm.start_episode(lane)
+
+    def act(self, leaves: Leaves) -> Array:
+        """Run the updates that are due, and choose exploring actions in model units. ``leaves`` are normalised."""
+        self._leaves = leaves
+        actions = self.algorithm.explore(leaves, self.clock, self._forward)
+        self.settle()
+        return actions
+
+    def explore(self, leaves: Leaves) -> Array:
+        """Like ``act``, but the updates that are due stay due."""
+        return self.algorithm.explore(leaves, self.clock, lambda noise: self.updater.act(leaves, noise))
+
+    def _forward(self, noise: Array | None) -> Array:
+        if not self.owed:
+            return self.updater.act(self._leaves, noise)
+        owed, self.owed = self.owed, 0
+        return self.updater.run(owed, self.experience, self.normalizer, self.envs, self._leaves, noise)
+
+    def settle(self) -> None:
+        """Run the updates that are due."""
+        if self.owed:
+            owed, self.owed = self.owed, 0
+            self.train(owed)
+        self.algorithm.after_updates()
+
+    def train(self, count: int) -> None:
+        require_transitions(self.experience)
+        self.updater.run(count, self.experience, self.normalizer, self.envs)
+
+    def observe(
+        self,
+        first: Leaves,
+        actions: Array,
+        rewards: Array,
+        second: Leaves,
+        finals: Mapping[int, Leaves],
+        infos: Sequence[dict[str, Any]],
+        filler: Array | None = None,
+    ) -> bool:
+        """Store one step of every env, all of it or none. Returns whether that completes a rollout.
+
+        Observations are raw. ``finals`` has the last observation of each env whose episode has ended.
+        """
+        earned = rewards.tolist()
+        if not math.isfinite(sum(earned)):
+            require_finite(rewards, "reward")
+        self.observations.require_finite(second)
+        for final in finals.values():
+            self.observations.require_finite(tuple([part[None] for part in final]))
+
+        experience, episodes, steps = self.experience, self.episodes, 0
+        if episodes.just_ended:
+            episodes.just_ended = []
+        for lane, reward in enumerate(earned):
+            if filler is not None and filler[lane]:
+                continue
+            steps += 1
+            episodes.returns[lane] += reward
+            episodes.lengths[lane] += 1
+            before, info = tuple([part[lane] for part in first]), infos[lane]
+            if lane in finals:
+                ending = TRUNCATED if info.get("TimeLimit.truncated") else TERMINATED
+                experience.store(lane, before, actions[lane], reward, finals[lane], ending, info)
+                episodes.end(lane, info)
+                self.algorithm.start_episode(lane)
+            else:
+                experience.store(
+                    lane, before, actions[lane], reward, tuple([part[lane] for part in second]), ONGOING, info
+                )
+        return bool(steps) and self._advance(steps, len(finals))
+
+    def _advance(self, steps: int, episodes: int) -> bool:
+        clock, config, (every, unit) = self.clock, self.algorithm.config, self._cadence
+        clock.steps += steps
+        clock.episodes += episodes
+        clock.rollout_ticks += 1
+        clock.rollout_steps += steps
+        clock.rollout_episodes += episodes
+        self.algorithm.after_step(steps, clock)
+        if (clock.rollout_ticks if unit == "step" else clock.rollout_episodes) < every:
+            return False
+        if clock.steps - self.algorithm.step_offset > config.learning_starts and len(self.experience):
+            self.owed += config.gradient_steps if config.gradient_steps >= 0 else clock.rollout_steps
+        clock.rollout_ticks = clock.rollout_steps = clock.rollout_episodes = 0
+        return True
+
+    def at_step(self, error: NonFiniteError) -> NonFiniteError:
+        return NonFiniteError(f"At step {self.clock.steps + 1}, {error}. Nothing of that step was stored.")
+
+    def get_state(self) -> State:
+        """Everything but replay and the normaliser."""
+        return {
+            "clock": dataclasses.asdict(self.clock),
+            "owed": self.owed,
+            "streams": self.streams.get_state(),
+            "algorithm": self.algorithm.get_state(),
+            "episodes": self.episodes.get_state(),
+            "updater": self.updater.get_state(),
+        }
+
+    def set_state(self, state: State) -> None:
+        self.algorithm.set_state(state["algorithm"])
+        for field in dataclasses.fields(Clock):
+            setattr(self.clock, field.name, int(state["clock"][field.name]))
+        self.owed = int(state["owed"])
+        self.streams.set_state(state["streams"])
+        self.episodes.set_state(state["episodes"])
+        self.updater.set_state(state["updater"])

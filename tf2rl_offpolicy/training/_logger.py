@@ -1,0 +1,125 @@
+"""The logger of Stable-Baselines3: values are recorded by key, and dumped together."""
+
+from __future__ import annotations
+
+import collections
+import numbers
+import os
+import sys
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+from tf2rl_offpolicy._errors import UsageError, suggest
+from tf2rl_offpolicy.state._files import PathLike, naming
+from tf2rl_offpolicy.state._tree import State
+from tf2rl_offpolicy.training._tensorboard import TensorBoardWriter
+from tf2rl_offpolicy.training._writers import CsvWriter, JsonWriter, TableFileWriter, TableWriter, Writer
+
+_IN_FOLDER: dict[str, Callable[[Path], Writer]] = {
+    "log": TableFileWriter,
+    "csv": CsvWriter,
+    "json": JsonWriter,
+    "tensorboard": TensorBoardWriter,
+}
+
+Exclude = str | Sequence[str] | None
+
+
+class Logger:
+    """Make one with ``configure``. A model's is ``model.logger``."""
+
+    def __init__(self, folder: PathLike | None, output_formats: Sequence[Writer]) -> None:
+        self.dir = None if folder is None else os.fspath(folder)
+        self.output_formats = list(output_formats)
+        self.name_to_value: dict[str, Any] = {}
+        self.name_to_count: collections.Counter[str] = collections.Counter()
+        self.name_to_excluded: dict[str, tuple[str, ...]] = {}
+
+    def record(self, key: str, value: Any, exclude: Exclude = None) -> None:
+        """Set ``key`` for the next dump. ``exclude`` names formats that are not to show it."""
+        self.name_to_value[key] = value
+        self.name_to_excluded[key] = (
+            () if exclude is None else (exclude,) if isinstance(exclude, str) else tuple(exclude)
+        )
+
+    def record_mean(self, key: str, value: float | None, exclude: Exclude = None) -> None:
+        """Like ``record``, but the dump shows the mean of the values since the last one."""
+        if value is not None:
+            self.name_to_count[key] += 1
+            mean = self.name_to_value.get(key, 0.0)
+            self.record(key, mean + (float(value) - mean) / self.name_to_count[key], exclude)
+
+    def dump(self, step: int = 0) -> None:
+        values, excluded = self.name_to_value, self.name_to_excluded
+        for writer in self.output_formats:
+            if shown := {
+                key: value for key, value in values.items() if writer.format not in excluded.get(key, ())
+            }:
+                writer.write(shown, step)
+        values.clear()
+        excluded.clear()
+        self.name_to_count.clear()
+
+    def log(self, *args: Any) -> None:
+        """A line of text, for the formats ``stdout`` and ``log``."""
+        for writer in self.output_formats:
+            writer.write_text(" ".join(map(str, args)))
+
+    info = warn = error = log
+
+    def get_dir(self) -> str | None:
+        return self.dir
+
+    def close(self) -> None:
+        for writer in self.output_formats:
+            writer.close()
+
+    def _get_state(self) -> State:
+        plain = {
+            key: value for key, value in self.name_to_value.items() if isinstance(value, (numbers.Real, str))
+        }
+        return {
+            "pending": [
+                [key, value, self.name_to_excluded.get(key), self.name_to_count[key]]
+                for key, value in plain.items()
+            ],
+            "writers": {
+                writer.format: writer.get_state()
+                for writer in self.output_formats
+                if isinstance(writer, Writer)
+            },
+        }
+
+    def _set_state(self, state: State) -> None:
+        """Take the files back to where they were, so that the steps run again are not logged twice."""
+        self.name_to_value.clear()
+        for key, value, exclude, count in state["pending"]:
+            self.record(key, value, exclude)
+            self.name_to_count[key] = count
+        for writer in self.output_formats:
+            if writer.format in state["writers"]:
+                writer.set_state(state["writers"][writer.format])
+
+
+def configure(folder: PathLike | None = None, format_strings: Sequence[str] | None = None) -> Logger:
+    """A logger for ``model.set_logger``.
+
+    The formats are ``stdout``, ``log``, ``csv``, ``json`` and ``tensorboard``. All but the first need a folder.
+    The default is ``stdout``, and with a folder also ``log`` and ``csv``.
+    """
+    if format_strings is None:
+        format_strings = ["stdout"] if folder is None else ["stdout", "log", "csv"]
+    writers: list[Writer] = []
+    for name in format_strings:
+        if name == "stdout":
+            writers.append(TableWriter(lambda: sys.stdout))
+        elif name not in _IN_FOLDER:
+            raise UsageError(f"There is no log format {name!r}. {suggest(name, ['stdout', *_IN_FOLDER])}")
+        elif folder is None:
+            raise UsageError(f"The log format {name!r} needs a folder.")
+        else:
+            with naming(folder):
+                Path(folder).mkdir(parents=True, exist_ok=True)
+            writers.append(_IN_FOLDER[name](Path(folder)))
+    return Logger(folder, writers)

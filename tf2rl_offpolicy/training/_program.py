@@ -1,0 +1,198 @@
+"""The compiled step: K updates, then the next action from the new weights, in one call.
+
+Everything that varies goes in through a ``Feed`` and comes back in one float32 vector, so nothing retraces and
+a call converts no tensors.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from tf2rl_offpolicy._spaces import Array, Leaves
+from tf2rl_offpolicy.algorithms._base import Algorithm, Occasional, Step
+from tf2rl_offpolicy.networks._calls import Feed, compile_function, flatten, is_cpu, unflatten
+from tf2rl_offpolicy.replay._views import Batch
+
+_SPLIT = 1 << 24  # float32 holds whole numbers up to here, so the update count travels as two.
+
+
+def wants_xla(algorithm: Algorithm[Any]) -> bool:
+    """XLA, except for convolutions on a CPU, where TensorFlow's own kernels are faster.
+
+    The rule looks at the networks and never at a clock, because a resumed run must compute the same way.
+    """
+    if algorithm.config.jit_compile != "auto":
+        return bool(algorithm.config.jit_compile)
+    layers = (layer for model in algorithm.networks.values() for layer in model._flatten_layers())
+    return not (is_cpu(algorithm.device) and any(isinstance(layer, keras.layers.Conv2D) for layer in layers))
+
+
+class Program:
+    """``updates`` updates on batches of ``batch_size``, then ``algorithm.act`` for ``envs`` observations."""
+
+    def __init__(
+        self, algorithm: Algorithm[Any], updates: int, batch_size: int, envs: int, weighted: bool
+    ) -> None:
+        self._algorithm, self.updates, self._batch_size, self._weighted = (
+            algorithm,
+            updates,
+            batch_size,
+            weighted,
+        )
+        inputs, rows = algorithm.policy.inputs, updates * batch_size
+        self._noise_shapes = algorithm.noise_shapes(batch_size)
+
+        def leaves(name: str, count: int) -> dict[str, Any]:
+            parts = enumerate(zip(inputs.leaves, inputs.dtypes, strict=True))
+            return {f"{name}{i}": ((count, *leaf.shape), dtype) for i, (leaf, dtype) in parts}
+
+        layout = leaves("current", envs)
+        if act_noise := algorithm.act_noise_shape(envs):
+            layout["act_noise"] = (act_noise, np.float32)
+        self._current = [f"current{i}" for i in range(len(inputs.leaves))]
+        self._batched: list[str] = []  # In the order of a flattened `Batch`.
+        if updates:
+            batched = {
+                **leaves("observation", rows),
+                "action": ((rows, *algorithm.actions.shape), np.float32),
+                "reward": ((rows,), np.float32),
+                "discount": ((rows,), np.float32),
+                **leaves("next_observation", rows),
+                **({"weight": ((rows,), np.float32)} if weighted else {}),
+            }
+            self._batched = list(batched)
+            layout.update(batched, scalars=((2 + len(algorithm.optimizers),), np.float32))
+            if self._noise_shapes:
+                layout["noise"] = ((updates, sum(map(math.prod, self._noise_shapes.values()))), np.float32)
+        self._feed = Feed(layout)
+        arrays = self._feed.arrays
+        self._current_arrays = [arrays[name] for name in self._current]
+        self._batch_arrays = [arrays[name] for name in self._batched]
+        self._act_noise, self._noise, self._scalars = map(arrays.get, ("act_noise", "noise", "scalars"))
+
+        self._summary_end = 2 * len(algorithm.metric_names) if updates else 0
+        self._errors_end = self._summary_end + (rows if weighted else 0)
+        self._envs = envs
+        self.jit = wants_xla(algorithm) and not algorithm.config.run_eagerly
+        self._call = self._compile()
+        self._proven = False
+
+    def _compile(self) -> Any:
+        eager = self._algorithm.config.run_eagerly
+        return compile_function(
+            self._compute, self._feed.specs, self._algorithm.device, jit=self.jit, eager=eager
+        )
+
+    # Tensor code.
+
+    def _compute(self, *tensors: Any) -> list[Any]:
+        named = self._feed.unpack(tensors)
+        results = self._all_updates(named) if self.updates else []
+        action = self._algorithm.act([named[name] for name in self._current], named.get("act_noise"))
+        return [flatten([*results, action])]
+
+    def _all_updates(self, named: dict[str, Any]) -> list[Any]:
+        fields = [named[name] for name in self._batched]
+        if self.updates == 1:
+            summary, errors = self._one_update(named, fields, 0)
+            return [summary, errors] if self._weighted else [summary]
+
+        stacked = [tf.reshape(field, [self.updates, self._batch_size, *field.shape[1:]]) for field in fields]
+
+        def body(i: Any, total: Any, all_errors: Any) -> tuple[Any, Any, Any]:
+            summary, errors = self._one_update(named, [field[i] for field in stacked], i)
+            return i + 1, total + summary, all_errors.write(i, errors) if self._weighted else all_errors
+
+        errors = (
+            tf.TensorArray(tf.float32, self.updates, element_shape=[self._batch_size])
+            if self._weighted
+            else tf.zeros(())
+        )
+        start = (tf.constant(0), tf.zeros([self._summary_end]), errors)
+        _, summary, errors = tf.while_loop(lambda i, *_: i < self.updates, body, start, parallel_iterations=1)
+        return [summary, errors.stack()] if self._weighted else [summary]
+
+    def _one_update(self, named: dict[str, Any], fields: list[Any], i: Any) -> tuple[Any, Any]:
+        """Returns each metric and then whether it was computed, and the TD errors."""
+        algorithm, count, rest = self._algorithm, len(self._current), iter(fields)
+        observation = tuple(itertools.islice(rest, count))
+        action, reward, discount = itertools.islice(rest, 3)
+        action = tf.cast(action, tf.int32) if algorithm.actions.discrete else action
+        batch = Batch(
+            observation, action, reward, discount, tuple(itertools.islice(rest, count)), next(rest, None)
+        )
+
+        high, low, *rates = tf.unstack(named["scalars"])
+        number = tf.cast(high, tf.int64) * _SPLIT + tf.cast(low, tf.int64) + tf.cast(i, tf.int64) + 1
+        noise = unflatten(named["noise"][i], list(self._noise_shapes.values())) if self._noise_shapes else []
+        step = Step(
+            number,
+            dict(zip(algorithm.optimizers, rates, strict=True)),
+            dict(zip(self._noise_shapes, noise, strict=True)),
+        )
+
+        metrics, errors = algorithm.update(batch, step)
+        assert metrics.keys() <= set(algorithm.metric_names), f"metric_names lacks one of {list(metrics)}"
+        found = [metrics.get(name, Occasional(0.0, 0.0)) for name in algorithm.metric_names]
+        values, ran = zip(
+            *(each if isinstance(each, Occasional) else (each, 1.0) for each in found), strict=True
+        )
+        return tf.stack([*values, *ran]), errors
+
+    # Host code.
+
+    def load_batch(self, batch: Batch, done: int, rates: Sequence[float], rng: np.random.Generator) -> None:
+        """``done`` is the number of updates so far."""
+        fields = (
+            *batch.observation,
+            batch.action,
+            batch.reward,
+            batch.discount,
+            *batch.next_observation,
+            batch.weight,
+        )
+        for array, field in zip(self._batch_arrays, fields, strict=False):
+            array[...] = field
+        self._scalars[:] = (done // _SPLIT, done % _SPLIT, *rates)  # type: ignore[index]
+        if self._noise is not None:
+            rng.standard_normal(dtype=np.float32, out=self._noise)
+
+    def load_observation(self, leaves: Leaves, noise: Array | None) -> None:
+        for array, part in zip(self._current_arrays, leaves, strict=False):
+            array[...] = part
+        if self._act_noise is not None:
+            self._act_noise[...] = noise
+
+    def run(self) -> Array:
+        """The result, for ``summary``, ``errors`` and ``action`` to read."""
+        if not self._proven:
+            self._proven = True
+            try:
+                return self._call(self._feed.tensors)[0]
+            except (tf.errors.InvalidArgumentError, tf.errors.UnimplementedError) as error:
+                if not self.jit or self._algorithm.config.jit_compile != "auto" or "XLA" not in error.message:
+                    raise
+                warnings.warn(
+                    "XLA cannot compile an op of the network, so training goes on without it.", stacklevel=2
+                )
+                self.jit = False
+                self._call = self._compile()
+        return self._call(self._feed.tensors)[0]
+
+    def summary(self, result: Array) -> Array:
+        """Each metric's sum over the updates, and then how many of them computed it."""
+        return result[: self._summary_end]
+
+    def errors(self, result: Array) -> Array:
+        return result[self._summary_end : self._errors_end]
+
+    def action(self, result: Array) -> Array:
+        return result[self._errors_end :].reshape(self._envs, -1)

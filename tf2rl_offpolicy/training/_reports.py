@@ -1,0 +1,99 @@
+"""The standard log: returns, losses, exploration and speed."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from tf2rl_offpolicy.state._tree import State
+from tf2rl_offpolicy.training._evaluation import safe_mean
+from tf2rl_offpolicy.training._hooks import Hook, crossed
+from tf2rl_offpolicy.training._learner import Learner
+from tf2rl_offpolicy.training._logger import Logger
+from tf2rl_offpolicy.training._runner import Runner
+from tf2rl_offpolicy.training._tensorboard import HParam
+
+_LONGEST_SILENCE = 10_000  # Steps, for envs whose episodes are long or never end.
+_ONLY_TENSORBOARD = ("stdout", "log", "csv", "json")
+
+
+class Reporter(Hook):
+    """Dumps the log every ``interval`` episodes (None: never), and at the end of the run."""
+
+    def __init__(
+        self,
+        learner: Learner,
+        logger: Logger,
+        interval: int | None,
+        hyperparameters: Mapping[str, Any],
+        extra: Callable[[Logger], None],
+    ) -> None:
+        self._learner, self._logger, self._interval = learner, logger, interval
+        self._hyperparameters, self._extra = hyperparameters, extra
+        self._begin()
+
+    def _begin(self) -> None:
+        clock = self._learner.clock
+        self._episodes, self._dumped_at, self._introduced = clock.episodes, clock.steps, False
+        self._first_step, self._started, self._earlier_seconds = clock.steps, time.perf_counter(), 0.0
+
+    def on_start(self, run: Runner) -> None:
+        self._begin()
+
+    def on_step(self, run: Runner | None) -> None:
+        clock = self._learner.clock
+        if clock.episodes != self._episodes:
+            before, self._episodes = self._episodes, clock.episodes
+            if crossed(before, clock.episodes, self._interval):
+                self.dump()
+        if clock.steps - self._dumped_at >= _LONGEST_SILENCE and self._interval:
+            self.dump()
+
+    def on_end(self, run: Runner) -> None:
+        if self._interval and self._learner.clock.steps > self._dumped_at:
+            self.dump()
+
+    def close(self) -> None:
+        self._logger.close()
+
+    def dump(self) -> None:
+        learner, clock, record = self._learner, self._learner.clock, self._logger.record
+        self._dumped_at = clock.steps
+        if not self._introduced:
+            self._introduced = True
+            rows = "".join(f"| {name} | `{value}` |\n" for name, value in self._hyperparameters.items())
+            record("hyperparameters", f"| Setting | Value |\n|---|---|\n{rows}", _ONLY_TENSORBOARD)
+            record("hparams", HParam(self._hyperparameters, {}), _ONLY_TENSORBOARD)
+        if recent := learner.episodes.recent:
+            record("rollout/ep_rew_mean", safe_mean([episode["r"] for episode in recent]))
+            record("rollout/ep_len_mean", safe_mean([episode["l"] for episode in recent]))
+        if learner.episodes.successes:
+            record("rollout/success_rate", safe_mean(learner.episodes.successes))
+        for tag, value in learner.algorithm.gauges().items():
+            record(tag, value)
+        seconds = time.perf_counter() - self._started
+        record("time/fps", int((clock.steps - self._first_step) / max(seconds, 1e-9)))
+        record("time/episodes", clock.episodes, "tensorboard")
+        record("time/time_elapsed", int(self._earlier_seconds + seconds), "tensorboard")
+        record("time/total_timesteps", clock.steps, "tensorboard")
+        if metrics := learner.updater.metrics():
+            record("train/n_updates", clock.updates)
+            record("train/learning_rate", learner.updater.rates()[0])
+            if learner.config.prioritized:
+                record("train/prioritized_replay_beta", learner.updater.beta())
+            for name, value in metrics.items():
+                record(f"train/{name}", value)
+        self._extra(self._logger)
+        self._logger.dump(clock.steps)
+
+    def get_state(self) -> State:
+        seconds = self._earlier_seconds + time.perf_counter() - self._started
+        return {"dumped_at": self._dumped_at, "introduced": self._introduced, "seconds": seconds}
+
+    def set_state(self, state: State) -> None:
+        self._dumped_at, self._introduced, self._earlier_seconds = (
+            state["dumped_at"],
+            state["introduced"],
+            state["seconds"],
+        )

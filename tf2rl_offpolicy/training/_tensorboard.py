@@ -1,0 +1,161 @@
+"""TensorBoard event files, written directly: one record per dump, where ``tf.summary`` runs an op per value."""
+
+from __future__ import annotations
+
+import dataclasses
+import re
+import time
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tf2rl_offpolicy._errors import UsageError
+from tf2rl_offpolicy.state._files import cut, naming, sync
+from tf2rl_offpolicy.state._tree import State
+from tf2rl_offpolicy.training._writers import Writer, scalar
+
+_OURS = re.compile(r"events\.out\.tfevents\.\d+\.tf2rl_offpolicy\.(\d+)")
+
+
+@dataclasses.dataclass
+class HParam:
+    """A value to record for TensorBoard's HParams tab, with the tags of the metrics to show beside it."""
+
+    hparam_dict: Mapping[str, Any]
+    metric_dict: Mapping[str, float]
+
+
+@dataclasses.dataclass
+class Image:
+    """A picture to record: uint8, or floats in [0, 1]. ``dataformats`` is ``"HWC"``, ``"CHW"`` or ``"HW"``."""
+
+    image: Any
+    dataformats: str = "HWC"
+
+
+class TensorBoardWriter(Writer):
+    format = "tensorboard"
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self._records: Any = None
+
+    def _files(self) -> dict[Path, int]:
+        return {
+            path: int(match[1])
+            for path in self.folder.glob("events.*")
+            if (match := _OURS.fullmatch(path.name))
+        }
+
+    def _emit(self, **fields: Any) -> None:
+        import tensorflow as tf
+        from tensorboard.compat.proto.event_pb2 import Event
+
+        try:
+            if self._records is None:
+                number = max(self._files().values(), default=0) + 1
+                name = f"events.out.tfevents.{int(time.time())}.tf2rl_offpolicy.{number:05d}"
+                self._records = tf.io.TFRecordWriter(str(self.folder / name))
+                self._emit(file_version="brain.Event:2")
+            self._records.write(Event(wall_time=time.time(), **fields).SerializeToString())
+            self._records.flush()
+        except tf.errors.OpError as error:
+            raise OSError(
+                f"The TensorBoard log in {self.folder} cannot be written: {error.message}"
+            ) from error
+
+    def write(self, values: Mapping[str, Any], step: int) -> None:
+        from tensorboard.compat.proto.summary_pb2 import Summary
+
+        summary = Summary()
+        for tag, value in values.items():
+            if (number := scalar(value)) is not None:
+                summary.value.add(tag=tag, simple_value=number)
+            elif value is not None:
+                summary.MergeFromString(_rich_summary(tag, value))
+        self._emit(step=int(step), summary=summary)
+
+    def close(self) -> None:
+        if self._records is not None:
+            records, self._records = self._records, None
+            records.close()
+
+    def get_state(self) -> State:
+        for path in (files := self._files()):
+            sync(path)
+        return {"sizes": {path.name: path.stat().st_size for path in files}}
+
+    def set_state(self, state: State) -> None:
+        """Later events go to a new file, which a running TensorBoard picks up."""
+        self.close()
+        for path in self._files():
+            if path.name in state["sizes"]:
+                cut(path, state["sizes"][path.name])
+            else:
+                with naming(path):
+                    path.unlink()
+
+
+def _rich_summary(tag: str, value: Any) -> bytes:
+    import tensorflow as tf
+    from tensorboard.compat.proto.summary_pb2 import Summary
+    from tensorboard.plugins.hparams import api
+    from tensorboard.plugins.text.summary_v2 import text_pb
+
+    if isinstance(value, str):
+        return text_pb(tag, value).SerializeToString()
+    if isinstance(value, HParam):
+        plain = {
+            name: each if isinstance(each, (bool, int, float)) else str(each)
+            for name, each in value.hparam_dict.items()
+        }
+        summary = api.hparams_pb(plain)
+        for name, number in value.metric_dict.items():
+            summary.value.add(tag=name, simple_value=number)
+        return summary.SerializeToString()
+    summary = Summary()
+    if isinstance(value, Image):
+        if sorted(value.dataformats) not in (["C", "H", "W"], ["H", "W"]):
+            raise UsageError(f"dataformats must be 'HWC', 'CHW' or 'HW', but is {value.dataformats!r}.")
+        pixels = np.atleast_3d(
+            np.transpose(value.image, [value.dataformats.index(a) for a in "HWC" if a in value.dataformats])
+        )
+        pixels = pixels if pixels.dtype == np.uint8 else (255 * pixels.clip(0, 1)).astype(np.uint8)
+        image = summary.value.add(tag=tag).image
+        image.height, image.width, image.colorspace = pixels.shape
+        image.encoded_image_string = tf.io.encode_png(pixels).numpy()
+        return summary.SerializeToString()
+    try:
+        numbers = np.asarray(value, np.float64).ravel()
+        counts, edges = np.histogram(numbers, 30)
+    except (TypeError, ValueError):
+        raise UsageError(
+            f"TensorBoard cannot show {tag!r}, a {type(value).__name__}. Pass exclude='tensorboard'."
+        ) from None
+    histogram = summary.value.add(tag=tag).histo
+    histogram.min, histogram.max, histogram.num = edges[0], edges[-1], numbers.size
+    histogram.sum, histogram.sum_squares = numbers.sum(), numbers @ numbers
+    histogram.bucket_limit.extend(edges[1:])
+    histogram.bucket.extend(counts)
+    return summary.SerializeToString()
+
+
+def run_folder(root: Path, name: str, new: bool) -> Path:
+    """``root/name_N``: a new folder, or else the latest."""
+    with naming(root):
+        root.mkdir(parents=True, exist_ok=True)
+        while True:
+            found = (
+                re.fullmatch(rf"{re.escape(Path(name).name)}_(\d+)", path.name)
+                for path in (root / name).parent.glob("*")
+            )
+            latest = max((int(match[1]) for match in found if match), default=0)
+            if latest and not new:
+                return root / f"{name}_{latest}"
+            try:
+                (folder := root / f"{name}_{latest + 1}").mkdir(parents=True)
+            except FileExistsError:  # Another run has just taken it.
+                continue
+            return folder

@@ -1,0 +1,202 @@
+"""Runs updates: draws batches, picks the compiled program, and keeps what comes back."""
+
+from __future__ import annotations
+
+import collections
+import math
+from typing import Any
+
+import numpy as np
+
+from tf2rl_offpolicy._errors import NonFiniteError, UsageError
+from tf2rl_offpolicy._settings import checked, number
+from tf2rl_offpolicy._spaces import Array, Leaves
+from tf2rl_offpolicy.algorithms._base import Algorithm, Clock
+from tf2rl_offpolicy.envs._normalize import Normalizer
+from tf2rl_offpolicy.replay._views import Batch
+from tf2rl_offpolicy.state._tree import State
+from tf2rl_offpolicy.training._experience import Experience
+from tf2rl_offpolicy.training._program import Program
+
+_LONGEST_CHUNK = 128
+_SHORT_CHUNK = 16  # Where bursts vary in length, or priorities should not grow stale.
+_LARGEST_CHUNK_BYTES = 8 << 20
+
+_rate = number(0)
+
+
+class Updater:
+    def __init__(self, algorithm: Algorithm[Any], clock: Clock) -> None:
+        self._algorithm, self._clock = algorithm, clock
+        self._rng = algorithm.streams["updates"]
+        self._summaries: collections.deque[Array] = collections.deque(maxlen=1024)  # One for each burst.
+        self._programs: dict[tuple[int, int, int, bool], Program] = {}
+        self.reconfigure(retrace=False)
+
+    def reconfigure(self, *, retrace: bool) -> None:
+        """Take up the algorithm's config, which has changed."""
+        algorithm = self._algorithm
+        if retrace:
+            self._programs = {}
+        self._prioritized: bool = algorithm.config.prioritized
+        self._rates = list(algorithm.learning_rates().values())
+        self._scheduled = any(map(callable, self._rates))
+        inputs = algorithm.policy.inputs
+        self._row_bytes = sum(
+            math.prod(leaf.shape) * dtype.itemsize
+            for leaf, dtype in zip(inputs.leaves, inputs.dtypes, strict=True)
+        )
+
+    def rates(self) -> list[float]:
+        if not self._scheduled:
+            return self._rates  # type: ignore[return-value]
+        progress = self._clock.progress_remaining
+        return [
+            checked("The learning rate schedule's value", each(progress), _rate) if callable(each) else each
+            for each in self._rates
+        ]
+
+    def beta(self) -> float:
+        config = self._algorithm.config
+        span = (
+            self._clock.horizon
+            if config.prioritized_replay_beta_iters is None
+            else config.prioritized_replay_beta_iters
+        )
+        first: float = config.prioritized_replay_beta0
+        return first + (1 - first) * self._clock.steps / span if self._clock.steps < span else 1.0
+
+    def _program(self, updates: int, batch_size: int, envs: int, weighted: bool) -> Program:
+        key = (updates, batch_size, envs, weighted)
+        program = self._programs.get(key)
+        if program is None:
+            program = self._programs[key] = Program(self._algorithm, *key)
+            if self._algorithm.config.verbose >= 2:
+                how = (
+                    "eagerly"
+                    if self._algorithm.config.run_eagerly
+                    else "with XLA"
+                    if program.jit
+                    else "as a graph"
+                )
+                print(f"{updates} updates and {envs} actions per call run {how} on {self._algorithm.device}")
+        return program
+
+    def _chunk(self, envs: int) -> int:
+        """How many updates a call runs, if that many are due. It follows from the settings alone."""
+        config = self._algorithm.config
+        every, unit = config.cadence
+        usual = (
+            config.gradient_steps
+            if config.gradient_steps > 0
+            else every * envs
+            if unit == "step"
+            else _SHORT_CHUNK
+        )
+        most = min(
+            _SHORT_CHUNK if self._prioritized else _LONGEST_CHUNK,
+            _LARGEST_CHUNK_BYTES // (2 * config.batch_size * self._row_bytes),
+        )
+        return max(1, usual // -(-usual // max(most, 1)))
+
+    def run(
+        self,
+        count: int,
+        experience: Experience,
+        normalizer: Normalizer | None,
+        envs: int,
+        leaves: Leaves | None = None,
+        noise: Array | None = None,
+    ) -> Array:
+        """``count`` updates, then the algorithm's ``act`` on ``leaves``."""
+        config, clock, prioritized = self._algorithm.config, self._clock, self._prioritized
+        chunk = self._chunk(envs) if count > 1 else 1
+        rates, beta, summary = self.rates(), self.beta() if prioritized else 0.0, None
+        while True:
+            updates = chunk if count >= chunk else 1
+            program = self._program(updates, config.batch_size, envs, prioritized)
+            batch, rows = experience.draw(updates, config, beta, normalizer)
+            program.load_batch(batch, clock.updates, rates, self._rng)
+            count -= updates
+            if not count and leaves is not None:
+                program.load_observation(leaves, noise)
+            result = self._checked(program, program.run(), batch)
+            clock.updates += updates
+            summary = program.summary(result) if summary is None else summary + program.summary(result)
+            if prioritized:
+                assert rows is not None
+                experience.reprioritize(
+                    rows, np.abs(program.errors(result), dtype=np.float64) + config.prioritized_replay_eps
+                )
+            if not count:
+                self._summaries.append(summary)
+                return program.action(result)
+
+    def act(self, leaves: Leaves, noise: Array | None) -> Array:
+        program = self._program(0, 0, len(leaves[0]), False)
+        program.load_observation(leaves, noise)
+        return program.action(self._checked(program, program.run(), None))
+
+    def run_on(self, batch: Batch) -> Array:
+        """One update on a batch of the caller's, with weights. Returns its TD errors."""
+        program = self._program(1, len(batch.reward), 1, True)
+        program.load_batch(batch, self._clock.updates, self.rates(), self._rng)
+        result = self._checked(program, program.run(), batch)
+        self._clock.updates += 1
+        self._summaries.append(program.summary(result))
+        return program.errors(result).copy()
+
+    def _checked(self, program: Program, result: Array, batch: Batch | None) -> Array:
+        if math.isfinite(np.vdot(result, result)) or np.isfinite(result).all():
+            return result
+        bad = [
+            f"{n} is {v}"
+            for n, v in zip(self._algorithm.metric_names, program.summary(result), strict=False)
+            if not math.isfinite(v)
+        ]
+        facts = [f"learning rate {max(self.rates()):g}"]
+        if batch:
+            facts.append(f"largest |reward| in the batch {abs(batch.reward).max():g}")
+            facts.append(
+                f"largest |observation| {max(float(abs(part).max()) for part in batch.observation):g}"
+            )
+        facts += [
+            f"{name} just before {value:g}"
+            for name, value in self.metrics().items()
+            if name in ("q_mean", "ent_coef")
+        ]
+        raise NonFiniteError(
+            f"Training diverged at step {self._clock.steps}, update {self._clock.updates + program.updates}: "
+            f"{', '.join(bad) or 'the output of the network is not finite'} ({'; '.join(facts)}). Lower the "
+            "learning rate, or scale observations and rewards, as VecNormalize does. No checkpoint was replaced."
+        )
+
+    def metrics(self) -> dict[str, float]:
+        """Each metric's mean over the latest burst of updates that computed it."""
+        names = self._algorithm.metric_names
+        found: dict[str, float] = {}
+        for summary in reversed(self._summaries):
+            values = summary.tolist()
+            for name, total, count in zip(names, values, values[len(names) :], strict=False):
+                if count:
+                    found.setdefault(name, total / count)
+            if len(found) == len(names):
+                break
+        return {name: found[name] for name in names if name in found}
+
+    def get_state(self) -> State:
+        return {"metrics": self.metrics()}
+
+    def set_state(self, state: State) -> None:
+        names, metrics = self._algorithm.metric_names, state["metrics"]
+        self._summaries.clear()
+        self._summaries.append(
+            np.array([metrics.get(name, 0) for name in names] + [name in metrics for name in names], float)
+        )
+
+
+def require_transitions(experience: Experience) -> None:
+    if not len(experience):
+        raise UsageError(
+            "The replay buffer is empty, so there is nothing to learn from. Observe or prefill first."
+        )

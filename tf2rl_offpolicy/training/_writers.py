@@ -1,0 +1,174 @@
+"""The logger's text formats. A file is first written at the first dump, so that a resumed run finds it whole."""
+
+from __future__ import annotations
+
+import abc
+import csv
+import io
+import json
+import math
+import numbers
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
+from typing import Any, TextIO
+
+import numpy as np
+
+from tf2rl_offpolicy.state._files import atomic_write, cut, naming, sync
+from tf2rl_offpolicy.state._text import cell
+from tf2rl_offpolicy.state._tree import State
+
+
+def scalar(value: Any) -> int | float | None:
+    """``value`` as a Python number, if it is one number."""
+    if isinstance(value, (int, float)) and not isinstance(value, np.generic):
+        return +value
+    if isinstance(value, (numbers.Real, np.bool_)) or getattr(value, "shape", None) == ():
+        number = np.asarray(value)
+        return +number.item() if number.dtype.kind in "biuf" else None
+    return None
+
+
+def _printable(values: Mapping[str, Any]) -> dict[str, Any]:
+    found = {key: value if isinstance(value, str) else scalar(value) for key, value in values.items()}
+    return {key: value for key, value in found.items() if value is not None}
+
+
+class Writer(abc.ABC):
+    format: str
+
+    @abc.abstractmethod
+    def write(self, values: Mapping[str, Any], step: int) -> None: ...
+
+    def write_text(self, text: str) -> None: ...
+
+    def close(self) -> None: ...
+
+    def get_state(self) -> State:
+        return {}
+
+    def set_state(self, state: State) -> None: ...
+
+
+def table(values: Mapping[str, Any]) -> str:
+    """Keys such as ``time/fps`` are grouped under their first part."""
+    rows, group = [], ""
+    for key, value in sorted(_printable(values).items(), key=lambda item: item[0] if "/" in item[0] else ""):
+        head, _, name = key.partition("/")
+        if name and head != group:
+            rows.append((f"{(group := head)}/", ""))
+        text = f"{value:.4g}" if isinstance(value, float) else str(value)
+        rows.append((f"    {name}" if name else key, text))
+    if not rows:
+        return ""
+    left, right = (max(map(len, column)) for column in zip(*rows, strict=True))
+    rule = "-" * (left + right + 7)
+    return "\n".join([rule, *(f"| {key:<{left}} | {text:<{right}} |" for key, text in rows), rule])
+
+
+class TableWriter(Writer):
+    format = "stdout"
+
+    def __init__(self, stream: Callable[[], TextIO]) -> None:
+        self._stream = stream
+
+    def write(self, values: Mapping[str, Any], step: int) -> None:
+        if text := table(values):
+            self.write_text(text)
+
+    def write_text(self, text: str) -> None:
+        print(text, file=self._stream(), flush=True)
+
+
+class Appender:
+    """A text file that grows, and that a resumed run can cut back."""
+
+    def __init__(self, path: Path) -> None:
+        self.path, self._size = path, 0
+
+    def append(self, text: str) -> None:
+        with naming(self.path), self.path.open("ab" if self._size else "wb") as file:
+            self._size += file.write(text.encode())
+
+    def get_state(self) -> State:
+        if self._size and self.path.exists():
+            sync(self.path)
+        return {"size": self._size}
+
+    def set_state(self, state: State) -> None:
+        cut(self.path, state["size"])
+        self._size = self.path.stat().st_size if self.path.exists() else 0
+
+
+class TableFileWriter(Appender, Writer):
+    format = "log"
+
+    def __init__(self, folder: Path) -> None:
+        super().__init__(folder / "log.txt")
+
+    def write(self, values: Mapping[str, Any], step: int) -> None:
+        if text := table(values):
+            self.write_text(text)
+
+    def write_text(self, text: str) -> None:
+        self.append(text + "\n")
+
+
+class JsonWriter(Appender, Writer):
+    format = "json"
+
+    def __init__(self, folder: Path) -> None:
+        super().__init__(folder / "progress.json")
+
+    def write(self, values: Mapping[str, Any], step: int) -> None:
+        plain = {
+            k: None if isinstance(v, float) and not math.isfinite(v) else v
+            for k, v in _printable(values).items()
+        }
+        self.append(json.dumps(plain) + "\n")
+
+
+def csv_lines(rows: Iterable[Iterable[Any]]) -> str:
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n").writerows(rows)
+    return text.getvalue()
+
+
+class CsvWriter(Writer):
+    """A new key adds a column, and the file is then written anew."""
+
+    format = "csv"
+
+    def __init__(self, folder: Path) -> None:
+        self.path = folder / "progress.csv"
+        self._keys: list[str] = []
+        self._rows = 0
+
+    def _rewrite(self) -> None:
+        rows: list[list[str]] = []
+        if self._rows and self.path.exists():
+            with naming(self.path), self.path.open(encoding="utf-8", errors="replace", newline="") as file:
+                rows = list(csv.reader(file))[1 : self._rows + 1]
+        width, self._rows = len(self._keys), len(rows)
+        with atomic_write(self.path) as out:
+            header = [map(cell, self._keys)] if width else []
+            out.write(csv_lines([*header, *((row + [""] * width)[:width] for row in rows)]).encode())
+
+    def write(self, values: Mapping[str, Any], step: int) -> None:
+        if not (values := _printable(values)):
+            return
+        if new := [key for key in values if key not in self._keys]:
+            self._keys += new
+            self._rewrite()
+        with naming(self.path), self.path.open("ab") as file:
+            file.write(csv_lines([[cell(values.get(key, "")) for key in self._keys]]).encode())
+        self._rows += 1
+
+    def get_state(self) -> State:
+        if self._rows and self.path.exists():
+            sync(self.path)
+        return {"keys": list(self._keys), "rows": self._rows}
+
+    def set_state(self, state: State) -> None:
+        self._keys, self._rows = list(state["keys"]), state["rows"]
+        self._rewrite()
