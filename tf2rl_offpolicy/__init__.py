@@ -33,6 +33,7 @@ if TYPE_CHECKING:
         VecNormalize,
         check_env,
         make_vec_env,
+        set_random_seed,
         sync_envs_normalization,
     )
     from tf2rl_offpolicy.models._algorithms import DDPG, DQN, SAC, TD3
@@ -43,6 +44,7 @@ if TYPE_CHECKING:
         ConvertCallback,
         EventCallback,
         EveryNTimesteps,
+        LogEveryNTimesteps,
         ProgressBarCallback,
         StopTrainingOnMaxEpisodes,
     )
@@ -86,6 +88,7 @@ _HOMES = {
         "ConvertCallback",
         "EventCallback",
         "EveryNTimesteps",
+        "LogEveryNTimesteps",
         "ProgressBarCallback",
         "StopTrainingOnMaxEpisodes",
     ],
@@ -108,6 +111,7 @@ _HOMES = {
         "VecNormalize",
         "check_env",
         "make_vec_env",
+        "set_random_seed",
         "sync_envs_normalization",
     ],
     "_schedules": ["ConstantSchedule", "LinearDecay", "LinearSchedule", "PiecewiseSchedule"],
@@ -152,6 +156,7 @@ __all__ = [
     "LinearSchedule",
     "LnCnnPolicy",
     "LnMlpPolicy",
+    "LogEveryNTimesteps",
     "Logger",
     "MlpPolicy",
     "Monitor",
@@ -186,6 +191,7 @@ __all__ = [
     "make_vec_env",
     "mlp",
     "safe_mean",
+    "set_random_seed",
     "sync_envs_normalization",
 ]
 

@@ -4,7 +4,7 @@ from tf2rl_offpolicy.envs._base import VecEnv, VecEnvWrapper
 from tf2rl_offpolicy.envs._check import check_env
 from tf2rl_offpolicy.envs._dummy import DummyVecEnv
 from tf2rl_offpolicy.envs._frame_stack import VecFrameStack
-from tf2rl_offpolicy.envs._make import make_vec_env
+from tf2rl_offpolicy.envs._make import make_vec_env, set_random_seed
 from tf2rl_offpolicy.envs._monitor import Monitor, VecMonitor
 from tf2rl_offpolicy.envs._normalize import VecNormalize, sync_envs_normalization
 from tf2rl_offpolicy.envs._subprocess import SubprocVecEnv
@@ -20,5 +20,6 @@ __all__ = [
     "VecNormalize",
     "check_env",
     "make_vec_env",
+    "set_random_seed",
     "sync_envs_normalization",
 ]

@@ -41,6 +41,7 @@ class VecEnv(abc.ABC):
 
     def step_async(self, actions: Array) -> None:
         self._actions, self._took_back = actions, False
+        self._moves += 1
 
     @abc.abstractmethod
     def step_wait(self) -> Step: ...
@@ -101,6 +102,7 @@ class VecEnv(abc.ABC):
         return [int(indices)] if isinstance(indices, (int, np.integer)) else list(indices)
 
     def _take_reset_arguments(self) -> list[tuple[int | None, dict[str, Any] | None]]:
+        self._moves += 1
         arguments = list(zip(self._seeds, self._options, strict=True))
         self._seeds, self._options = [None] * self.num_envs, [None] * self.num_envs
         return arguments
@@ -128,6 +130,8 @@ class VecEnv(abc.ABC):
 
     # Whether the latest step failed and was taken back, so that `_snapshot` is of the moment before it.
     _took_back = False
+    # Counts steps and resets, so that a model notices when someone else has played in its env.
+    _moves = 0
 
     def _description(self) -> tuple[str | None, list[str]]:
         """The first env's id or class, and the names of its wrappers from the outside in."""

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import functools
 import os
+import random
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
+import numpy as np
 
 from tf2rl_offpolicy._errors import UsageError
 from tf2rl_offpolicy._settings import checked, integer
@@ -20,6 +22,12 @@ from tf2rl_offpolicy.envs._monitor import Monitor, VecMonitor
 from tf2rl_offpolicy.envs._recorder import chain
 
 Env = gym.Env[Any, Any]
+
+
+def set_random_seed(seed: int) -> None:
+    """Seed Python's and NumPy's global generators, for envs that use them. A model has its own ``seed``."""
+    random.seed(checked("seed", seed, integer()))
+    np.random.seed(int(seed))  # noqa: NPY002
 
 
 def make_env(env_id: str, **kwargs: Any) -> Env:
@@ -49,6 +57,15 @@ def as_vec_env(env: Any, *, monitor: bool) -> VecEnv:
 
 def is_monitored(env: VecEnv) -> bool:
     return any(isinstance(layer, VecMonitor) for layer in layers(env)) or all(env.env_is_wrapped(Monitor))
+
+
+def share_an_env(one: VecEnv, other: VecEnv) -> bool:
+    """Whether playing in one of them moves the other."""
+
+    def cores(env: Any) -> set[int]:
+        return {id(each.unwrapped) for each in getattr(env, "envs", [getattr(env, "vector_env", env)])}
+
+    return bool(cores(one.unwrapped) & cores(other.unwrapped))
 
 
 def make_vec_env(

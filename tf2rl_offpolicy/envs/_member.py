@@ -21,6 +21,8 @@ OLD_GYM = (
     "step returns five values: (observation, reward, terminated, truncated, info). Port the env to "
     "gymnasium.Env, or wrap it with shimmy's GymV21CompatibilityV0."
 )
+# These change no observation, action or reward.
+HARMLESS_WRAPPERS = {"Monitor", "VecMonitor", "Recorder", "OrderEnforcing", "PassiveEnvChecker", "TimeLimit"}
 _OUR_FRAMES = ("gymnasium.", "tf2rl_offpolicy.")
 
 

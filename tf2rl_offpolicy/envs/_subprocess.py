@@ -202,6 +202,7 @@ class SubprocVecEnv(MemberVecEnv):
 
     def step_async(self, actions: Array) -> None:
         self._took_back = False
+        self._moves += 1
         self._send("step", {index: (actions[index],) for index in range(self.num_envs)})
 
     def step_wait(self) -> Step:

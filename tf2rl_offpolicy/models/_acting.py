@@ -13,8 +13,9 @@ import tensorflow as tf
 from tf2rl_offpolicy._errors import UsageError
 from tf2rl_offpolicy._spaces import Array, Leaves
 from tf2rl_offpolicy.envs._base import layers
+from tf2rl_offpolicy.envs._member import HARMLESS_WRAPPERS
 from tf2rl_offpolicy.envs._normalize import Normalizer, VecNormalize
-from tf2rl_offpolicy.models._core import ModelCore
+from tf2rl_offpolicy.models._attributes import ModelAttributes
 from tf2rl_offpolicy.networks._calls import Call, compile_function
 from tf2rl_offpolicy.serving._act_wrapper import ActWrapper, Origin
 from tf2rl_offpolicy.serving._acting import acting_of
@@ -22,10 +23,8 @@ from tf2rl_offpolicy.serving._export import Reference
 from tf2rl_offpolicy.state._files import PathLike
 from tf2rl_offpolicy.training._logger import Logger
 
-_HARMLESS_WRAPPERS = {"Monitor", "VecMonitor", "Recorder", "OrderEnforcing", "PassiveEnvChecker", "TimeLimit"}
 
-
-class ActingModel(ModelCore):
+class ActingModel(ModelAttributes):
     _logger: Logger | None = None
     _saved_about: dict[str, Any] = {}  # noqa: RUF012  # Replaced, never changed.
     _act: tuple[Any, ActWrapper] | None = None
@@ -41,21 +40,22 @@ class ActingModel(ModelCore):
     ) -> tuple[Array, None]:
         """The action in env units for one observation, or the actions for a batch, and None.
 
-        Observations are as ``get_env()`` gives them, so already normalised under ``VecNormalize``; ``act`` takes
-        raw ones. These policies have no memory: ``state`` must be None, and episode starts make no difference.
+        Observations are as ``get_env()`` gives them, so already normalised under ``VecNormalize``; ``act``
+        takes raw ones. These policies have no memory: ``state`` must be None, and ``episode_start`` (or
+        ``mask``, its earlier name) makes no difference.
         """
         if state is not None:
             raise UsageError(
                 "state is for recurrent policies, so it must be None. Pass deterministic by keyword."
             )
-        return self._predictor(
-            observation, not deterministic and self._learner.algorithm.policy.stochastic
-        ), None
+        stochastic = not deterministic and self._learner.algorithm.policy.stochastic
+        return self._predictor(observation, stochastic), None
 
     def q_values(self, observation: Any, action: Any = None) -> Array:
-        """A value per action for discrete actions; else the smallest critic's value of ``action`` (in env units).
+        """A value per action for discrete actions; else the smallest critic's value of ``action``.
 
-        Observations are as for ``predict``. Without ``action``, a continuous model values its own greedy one.
+        Observations are as for ``predict``, and ``action`` is in env units. Without it, a continuous model
+        values its own greedy action.
         """
         actions = self._learner.actions
         leaves, single = self._predictor._leaves(observation)
@@ -72,7 +72,7 @@ class ActingModel(ModelCore):
     def action_probability(
         self, observation: Any, state: Any = None, mask: Any = None, actions: Any = None, logp: bool = False
     ) -> Array | None:
-        """None with a warning: a squashed or deterministic policy has no plain description by mean and deviation."""
+        """None with a warning: a mean and a deviation do not describe a squashed or deterministic policy."""
         if actions is not None:
             raise UsageError(f"{self._name} cannot give the probability of given actions.")
         warnings.warn(
@@ -135,12 +135,10 @@ class ActingModel(ModelCore):
         """For an export's manifest. The caller has to apply ``wrappers_outside`` as training did."""
         about = {"env": None, "wrappers_outside": [], **self._saved_about}
         if env := self._env:
-            names = [type(layer).__name__ for layer in layers(env) if not isinstance(layer, VecNormalize)][
-                :-1
-            ]
+            *names, _ = (type(layer).__name__ for layer in layers(env) if not isinstance(layer, VecNormalize))
             about["env"], inner = env.unwrapped._description()
             about["wrappers_outside"] = [
-                name for name in [*names, *inner][::-1] if name not in _HARMLESS_WRAPPERS
+                name for name in [*names, *inner][::-1] if name not in HARMLESS_WRAPPERS
             ]
         return {
             **about,

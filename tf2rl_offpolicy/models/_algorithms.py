@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 
+from tf2rl_offpolicy._errors import UsageError
 from tf2rl_offpolicy._settings import checked, fraction
 from tf2rl_offpolicy._spaces import Array
 from tf2rl_offpolicy.algorithms._dqn import DeepQ
@@ -16,6 +17,9 @@ from tf2rl_offpolicy.algorithms._td3 import DeepDeterministic, TwinDelayed
 from tf2rl_offpolicy.models._model import OffPolicyAlgorithm
 from tf2rl_offpolicy.state._tree import State
 from tf2rl_offpolicy.training._logger import Logger
+
+_FIRST = OffPolicyAlgorithm._positional
+_REPLAY = ("replay_buffer_class", "replay_buffer_kwargs", "optimize_memory_usage", "n_steps")
 
 # Stable Baselines 2's names, for the form of SAC that it had.
 _V_FORM_TAGS = {
@@ -26,9 +30,27 @@ _V_FORM_TAGS = {
 
 
 class DQN(OffPolicyAlgorithm):
-    """Deep Q-learning, for Discrete actions. The defaults are Stable-Baselines3's: plain target, no dueling."""
+    """Deep Q-learning, for Discrete actions, with Stable-Baselines3's defaults: plain target, no dueling."""
 
     _algorithm_class = DeepQ
+    _positional = (
+        *(*_FIRST, *_REPLAY, "target_update_interval"),
+        *("exploration_fraction", "exploration_initial_eps", "exploration_final_eps", "max_grad_norm"),
+    )
+
+    @property
+    def exploration_schedule(self) -> Callable[[float], float]:
+        """ε as a function of the remaining progress. The ``exploration_*`` settings shape it."""
+        clock = self._learner.clock
+        schedule = self._learner.algorithm.schedule(clock)  # type: ignore[attr-defined]
+        return lambda progress_remaining: schedule.value((1 - progress_remaining) * clock.horizon)
+
+    @exploration_schedule.setter
+    def exploration_schedule(self, schedule: Any) -> None:
+        raise UsageError(
+            "Set exploration_initial_eps, exploration_final_eps and exploration_fraction instead. To follow "
+            "another curve, have a callback set the first two to the same value."
+        )
 
     @property
     def exploration_rate(self) -> float:
@@ -47,8 +69,10 @@ class DQN(OffPolicyAlgorithm):
         count, epsilon = q_values.shape[-1], self.exploration_rate
         chances = epsilon / count + (1 - epsilon) * np.eye(count)[q_values.argmax(-1)]
         if actions is not None:
-            chosen = self._learner.actions.from_env(actions)
-            chances = chances.reshape(-1, count)[np.arange(len(chosen)), chosen].reshape(q_values.shape[:-1])
+            chosen, rows = self._learner.actions.from_env(actions), chances.reshape(-1, count)
+            if len(chosen) != len(rows):
+                raise UsageError(f"There are {len(rows)} observations but {len(chosen)} actions.")
+            chances = rows[np.arange(len(chosen)), chosen].reshape(q_values.shape[:-1])
         with np.errstate(divide="ignore"):
             return np.log(chances) if logp else chances
 
@@ -57,6 +81,12 @@ class SAC(OffPolicyAlgorithm):
     """Soft Actor-Critic, for Box actions: twin critics and a learned entropy coefficient by default."""
 
     _algorithm_class = SoftActorCritic
+    _positional = (*_FIRST, "action_noise", *_REPLAY, "ent_coef", "target_update_interval", "target_entropy")
+
+    @property
+    def log_ent_coef(self) -> Any:
+        """The variable that holds log α, or None if α is fixed."""
+        return self._learner.algorithm.variables.get("log_ent_coef")
 
     @property
     def target_entropy(self) -> float:
@@ -95,9 +125,18 @@ class TD3(OffPolicyAlgorithm):
     """Twin Delayed DDPG, for Box actions. It explores only by ``action_noise``."""
 
     _algorithm_class = TwinDelayed
+    _positional = (
+        *_FIRST,
+        "action_noise",
+        *_REPLAY,
+        "policy_delay",
+        "target_policy_noise",
+        "target_noise_clip",
+    )
 
 
 class DDPG(OffPolicyAlgorithm):
     """Deep Deterministic Policy Gradient: TD3 with one critic, no delay and no target smoothing."""
 
     _algorithm_class = DeepDeterministic
+    _positional = (*_FIRST, "action_noise", *_REPLAY)

@@ -19,7 +19,7 @@ from tf2rl_offpolicy.training._runner import Runner
 
 
 class BaseCallback(abc.ABC):
-    """Override the methods with an underscore. A false result of ``_on_step``, other than None, stops training.
+    """Override the methods with an underscore. A false result of ``_on_step``, other than None, stops a run.
 
     To have your own attributes survive a resume, override ``get_state`` and ``set_state``.
     """
@@ -47,8 +47,6 @@ class BaseCallback(abc.ABC):
         return []
 
     def init_callback(self, model: Any) -> None:
-        if not hasattr(self, "n_calls"):
-            raise UsageError(f"{type(self).__name__}.__init__ must call super().__init__().")
         self.model = model
         self._init_callback()
         for child in self._children():
@@ -80,6 +78,11 @@ class BaseCallback(abc.ABC):
 
     def update_locals(self, locals_: Mapping[str, Any]) -> None:
         self.locals.update(locals_)
+        self.update_child_locals(locals_)
+
+    def update_child_locals(self, locals_: Mapping[str, Any]) -> None:
+        for child in self._children():
+            child.update_locals(locals_)
 
     def _init_callback(self) -> None: ...
 
@@ -145,16 +148,18 @@ def _step_all(callbacks: Sequence[BaseCallback]) -> bool:
 class ConvertCallback(BaseCallback):
     """Calls ``callback(locals, globals)`` on each step."""
 
-    def __init__(self, callback: Callable[[dict[str, Any], dict[str, Any]], Any], verbose: int = 0) -> None:
+    def __init__(self, callback: Callable[..., Any] | None, verbose: int = 0) -> None:
         super().__init__(verbose)
         self.callback = callback
 
     def _on_step(self) -> Any:
-        return self.callback(self.locals, self.globals)
+        return self.callback is None or self.callback(self.locals, self.globals)
 
 
 def as_callback(callback: Any) -> BaseCallback:
     if isinstance(callback, BaseCallback):
+        if not hasattr(callback, "n_calls"):
+            raise UsageError(f"{type(callback).__name__}.__init__ must call super().__init__().")
         return callback
     if isinstance(callback, (list, tuple)):
         return CallbackList(callback)
@@ -207,6 +212,13 @@ class EveryNTimesteps(EventCallback):
             return True
         self.last_time_trigger = self.num_timesteps
         return self._on_event()
+
+
+class LogEveryNTimesteps(EveryNTimesteps):
+    """Dumps the log whenever ``n_steps`` more env steps have passed. Use it with ``log_interval=None``."""
+
+    def __init__(self, n_steps: int) -> None:
+        super().__init__(n_steps, lambda *_: self.model.dump_logs())
 
 
 class StopTrainingOnMaxEpisodes(BaseCallback):
@@ -269,25 +281,45 @@ class CheckpointCallback(BaseCallback):
 class ProgressBarCallback(BaseCallback):
     """The bar of ``learn(progress_bar=True)``."""
 
+    _bar: ProgressBar | None = None
+
     def _on_training_start(self) -> None:
         self._bar = ProgressBar()
         self._bar.on_start(self.model._runner)
 
     def _on_step(self) -> bool:
-        self._bar.on_step(self.model._runner)
+        if self._bar:
+            self._bar.on_step(self.model._runner)
         return True
 
     def _on_training_end(self) -> None:
-        self._bar.on_end(self.model._runner)
-        self._bar.close()
+        if self._bar:
+            self._bar.on_end(self.model._runner)
+
+    def _close(self) -> None:
+        if self._bar:
+            self._bar.close()
+        self._bar = None
 
 
 def _family(callback: BaseCallback) -> list[BaseCallback]:
     return [callback, *(each for child in callback._children() for each in _family(child))]
 
 
+def _overridden(callbacks: Sequence[BaseCallback], event: str) -> bool:
+    return any(
+        name in vars(each)
+        or getattr(type(each), name) not in (getattr(BaseCallback, name), getattr(CallbackList, name))
+        for each in callbacks
+        for name in (event, f"_{event}")
+    )
+
+
 class CallbackHook(Hook):
-    """Runs a callback from the runner. Unless ``whole_run``, it is told only of the rollout and its steps."""
+    """Runs a callback from the runner. Unless ``whole_run``, it is told only of the rollout and its steps.
+
+    A callback that plays in the training env breaks off its episodes, so new ones are started after it.
+    """
 
     def __init__(
         self, model: Any, callback: BaseCallback, known: Mapping[str, Any], whole_run: bool = True
@@ -295,9 +327,23 @@ class CallbackHook(Hook):
         self._model, self._callback, self._whole_run = model, callback, whole_run
         self._locals = {"self": model, "callback": callback, **known}
         self.stopped = False
+        self.bars = [each for each in _family(callback) if isinstance(each, ProgressBarCallback)]
+
+    def _mend(self, run: Runner, moves: int) -> None:
+        if self._env._moves != moves:
+            run.reset()
 
     def on_start(self, run: Runner) -> None:
-        self._locals.update(env=run.env, replay_buffer=run.learner.experience.front)
+        self._env, config = run.env.unwrapped, run.learner.config
+        moves = self._env._moves
+        self._locals.update(
+            env=run.env,
+            replay_buffer=run.learner.experience.front,
+            total_timesteps=run.total,
+            train_freq=config.train_freq,
+            learning_starts=config.learning_starts,
+            action_noise=getattr(config, "action_noise", None),
+        )
         family = _family(self._callback)
         if self._whole_run or getattr(self._callback, "model", None) is not self._model:
             self._callback.init_callback(self._model)
@@ -306,36 +352,43 @@ class CallbackHook(Hook):
         else:
             for each in family:
                 each.locals = self._locals
+        self._mend(run, moves)
         # Updates wait for the next action, unless a callback would see that they have not run yet.
-        self._settles = any(
-            getattr(type(each), name) not in (getattr(BaseCallback, name), getattr(CallbackList, name))
-            for each in family
-            for name in ("on_rollout_start", "_on_rollout_start")
-        )
+        self._settles = _overridden(family, "on_rollout_start")
+        self._hears_rollout_end = _overridden(family, "on_rollout_end")
 
     def on_rollout_start(self, run: Runner) -> None:
         if self._settles:
             run.learner.settle()
+            moves = self._env._moves
             self._callback.on_rollout_start()
+            self._mend(run, moves)
 
     def on_step(self, run: Runner) -> None:
-        known = self._locals
-        known["actions"], known["buffer_actions"], known["new_obs"] = (
-            run.env_actions,
-            run.actions,
-            run.observation,
-        )
+        known, moves = self._locals, self._env._moves
+        known["actions"], known["buffer_actions"] = run.env_actions, run.actions
+        known["new_obs"] = run.observation
         known["rewards"], known["dones"], known["infos"] = run.rewards, run.dones, run.infos
         if not self._callback.on_step():
             self.stopped = True
             run.stop()
+        self._mend(run, moves)
 
     def on_rollout_end(self, run: Runner) -> None:
-        self._callback.on_rollout_end()
+        if self._hears_rollout_end:
+            moves = self._env._moves
+            self._callback.on_rollout_end()
+            self._mend(run, moves)
 
     def on_end(self, run: Runner) -> None:
         if self._whole_run:
+            moves = self._env._moves
             self._callback.on_training_end()
+            self._mend(run, moves)
+
+    def close(self) -> None:
+        for bar in self.bars:
+            bar._close()
 
     def get_state(self) -> State:
         named = by_kind(_family(self._callback))

@@ -2,41 +2,40 @@
 
 from __future__ import annotations
 
+import contextlib
 import inspect
 import warnings
+from collections.abc import Iterator
 from typing import Any, ClassVar
 
+import keras
 import tensorflow as tf
 
 from tf2rl_offpolicy._errors import UsageError
 from tf2rl_offpolicy._settings import checked, integer
-from tf2rl_offpolicy._spaces import Array, Space, require_same_spaces
+from tf2rl_offpolicy._spaces import Space, require_same_spaces
 from tf2rl_offpolicy.algorithms._base import Algorithm
 from tf2rl_offpolicy.envs._base import VecEnv
-from tf2rl_offpolicy.envs._make import as_vec_env
+from tf2rl_offpolicy.envs._make import as_vec_env, share_an_env
 from tf2rl_offpolicy.envs._normalize import Normalizer, VecNormalize, find_normalizer
 from tf2rl_offpolicy.models import _policies, _portable
 from tf2rl_offpolicy.replay import ReplayBuffer
 from tf2rl_offpolicy.training._learner import Learner
 from tf2rl_offpolicy.training._runner import Runner
 
-# Stable-Baselines3's order, as far as all of its off-policy models agree on it.
-_POSITIONAL = (
-    "learning_rate",
-    "buffer_size",
-    "learning_starts",
-    "batch_size",
-    "tau",
-    "gamma",
-    "train_freq",
-    "gradient_steps",
-)
-
 
 class ModelCore:
     _algorithm_class: ClassVar[type[Algorithm[Any]]]
     _name: ClassVar[str]  # Of the built-in class, in files and logs.
+    # Stable-Baselines3's order, as far as all of its off-policy models agree on it.
+    _positional: ClassVar[tuple[str, ...]] = (
+        *("learning_rate", "buffer_size", "learning_starts", "batch_size"),
+        *("tau", "gamma", "train_freq", "gradient_steps"),
+    )
     _built: Learner | None = None
+    _is_set_up = False
+    _loading = False  # A model that is loaded only to act gets no replay buffer.
+    _env_moves = 0  # The env's own count, when this model last played in it.
 
     def __init_subclass__(cls) -> None:
         """Show every setting to ``help`` and ``inspect.signature``."""
@@ -50,12 +49,12 @@ class ModelCore:
                 *own[:2],
                 *(
                     parameter(name, parameter.POSITIONAL_OR_KEYWORD, default=fields[name].default)
-                    for name in _POSITIONAL
+                    for name in cls._positional
                 ),
                 *(
                     parameter(name, parameter.KEYWORD_ONLY, default=field.default)
                     for name, field in fields.items()
-                    if name not in ("policy", *_POSITIONAL)
+                    if name not in ("policy", *cls._positional)
                 ),
                 *(each for each in own if each.kind is parameter.KEYWORD_ONLY),
             ]
@@ -72,28 +71,32 @@ class ModelCore:
         _init_setup_model: bool = True,
         **settings: Any,
     ) -> None:
-        if len(args) > len(_POSITIONAL) or settings.keys() & _POSITIONAL[: len(args)]:
+        if not hasattr(self, "_algorithm_class"):
+            raise TypeError(f"{type(self).__name__} is only a base class. Use DQN, SAC, TD3 or DDPG.")
+        if len(args) > len(self._positional) or settings.keys() & self._positional[: len(args)]:
             raise TypeError(
-                f"After policy and env, {self._name} takes only {', '.join(_POSITIONAL)} by position, each once."
+                f"After policy and env, {self._name} takes only {', '.join(self._positional)} by position, "
+                "each once."
             )
-        settings.update(zip(_POSITIONAL, args, strict=False))
+        settings.update(zip(self._positional, args, strict=False))
         settings.update(_policies.resolve(policy, policy_base, settings.get("policy_kwargs")))
+        for name, value in settings.items():
+            if isinstance(value, keras.optimizers.schedules.LearningRateSchedule):
+                raise UsageError(
+                    f"{name} is a function of the remaining progress (1 to 0), but a Keras schedule counts "
+                    "steps. Pass lambda progress: float(schedule((1 - progress) * total_timesteps))."
+                )
         self._first_config: Any = self._algorithm_class.config_class.create(self._name, settings)
+        self._policy_base = policy_base
         self._runner: Runner | None = None
         self._missing: dict[str, str] = {}  # Settings that a file held only by name.
         self._env: VecEnv | None = None if env is None else self._wrap(env)
         self._source = env  # As the user gave it.
         self.eval_env: VecEnv | None = None
-        if self._env is None and (observation_space is None or action_space is None):
-            raise UsageError(f"{self._name} needs an env, or else both observation_space and action_space.")
-        self.observation_space: Any = (
-            self._env.observation_space if observation_space is None and self._env else observation_space
-        )
-        self.action_space: Any = (
-            self._env.action_space if action_space is None and self._env else action_space
-        )
+        self.observation_space: Any = observation_space
+        self.action_space: Any = action_space
         if self._env:
-            require_same_spaces(self._env, self.observation_space, self.action_space)
+            self._agree_with(self._env)
         if self._config.create_eval_env:
             if not isinstance(env, str):
                 raise UsageError("create_eval_env=True needs env to be an id. Or pass eval_env to learn.")
@@ -102,14 +105,23 @@ class ModelCore:
             self.setup_model()
 
     def setup_model(self) -> None:
-        """Build the networks and the replay buffer, unless that is done."""
-        self._learner.experience  # noqa: B018
+        """Build the networks and the replay buffer, unless that is done. A subclass may build more."""
+        if not self._is_set_up:
+            self._setup_model()
 
-    _setup_model = setup_model
+    def _setup_model(self) -> None:
+        learner = self._learner
+        if not self._loading:
+            learner.experience  # noqa: B018
+        self._is_set_up = True
 
     @property
     def _learner(self) -> Learner:
         if self._built is None:
+            if self.observation_space is None or self.action_space is None:
+                raise UsageError(
+                    f"{self._name} needs an env, or else both observation_space and action_space."
+                )
             _set_threads(getattr(self._first_config, "n_cpu_tf_sess", None))
             self._built = Learner(
                 self._algorithm_class, self._first_config, self.observation_space, self.action_space
@@ -122,36 +134,6 @@ class ModelCore:
     def _config(self) -> Any:
         return self._built.config if self._built else self._first_config
 
-    def __getattr__(self, name: str) -> Any:
-        if not name.startswith("_") and "_first_config" in vars(self):
-            if name in self._config.fields():
-                return getattr(self._config, name)
-            algorithm = self._learner.algorithm
-            found = {
-                **algorithm.networks,
-                **algorithm.variables,
-                **{f"{n}_target": t for n, t in algorithm.targets.items()},
-            }
-            if name in found:
-                return found[name]
-        return super().__getattribute__(name)  # Raises the usual error, or the one from inside a property.
-
-    def __setattr__(self, name: str, value: Any) -> None:
-        field = (
-            None
-            if name.startswith("_") or "_first_config" not in vars(self)
-            else self._config.fields().get(name)
-        )
-        if field is None:
-            super().__setattr__(name, value)
-        elif field.metadata["fixed"]:
-            raise UsageError(
-                f"{name} cannot change once a model is made. Pass it to {self._name}(...) or to load(...)."
-            )
-        else:
-            self._learner.reconfigure({name: value})
-            self._missing.pop(name, None)
-
     def _require_complete(self) -> None:
         for name, what in self._missing.items():
             raise UsageError(f"This model can act, but not train: {_portable.Missing(name=name, what=what)}")
@@ -160,6 +142,16 @@ class ModelCore:
         made = self._learner.algorithm.architecture.made
         return {name: _portable.describe(name, value, made) for name, value in self._config.as_dict().items()}
 
+    def _use_buffer(self, buffer: Any) -> None:
+        """An empty buffer that was made without spaces takes the model's."""
+        learner = self._learner
+        if not isinstance(buffer, ReplayBuffer):
+            raise UsageError(f"replay_buffer must be a ReplayBuffer, but is {buffer!r}.")
+        if buffer._storage is None and buffer.observation_space is None and buffer.action_space is None:
+            buffer.observation_space, buffer.action_space = learner.observations.space, self.action_space
+            buffer._actions = learner.actions
+        learner.use_buffer(buffer)
+
     # The env.
 
     def _wrap(self, env: Any) -> VecEnv:
@@ -167,6 +159,12 @@ class ModelCore:
         if vector.num_envs > 1 and not self._config.support_multi_env:
             raise UsageError(f"The vector env has {vector.num_envs} envs, but support_multi_env is False.")
         return vector
+
+    def _agree_with(self, env: VecEnv) -> None:
+        for name in ("observation_space", "action_space"):
+            if getattr(self, name) is None:
+                setattr(self, name, getattr(env, name))
+        require_same_spaces(env, self.observation_space, self.action_space)
 
     def _attach(self, env: VecEnv) -> None:
         self._runner, self._env = Runner(self._learner, env), env
@@ -192,10 +190,6 @@ class ModelCore:
     def env(self, env: Any) -> None:
         self.set_env(env)
 
-    @property
-    def n_envs(self) -> int:
-        return self._env.num_envs if self._env else self._learner.envs
-
     def get_env(self) -> VecEnv | None:
         """The training env, as a vector env."""
         return self._env
@@ -212,18 +206,28 @@ class ModelCore:
         """Raise ``ValueError`` unless ``env`` has these spaces."""
         require_same_spaces(env, observation_space, action_space)
 
+    def _is_own_env(self, env: Any) -> bool:
+        if self._env is None:
+            return False
+        if isinstance(env, str):
+            return bool(env == self._source)
+        return any(env is each for each in (self._env, self._source, *getattr(self._env, "envs", ())))
+
     def set_env(self, env: Any, force_reset: bool = True) -> None:
         """Train on ``env`` from now on, with its normaliser or with none. Replay is kept.
 
-        ``force_reset=False`` keeps the open episodes, which is possible only if ``env`` is ``get_env()``.
+        ``force_reset=False`` keeps the open episodes, which is possible only if ``env`` is the present one.
         """
         self._require_idle("set_env")
         if not force_reset:
-            if env is not self._env:
-                raise UsageError("A new env has to be reset. Leave force_reset at True.")
-            return
+            if self._is_own_env(env):
+                return
+            warnings.warn("A model resets an env that is new to it, despite force_reset=False.", stacklevel=2)
         vector = self._wrap(env)
-        require_same_spaces(vector, self.observation_space, self.action_space)
+        self._agree_with(vector)
+        if self._built is None:
+            self._env, self._source = vector, env
+            return
         if self._normalizer and self._normalizer.norm_obs and not find_normalizer(vector):
             warnings.warn(
                 "The model learned from normalised observations, but this env has no VecNormalize.",
@@ -232,12 +236,6 @@ class ModelCore:
         self._attach(vector)
         self._source = env
 
-    def _require_idle(self, what: str) -> None:
-        if self._runner and self._runner.running:
-            raise UsageError(
-                f"{what} cannot be called while the model is learning. Stop it from the callback first."
-            )
-
     def set_random_seed(self, seed: int | None = None) -> None:
         """Seed exploration, replay, the action space and the envs' next reset. None does nothing."""
         if seed is not None:
@@ -245,77 +243,40 @@ class ModelCore:
             self._learner.streams.reseed(self._config.seed)
             self._seed_envs(self._config.seed)
 
-    # What scripts read.
+    # Playing in the env.
 
-    @property
-    def policy(self) -> Any:
-        """The Keras model that acts."""
-        return self._learner.algorithm.policy.network
+    def _require_idle(self, what: str) -> None:
+        if self._runner and self._runner.running:
+            raise UsageError(
+                f"{what} is not possible while the model is learning. Stop it from the callback first."
+            )
 
-    @property
-    def policy_class(self) -> type:
-        return getattr(_policies, self._config.policy)
+    def _ready_runner(self) -> Runner:
+        self._require_idle("Starting another run")
+        if self._env is None:
+            raise UsageError("The model has no env to learn from. Pass env to load, or call set_env.")
+        self._require_complete()
+        if not self._is_set_up:
+            self.setup_model()
+        assert self._runner
+        return self._runner
 
-    @property
-    def num_timesteps(self) -> int:
-        return self._learner.clock.steps
+    @contextlib.contextmanager
+    def _playing(self) -> Iterator[None]:
+        """Around a run. If someone else has moved the env since the last one, its open episodes are lost."""
+        assert self._runner
+        env = self._runner.env.unwrapped
+        if env._moves != self._env_moves:
+            self._runner.observation = None
+        try:
+            yield
+        finally:
+            self._env_moves = env._moves
 
-    @num_timesteps.setter
-    def num_timesteps(self, steps: int) -> None:
-        self._learner.clock.steps = checked("num_timesteps", steps, integer())
-
-    @property
-    def n_updates(self) -> int:
-        return self._learner.clock.updates
-
-    _n_updates = n_updates
-
-    @property
-    def _episode_num(self) -> int:
-        return self._learner.clock.episodes
-
-    @property
-    def _total_timesteps(self) -> int:
-        return self._learner.clock.horizon
-
-    @property
-    def _current_progress_remaining(self) -> float:
-        return self._learner.clock.progress_remaining
-
-    def lr_schedule(self, progress_remaining: float) -> float:
-        rate = self._config.learning_rate
-        return float(rate(progress_remaining) if callable(rate) else rate)
-
-    @property
-    def ep_info_buffer(self) -> Any:
-        return self._learner.episodes.recent
-
-    @property
-    def ep_success_buffer(self) -> Any:
-        return self._learner.episodes.successes
-
-    @property
-    def replay_buffer(self) -> Any:
-        return self._learner.experience.front
-
-    @replay_buffer.setter
-    def replay_buffer(self, buffer: ReplayBuffer) -> None:
-        self._require_idle("Setting replay_buffer")
-        if not isinstance(buffer, ReplayBuffer):
-            raise UsageError(f"replay_buffer must be a ReplayBuffer, but is {buffer!r}.")
-        self._learner.use_buffer(buffer)
-
-    def get_parameters(self) -> dict[str, Array]:
-        """Copies of all weights, targets and non-trainable ones included, under names that never change."""
-        return self._learner.algorithm.get_parameters()
-
-    def get_parameter_list(self) -> list[Any]:
-        """The variables behind ``get_parameters``. A target network's small weights share one."""
-        return self._learner.algorithm.parameter_variables()
-
-    def prefill(self, source: Any) -> int:
-        """Add logged transitions, in env units, to replay: all of them or none. Returns their number."""
-        return self._learner.experience.buffer.prefill(source)
+    def _note_play(self, env: VecEnv) -> None:
+        """``env`` has been played in, and may be other wrappers around the training env."""
+        if self._env and share_an_env(env, self._env):
+            self._env.unwrapped._moves += 1
 
 
 def _set_threads(count: int | None) -> None:
@@ -325,6 +286,7 @@ def _set_threads(count: int | None) -> None:
             tf.config.threading.set_inter_op_parallelism_threads(count)
         except RuntimeError:
             warnings.warn(
-                f"n_cpu_tf_sess={count} comes too late: TensorFlow has started its threads. Make this model first.",
+                f"n_cpu_tf_sess={count} comes too late: TensorFlow has started its threads. Make this model "
+                "before anything else uses TensorFlow.",
                 stacklevel=2,
             )

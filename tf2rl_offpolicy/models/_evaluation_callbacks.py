@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import math
 import os
+import warnings
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from tf2rl_offpolicy._errors import UsageError
-from tf2rl_offpolicy._settings import checked, integer
+from tf2rl_offpolicy._settings import checked, integer, number
 from tf2rl_offpolicy._spaces import require_same_spaces
 from tf2rl_offpolicy.envs._base import VecEnv
-from tf2rl_offpolicy.envs._make import as_vec_env
+from tf2rl_offpolicy.envs._make import as_vec_env, share_an_env
 from tf2rl_offpolicy.envs._normalize import find_normalizer
 from tf2rl_offpolicy.models._callbacks import BaseCallback, EventCallback
 from tf2rl_offpolicy.state._files import PathLike, atomic_write
@@ -22,18 +23,18 @@ from tf2rl_offpolicy.training._evaluation import evaluate_policy
 
 def require_own_env(model: Any, env: VecEnv) -> None:
     """Evaluating resets ``env``, which would break off the training episodes if they ran in it."""
-    ours, theirs = (
-        {id(each.unwrapped) for each in getattr(vector.unwrapped, "envs", [vector])}
-        for vector in (model.get_env(), env)
-    )
-    if ours & theirs:
+    if share_an_env(model.get_env(), env):
         raise UsageError("The env to evaluate on is the training env. Make a second one.")
-    space = model.observation_space if find_normalizer(env) else model.act.observation_space
+    _require_fit(model, env)
+
+
+def _require_fit(model: Any, env: VecEnv) -> None:
+    space = model.observation_space if find_normalizer(env) else model._learner.observations.space
     require_same_spaces(env, space, model.action_space)
 
 
 def evaluate_now(model: Any, env: VecEnv, episodes: int, **options: Any) -> tuple[list[float], list[int]]:
-    """Play with the model's present statistics. The starts depend on its seed and step alone, never on history."""
+    """Play with the model's present statistics. The starts depend on its seed and its step alone."""
     if (target := find_normalizer(env)) and model._normalizer:
         target._take_statistics(model._normalizer._describe())
     env.seed(int(model._learner.streams.fresh("evaluation", model.num_timesteps).integers(2**31)))
@@ -70,7 +71,8 @@ class EvalCallback(EventCallback):
         self.callback_on_new_best = self._adopt(callback_on_new_best)
         self.eval_env = as_vec_env(eval_env, monitor=True)
         self.n_eval_episodes: int = checked("n_eval_episodes", n_eval_episodes, integer(1))
-        self.eval_freq = eval_freq if eval_freq <= 0 else checked("eval_freq", eval_freq, integer(1))
+        never = checked("eval_freq", eval_freq, number()) <= 0
+        self.eval_freq: int = eval_freq if never else checked("eval_freq", eval_freq, integer(1))
         self.log_path = None if log_path is None else os.fspath(Path(log_path, "evaluations"))
         self.best_model_save_path = None if best_model_save_path is None else os.fspath(best_model_save_path)
         self.deterministic, self.render, self.warn = deterministic, render, warn
@@ -84,7 +86,13 @@ class EvalCallback(EventCallback):
         return [each for each in (self.callback_on_new_best, self.callback) if each]
 
     def _init_callback(self) -> None:
-        require_own_env(self.model, self.eval_env)
+        _require_fit(self.model, self.eval_env)
+        if self.training_env and share_an_env(self.training_env, self.eval_env):
+            warnings.warn(
+                "eval_env is the training env, so each evaluation cuts the training episodes short. Make a "
+                "second env.",
+                stacklevel=2,
+            )
         for folder in (self.best_model_save_path, self.log_path and Path(self.log_path).parent):
             if folder:
                 Path(folder).mkdir(parents=True, exist_ok=True)
@@ -115,10 +123,8 @@ class EvalCallback(EventCallback):
 
         best = self.last_mean_reward > self.best_mean_reward
         if self.verbose:
-            note = ", the best so far" if best else ""
-            print(
-                f"Evaluation at step {self.num_timesteps}: {self.last_mean_reward:.2f} +/- {np.std(returns):.2f}{note}"
-            )
+            score = f"{self.last_mean_reward:.2f} +/- {np.std(returns):.2f}"
+            print(f"Evaluation at step {self.num_timesteps}: {score}{', the best so far' if best else ''}")
         going = True
         if best:
             self.best_mean_reward = self.last_mean_reward
@@ -156,23 +162,23 @@ class _EvalChild(BaseCallback):
     def _init_callback(self) -> None:
         if not isinstance(self.parent, EvalCallback):
             raise UsageError(
-                f"{type(self).__name__} needs an EvalCallback. Pass it as one's callback_on_new_best or callback_after_eval."
+                f"{type(self).__name__} needs an EvalCallback. Pass it as one's callback_on_new_best or "
+                "callback_after_eval."
             )
 
 
 class StopTrainingOnRewardThreshold(_EvalChild):
-    """A child of ``EvalCallback`` that stops training once the best mean return reaches ``reward_threshold``."""
+    """A child of ``EvalCallback`` that stops once the best mean return reaches ``reward_threshold``."""
 
     def __init__(self, reward_threshold: float, verbose: int = 0) -> None:
         super().__init__(verbose)
         self.reward_threshold = reward_threshold
 
     def _on_step(self) -> bool:
-        going = self.parent.best_mean_reward < self.reward_threshold
+        best = self.parent.best_mean_reward
+        going = best < self.reward_threshold
         if self.verbose and not going:
-            print(
-                f"Stopping: the mean return {self.parent.best_mean_reward:.2f} has reached {self.reward_threshold}."
-            )
+            print(f"Stopping: the mean return {best:.2f} has reached {self.reward_threshold}.")
         return going
 
 

@@ -10,7 +10,7 @@ from tf2rl_offpolicy._settings import checked, mapping, optional
 
 
 class BasePolicy:
-    """A kind of network. A subclass of a built-in one may preset ``policy_kwargs``, and is known by its name."""
+    """A kind of network. A subclass of a built-in one may preset ``policy_kwargs``, and goes by its name."""
 
     policy_kwargs: ClassVar[Mapping[str, Any]] = {}
 

@@ -1,4 +1,4 @@
-"""Settings as JSON. What is code is stored as a Keras config where it can be, and otherwise only by name."""
+"""Settings as JSON. What is code is stored as a Keras config where it can be, and else only by name."""
 
 from __future__ import annotations
 
@@ -13,6 +13,7 @@ from tf2rl_offpolicy._errors import UsageError
 from tf2rl_offpolicy._noise import NormalActionNoise, OrnsteinUhlenbeckActionNoise
 from tf2rl_offpolicy._schedules import LinearDecay
 from tf2rl_offpolicy.replay import PrioritizedReplayBuffer, ReplayBuffer
+from tf2rl_offpolicy.state._tree import encode
 
 _INSTANCES = {each.__name__: each for each in (NormalActionNoise, OrnsteinUhlenbeckActionNoise, LinearDecay)}
 _CLASSES = {each.__name__: each for each in (ReplayBuffer, PrioritizedReplayBuffer)}
@@ -23,11 +24,19 @@ def _name_of(value: Any) -> str:
     return str(getattr(value, "__qualname__", type(value).__qualname__))
 
 
+def _is_plain(value: Any) -> bool:
+    try:
+        encode({"": value}, lambda name, array: None)
+    except UsageError:
+        return False
+    return True
+
+
 def to_json(name: str, value: Any, networks: Mapping[str, Any], code: dict[str, Any]) -> Any:
-    """``networks`` has the models that the user's factories made. Whatever is code is also put into ``code``."""
+    """``networks`` has the models that the user's factories made. What is code is also put into ``code``."""
     if value is None or isinstance(value, (bool, int, float, str, np.generic, np.ndarray)):
         return value
-    if isinstance(value, (list, tuple)) and not any(map(callable, value)):
+    if isinstance(value, (list, tuple)) and _is_plain(value):
         return [to_json(name, item, networks, code) for item in value]
     if isinstance(value, dict):
         return {key: to_json(key, item, networks, code) for key, item in value.items()}
@@ -49,6 +58,21 @@ def to_json(name: str, value: Any, networks: Mapping[str, Any], code: dict[str, 
     return {_KIND: "code", "name": _name_of(value)}
 
 
+def attribute_to_json(name: str, value: Any, code: dict[str, Any]) -> Any:
+    """A user's attribute is data or code as a whole, since its keys could be mistaken for settings."""
+    if _is_plain(value):
+        return value
+    if type(value) in _INSTANCES.values():
+        return to_json(name, value, {}, code)
+    code[name] = value
+    return missing_marker(_name_of(value))
+
+
+def attribute_from_json(name: str, data: Any, supplied: Mapping[str, Any]) -> Any:
+    is_data = name not in supplied and not (isinstance(data, dict) and _KIND in data)
+    return data if is_data else from_json(name, data, supplied)
+
+
 class Missing(UsageError):
     """A saved setting is code, and the caller has not supplied it."""
 
@@ -56,7 +80,8 @@ class Missing(UsageError):
         super().__init__(
             message
             or f"its {name} is your own code ({what}), which a saved model does not hold. Pass "
-            f"custom_objects={{{name!r}: ...}} to load; or save with cloudpickle=True and load with trusted=True."
+            f"custom_objects={{{name!r}: ...}} to load; or save with cloudpickle=True and load with "
+            "trusted=True."
         )
         self.what = what
 

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import importlib
 import os
 import pickle
+import platform
 import warnings
 from collections.abc import Iterable, Mapping
 from typing import Any, Self
@@ -15,7 +17,7 @@ import numpy as np
 from tf2rl_offpolicy._errors import UsageError, suggest
 from tf2rl_offpolicy._settings import refuse_unknown
 from tf2rl_offpolicy._spaces import require_same_spaces, space_from_json, space_to_json
-from tf2rl_offpolicy.envs._make import as_vec_env
+from tf2rl_offpolicy._version import __version__
 from tf2rl_offpolicy.envs._normalize import Normalizer, VecNormalize, find_normalizer
 from tf2rl_offpolicy.models import _portable
 from tf2rl_offpolicy.models._acting import ActingModel
@@ -24,11 +26,10 @@ from tf2rl_offpolicy.state import _archive
 from tf2rl_offpolicy.state._tree import State
 
 _LEFT_OUT = ("policy", "device", "env", "eval_env", "replay_buffer", "rollout_buffer", "_vec_normalize_env")
-_NOT_SAVED = (
-    "policy",
-    "create_eval_env",
-)  # The first is "policy_class"; the second needs the constructor's id.
+# The first is saved as "policy_class". The second needs the id that the constructor was given.
+_NOT_SAVED = ("policy", "create_eval_env")
 _SPACES = ("observation_space", "action_space")
+_DEPENDENCIES = ("tensorflow", "keras", "gymnasium", "numpy")
 _HEAD = (
     "format",
     "version",
@@ -44,11 +45,15 @@ _HEAD = (
 
 class SavableModel(ActingModel):
     def excluded_save_params(self) -> list[str]:
-        """The attributes that ``save`` leaves out unless they are in ``include``. A subclass may add to them."""
+        """What ``save`` leaves out unless it is in ``include``. A subclass may add to it."""
+        return self._excluded_save_params()
+
+    def _excluded_save_params(self) -> list[str]:
+        """The same hook, under the name that it has in Stable-Baselines3."""
         return list(_LEFT_OUT)
 
     def stateful_save_params(self) -> list[str]:
-        """For a subclass: its attributes that are Keras models, or that have ``get_state`` and ``set_state``."""
+        """For a subclass: its attributes that are Keras models, or have ``get_state`` and ``set_state``."""
         return []
 
     def save(
@@ -65,13 +70,15 @@ class SavableModel(ActingModel):
         ``include`` wins. Your own code (schedules, layers) is stored only with ``cloudpickle=True``.
         """
         stateful, learner = self.stateful_save_params(), self._learner
+        exclude, include = (
+            [each] if isinstance(each, str) else list(each or ()) for each in (exclude, include)
+        )
         own = {
             name: value
             for name, value in vars(self).items()
-            if not name.startswith("_") and name not in (*stateful, *_SPACES)
+            if (name in include or not name.startswith("_")) and name not in (*stateful, *_SPACES)
         }
         settings = {name: value for name, value in self._config.as_dict().items() if name not in _NOT_SAVED}
-        exclude, include = list(exclude or ()), list(include or ())
         known = {*own, *settings, *self.excluded_save_params(), *_SPACES, "num_timesteps"}
         for name in {*exclude, *include} - known:
             if not hasattr(self, name):
@@ -87,15 +94,10 @@ class SavableModel(ActingModel):
             for name, value in settings.items()
             if name not in left_out
         }
-        data.update(
-            {
-                name: _portable.missing_marker(what)
-                for name, what in self._missing.items()
-                if name not in left_out
-            }
-        )
+        for name in self._missing.keys() - left_out:
+            data[name] = _portable.missing_marker(self._missing[name])
         attributes = {
-            name: _portable.to_json(name, value, {}, code)
+            name: _portable.attribute_to_json(name, value, code)
             for name, value in own.items()
             if name not in left_out
         }
@@ -114,7 +116,7 @@ class SavableModel(ActingModel):
             "replay": None if "replay_buffer" in left_out else learner.experience.buffer.get_state(),
             "about": self._about(),
             "attributes": attributes,
-            "stateful": {name: _state_of(getattr(self, name)) for name in stateful},
+            "stateful": {name: _state_of(getattr(self, name)) for name in stateful if name not in exclude},
             "pickle": np.frombuffer(_pickled(code), np.uint8) if cloudpickle and code else None,
         }
         spaces = {name: space_to_json(getattr(self, name)) for name in _SPACES if name not in left_out}
@@ -134,6 +136,8 @@ class SavableModel(ActingModel):
         env: Any = None,
         device: str | None = None,
         custom_objects: Mapping[str, Any] | None = None,
+        print_system_info: bool = False,
+        force_reset: bool = True,
         *,
         trusted: bool = False,
         load_path: _archive.File | None = None,
@@ -150,17 +154,24 @@ class SavableModel(ActingModel):
         file = _archive.find(path if load_path is None else load_path)  # type: ignore[arg-type]
         refuse_unknown(cls._name, settings, cls._algorithm_class.config_class.fields())
         data = _archive.read(file, "model")
+        if print_system_info:
+            print(f"Saved by tf2rl_offpolicy {data.get('written_by')}. Loaded by {_system_info()}.")
+        overrides = {**settings, **({"device": device} if device else {})}
+        with_eval_env = overrides.pop("create_eval_env", False)
+        if with_eval_env and not isinstance(env, str):
+            raise UsageError("create_eval_env=True needs env to be an id. Or pass eval_env to learn.")
         with _archive.blaming(file):
-            model, attributes = cls._from_data(
-                data, {**settings, **({"device": device} if device else {})}, custom_objects or {}, trusted
-            )
-        env = attributes.pop("env", None) if env is None else env
+            model, attributes = cls._from_data(data, overrides, custom_objects or {}, trusted)
+        included = attributes.pop("env", None)
         vars(model).update(attributes)
-        if env is not None:
-            model._adopt_env(env, data["saved"]["normalizer"])
-        if data["saved"]["replay"]:
+        if with_eval_env:
+            model.eval_env = model._wrap(env)
+            model._learner.reconfigure({"create_eval_env": True})
+        if env is not None or included is not None:
+            model._adopt_env(included if env is None else env, data["saved"]["normalizer"], force_reset)
+        if replay := data["saved"]["replay"]:
             with _archive.blaming(file):
-                model._set_replay(data["saved"]["replay"])
+                model._set_replay(replay, overrides.get("buffer_size"))
         for name, what in model._missing.items():
             warnings.warn(
                 f"{_archive.name_of(file)} can act, but not train: {_portable.Missing(name=name, what=what)}",
@@ -178,8 +189,8 @@ class SavableModel(ActingModel):
         supplied = dict(custom_objects)
         if trusted and saved["pickle"] is not None:
             supplied = {**pickle.loads(saved["pickle"].tobytes()), **supplied}
-        if given := overrides.pop("policy_kwargs", None):
-            supplied.update(_own_code(given, data.get("policy_kwargs", {})))
+        if "policy_kwargs" in data and (given := overrides.pop("policy_kwargs", None)) is not None:
+            supplied.update(_own_code(given, data["policy_kwargs"]))
 
         settings, missing = {}, {}
         for name, value in data.items():
@@ -192,18 +203,24 @@ class SavableModel(ActingModel):
                     missing[name] = problem.what
         if "replay_buffer_class" in missing:
             settings.pop("replay_buffer_kwargs", None)
+        fields = cls._algorithm_class.config_class.fields().keys() - {*_NOT_SAVED}
+        overrides = {**{name: custom_objects[name] for name in fields & custom_objects.keys()}, **overrides}
         settings.update(overrides)
-        spaces: dict[str, Any] = {name: space_from_json(data[name]) for name in _SPACES}
+        spaces: dict[str, Any] = {
+            name: supplied[name] if name in supplied else space_from_json(data[name]) for name in _SPACES
+        }
         model = cls(
             settings.pop("policy", data["policy_class"]), None, **spaces, **settings, _init_setup_model=False
         )
-        model._missing, model._saved_about = missing, saved["about"]
+        model._missing, model._saved_about, model._loading = missing, saved["about"], True
+        model.setup_model()
 
         learner, state = model._learner, saved["learner"]
         learner.set_state(
             {**state, "algorithm": model._reconcile(state["algorithm"], data, overrides), "owed": 0}
         )
         learner.clock.horizon = model._config.schedule_timesteps or learner.clock.horizon
+        learner.episodes.open(0)  # Those that were open stayed behind, with the env.
         if "seed" in overrides:
             learner.streams.reseed(overrides["seed"])
         if saved["normalizer"]:
@@ -216,7 +233,7 @@ class SavableModel(ActingModel):
         attributes = {}
         for name, value in saved["attributes"].items():
             try:
-                attributes[name] = _portable.from_json(name, value, supplied)
+                attributes[name] = _portable.attribute_from_json(name, value, supplied)
             except _portable.Missing as problem:
                 warnings.warn(f"The model is loaded without an attribute: {problem}", stacklevel=3)
         return model, attributes
@@ -225,20 +242,21 @@ class SavableModel(ActingModel):
         """The algorithm's saved state, less what ``overrides`` replace."""
         return state
 
-    def _adopt_env(self, env: Any, normalizer: State | None) -> None:
+    def _adopt_env(self, env: Any, normalizer: State | None, force_reset: bool) -> None:
         """The policy is no use without its statistics, so an env that lacks them gets them."""
         vector = self._wrap(env)
         if normalizer:
             found = find_normalizer(vector)
             if found is None:
                 require_same_spaces(vector, self._learner.observations.space, self.action_space)
-                vector = VecNormalize._around(as_vec_env(vector, monitor=False), normalizer)
+                vector = VecNormalize._around(vector, normalizer)
             elif found._is_fresh():
                 found._take_statistics(normalizer)
-        self.set_env(vector)
+        self.set_env(vector, force_reset)
+        self._source = env
 
     def load_parameters(self, load_path_or_dict: Any, exact_match: bool = True) -> None:
-        """Set weights from ``get_parameters()``'s dict or from a saved model: all that are given, or none."""
+        """Set weights from ``get_parameters()``'s dict or a saved model: all that are given, or none."""
         if isinstance(load_path_or_dict, Mapping):
             self._learner.algorithm.set_parameters(load_path_or_dict, exact_match)
             return
@@ -258,17 +276,16 @@ class SavableModel(ActingModel):
         _archive.write(_archive.with_zip_suffix(path), "replay", self._learner.experience.buffer.get_state())
 
     def load_replay_buffer(self, path: _archive.File) -> None:
-        """Replace replay by a saved one, of the saved size. Its open episodes count as cut short."""
+        """Replace replay by a saved one, of the saved size."""
         self._require_idle("load_replay_buffer")
         file = _archive.find(path)
         state = _archive.read(file, "replay")
         with _archive.blaming(file):
             self._set_replay(state)
 
-    def _set_replay(self, state: State) -> None:
-        buffer = self._learner.new_buffer(state["size"])
+    def _set_replay(self, state: State, size: int | None = None) -> None:
+        buffer = self._learner.new_buffer(size or state["size"])
         buffer.set_state(state)
-        buffer._cut()
         self._learner.use_buffer(buffer)
         self._learner.reconfigure({"buffer_size": buffer.buffer_size})
 
@@ -281,6 +298,11 @@ def _own_code(given: Mapping[str, Any], stored: Mapping[str, Any]) -> dict[str, 
         shown = {key: "..." if key in ("encoder", "q_func") else value for key, value in stored.items()}
         raise UsageError(f"it was saved with policy_kwargs={shown}, and its weights do not fit {given}.")
     return code
+
+
+def _system_info() -> str:
+    packages = ", ".join(f"{name} {importlib.import_module(name).__version__}" for name in _DEPENDENCIES)
+    return f"{__version__}, with {packages} and Python {platform.python_version()} on {platform.platform()}"
 
 
 def _pickled(code: Mapping[str, Any]) -> bytes:

@@ -22,12 +22,8 @@ def clone(
     learner: Learner, dataset: ExpertDataset, epochs: int, rate: float, eps: float, interval: int
 ) -> Iterator[dict[str, float]]:
     """Train with an Adam of its own. Every ``interval`` epochs, yields the training and validation loss."""
-    algorithm, policy, actions, normalizer = (
-        learner.algorithm,
-        learner.algorithm.policy,
-        learner.actions,
-        learner.normalizer,
-    )
+    algorithm, actions, normalizer = learner.algorithm, learner.actions, learner.normalizer
+    policy = algorithm.policy
     if missing := [leaf.key for leaf in learner.observations.leaves if leaf.key not in dataset._parts]:
         raise UsageError(
             f"The demonstrations' obs do not fit {learner.observations.space}: they lack {missing[0]!r}."
@@ -36,7 +32,8 @@ def clone(
     targets = actions.from_env(dataset.actions)
     if len(targets) != len(leaves[0]):
         raise UsageError(
-            f"The demonstrations' actions have shape {dataset.actions.shape[1:]}, which does not fit {actions.space}."
+            f"The demonstrations' actions have shape {dataset.actions.shape[1:]}, which does not fit "
+            f"{actions.space}."
         )
     if normalizer:
         if normalizer._is_fresh():  # Or the policy would be fitted to a scale that the first steps overturn.

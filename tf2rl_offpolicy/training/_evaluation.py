@@ -10,9 +10,11 @@ from typing import Any
 
 import numpy as np
 
+from tf2rl_offpolicy._errors import UsageError
 from tf2rl_offpolicy._settings import checked, integer
 from tf2rl_offpolicy.envs._base import VecEnv, layers
 from tf2rl_offpolicy.envs._make import as_vec_env, is_monitored
+from tf2rl_offpolicy.envs._member import HARMLESS_WRAPPERS
 from tf2rl_offpolicy.envs._normalize import VecNormalize, find_normalizer
 
 
@@ -44,24 +46,26 @@ def evaluate_policy(
     return_episode_rewards: bool = False,
     warn: bool = True,
 ) -> tuple[float, float] | tuple[list[float], list[int]]:
-    """The mean and standard deviation of the return, or with ``return_episode_rewards`` all returns and lengths.
+    """The return's mean and standard deviation, or with ``return_episode_rewards`` all returns and lengths.
 
-    ``model`` is anything with ``predict``. Each env plays a fixed share of the episodes, so that short ones are
-    not favoured. Normalisation statistics are left alone, and a model that was trained with them gets them
-    applied to an env that has none. ``callback(locals, globals)`` follows each step of each env.
+    ``model`` is anything with ``predict``. Each env plays a fixed share of the episodes, so that short ones
+    are not favoured. Normalisation statistics are left alone, and a model that was trained with them gets
+    them applied to an env that has none. ``callback(locals, globals)`` follows each step of each env.
     """
     n_eval_episodes = checked("n_eval_episodes", n_eval_episodes, integer(1))
-    given_plain = not isinstance(env, VecEnv)
-    env = as_vec_env(env, monitor=False)
+    if not hasattr(model, "predict") or hasattr(model, "predict_on_batch"):  # The second is Keras's.
+        raise UsageError(f"model must be a model such as SAC(...), or an ActWrapper, but is {model!r}.")
+    given, env = env, as_vec_env(env, monitor=False)
     monitored, normalizer = is_monitored(env), find_normalizer(env)
-    if warn and not monitored and not given_plain:
+    if warn and not monitored and (isinstance(given, VecEnv) or {*env._description()[1]} - HARMLESS_WRAPPERS):
         warnings.warn(
             "The env has no Monitor, so returns and lengths include the effects of its wrappers. Wrap it in "
             "Monitor before those, or pass warn=False.",
             stacklevel=2,
         )
-    raw = not normalizer and getattr(model, "_normalizer", None) is not None
-    predict = model.act.predict if raw else model.predict
+    own = None if normalizer else getattr(model, "_normalizer", None)
+    if hasattr(model, "_note_play"):
+        model._note_play(env)
 
     quotas = [(n_eval_episodes + i) // env.num_envs for i in range(env.num_envs)]
     episode_rewards: list[float] = []
@@ -71,10 +75,11 @@ def evaluate_policy(
     with _frozen(env):
         observations = env.reset()
         while any(quotas):
-            actions, states = predict(
-                observations, state=states, episode_start=dones, deterministic=deterministic
+            seen = own.normalize_obs(observations) if own else observations
+            actions, states = model.predict(
+                seen, state=states, episode_start=dones, deterministic=deterministic
             )
-            observations, rewards, dones, infos = env.step(actions)
+            new_observations, rewards, dones, infos = env.step(actions)
             rewards = normalizer.old_reward if normalizer else rewards
             for i, (reward, done, info) in enumerate(
                 zip(rewards.tolist(), dones.tolist(), infos, strict=True)
@@ -90,6 +95,7 @@ def evaluate_policy(
                     episode_lengths.append(int(info["episode"]["l"]) if monitored else current_lengths[i])
                     current_rewards[i], current_lengths[i] = 0.0, 0
                     quotas[i] -= 1
+            observations = new_observations
             if render:
                 env.render()
 

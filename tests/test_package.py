@@ -1,0 +1,44 @@
+"""The package's public surface."""
+
+import ast
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import tf2rl_offpolicy
+
+API = Path(__file__).parents[1] / "docs" / "api.md"
+
+
+def test_every_public_name_imports():
+    names = {}
+    exec("from tf2rl_offpolicy import *", names)
+    assert names.keys() - {"__builtins__"} == set(tf2rl_offpolicy.__all__) == set(dir(tf2rl_offpolicy))
+    with pytest.raises(ImportError):
+        exec("from tf2rl_offpolicy import PPO")
+
+
+def test_type_checkers_see_the_same_names_as_python():
+    tree = ast.parse(Path(tf2rl_offpolicy.__file__).read_text())
+    (block,) = (node for node in tree.body if isinstance(node, ast.If))
+    declared = {alias.name for statement in block.body for alias in statement.names}
+    lazy = {name for names in tf2rl_offpolicy._HOMES.values() for name in names}
+    assert declared == lazy == set(tf2rl_offpolicy.__all__) - {"__version__"}
+
+
+def test_the_package_its_envs_and_its_replay_load_no_tensorflow():
+    script = (
+        "import sys; from tf2rl_offpolicy import LinearSchedule, ReplayBuffer, VecNormalize, make_vec_env;"
+        "print(sorted({'tensorflow', 'keras'} & sys.modules.keys()))"
+    )
+    assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "[]"
+
+
+def test_every_public_name_and_model_member_is_in_the_reference():
+    documented = set(re.findall(r"\w+", " ".join(re.findall(r"`([^`\n]+)`", API.read_text()))))
+    models = (tf2rl_offpolicy.DQN, tf2rl_offpolicy.SAC, tf2rl_offpolicy.TD3)
+    members = {name for cls in models for name in dir(cls) if not name.startswith("_")}
+    assert {*tf2rl_offpolicy.__all__, *members} - documented == set()
