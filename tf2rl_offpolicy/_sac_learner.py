@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import dataclasses
-import os
 import re
 import time
 from pathlib import Path
@@ -16,6 +16,7 @@ import numpy as np
 from tf2rl_offpolicy._errors import UsageError
 from tf2rl_offpolicy._settings import (
     Settings,
+    checked,
     flag,
     function,
     integer,
@@ -27,8 +28,10 @@ from tf2rl_offpolicy._settings import (
 )
 from tf2rl_offpolicy._spaces import Array
 from tf2rl_offpolicy.algorithms._sac import SACConfig
-from tf2rl_offpolicy.envs import VecEnv, VecNormalize
+from tf2rl_offpolicy.envs import Monitor, VecEnv, VecNormalize
 from tf2rl_offpolicy.envs._make import as_vec_env
+from tf2rl_offpolicy.envs._normalize import find_normalizer
+from tf2rl_offpolicy.envs._recorder import chain
 from tf2rl_offpolicy.models._algorithms import SAC
 from tf2rl_offpolicy.models._evaluation_callbacks import evaluate_now, require_own_env
 from tf2rl_offpolicy.models._model import Resume
@@ -102,6 +105,10 @@ class _Config(Settings):
     jit_compile: Any = _like("jit_compile", "auto")
     run_eagerly: bool = _like("run_eagerly", False)
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.refuse_unused("test_frequency", "test_env")
+
 
 _RENAMED = {
     "actor_update_frequency": "policy_delay",
@@ -123,11 +130,13 @@ _SCALARS = {
 
 
 class SACLearner:
-    """SAC on ``env``, with all output in the folder ``monitor_path``. docs/settings.md lists the keys of ``config``."""
+    """SAC on ``env``, with all output in the folder ``monitor_path``. docs/settings.md lists the keys."""
 
     def __init__(self, env: Any, monitor_path: PathLike, **config: Any) -> None:
         self._config = own = _Config.create("SACLearner", config)
-        self.env, self.monitor_path = env, Path(os.fspath(monitor_path))
+        self.env, self.monitor_path = env, Path(checked("monitor_path", monitor_path, path))
+        if self.monitor_path.is_file():
+            raise UsageError(f"monitor_path must be a folder, but {self.monitor_path} is a file.")
         settings = {_RENAMED.get(name, name): value for name, value in own.as_dict().items()}
         settings = {
             name: value
@@ -139,6 +148,8 @@ class SACLearner:
             "activation_fn": own.hidden_layer_activation,
         }
         vector = as_vec_env(env, monitor=True)
+        if own.normalize_inputs and find_normalizer(vector):
+            raise UsageError("The env has a VecNormalize already. Leave normalize_inputs out.")
         vector = VecNormalize(vector, norm_reward=False) if own.normalize_inputs else vector
         self.model = SAC("MlpPolicy", vector, policy_kwargs=network, conventions="yarll", **settings)
         if own.transition_preprocessor:
@@ -166,6 +177,7 @@ class SACLearner:
         model.set_logger(configure(self.monitor_path, ["tensorboard"] * config.summaries))
         folder = config.checkpoint_path or (self.monitor_path / "resume" if config.checkpoints else None)
         identity = {name: getattr(config, name) for name in ("test_frequency", "n_test_episodes")}
+        identity["transition_preprocessor"] = config.transition_preprocessor is not None
         model._run(
             config.max_steps,
             [self._output],
@@ -203,7 +215,7 @@ class SACLearner:
         return self.model.get_parameters()
 
     def export(self, directory: PathLike, format: str = "saved_model") -> Path:
-        """Write ``directory/<n>/`` for TF Serving, checked against the live policy, and return that folder."""
+        """Write ``directory/<n>/`` for TF Serving, checked against the live policy, and return its path."""
         return self.model.export(directory, format)
 
 
@@ -212,10 +224,16 @@ def _second_env(env: Any) -> Any:
         return env
     if not isinstance(env, (VecEnv, gym.vector.VectorEnv)):
         try:
-            return copy.deepcopy(env)
-        except (TypeError, AssertionError, AttributeError):  # It holds a lock, or is a Box2D env.
-            if env.spec:
-                return gym.make(env.spec)
+            second = copy.deepcopy(env)
+        except Exception:  # It holds a lock or a connection, or is a Box2D env.
+            second = None
+            with contextlib.suppress(ValueError):  # A wrapper has not recorded its arguments.
+                second = env.spec and gym.make(env.spec)
+        if second is not None:
+            for layer in chain(second):
+                if isinstance(layer, Monitor):
+                    layer._log.path = None  # That file is for the training episodes.
+            return second
     raise UsageError("test_frequency needs a second env, and this one cannot be copied. Pass test_env.")
 
 
@@ -232,7 +250,12 @@ class _Preprocessing:
         self._buffer, self._preprocess = buffer, preprocess
 
     def add(self, obs: Any, action: Any, reward: float, next_obs: Any, done: bool, info: Any = None) -> None:
-        self._buffer.add(*self._preprocess(copy.deepcopy(Transition(obs, action, reward, next_obs, done))))
+        result = self._preprocess(copy.deepcopy(Transition(obs, action, reward, next_obs, done)))
+        if not isinstance(result, (tuple, list)) or len(result) != len(Transition._fields):
+            raise UsageError(
+                f"transition_preprocessor must return ({', '.join(Transition._fields)}), not {result!r}."
+            )
+        self._buffer.add(*result)
 
     def __len__(self) -> int:
         return len(self._buffer)
@@ -253,6 +276,7 @@ class _Output(Hook):
         self._actors = owner.monitor_path / "checkpoints"
         self._next_test = 0
         self._next_actor = 0  # The episode count at which to save it.
+        self._summarised = 0  # The latest step whose updates have been considered for the log.
 
     def on_start(self, run: Runner) -> None:
         self._episode_started = time.perf_counter()
@@ -260,7 +284,6 @@ class _Output(Hook):
     def before_step(self, run: Runner) -> None:
         config, clock = self._config, run.learner.clock
         if self._owner._test_env and clock.steps >= self._next_test:
-            run.learner.settle()
             self._test(self._owner._test_env, clock.steps)
             self._next_test = (clock.steps // config.test_frequency + 1) * config.test_frequency
         if config.checkpoints and clock.episodes >= self._next_actor:
@@ -287,30 +310,40 @@ class _Output(Hook):
 
     def on_step(self, run: Runner) -> None:
         config, learner, logger = self._config, run.learner, self._model.logger
+        self._summarise(run, run.steps_before)  # A step's updates run with the next step's action.
         for episode in learner.episodes.just_ended:
             if config.write_train_rewards:
                 self._files["train_rewards.txt"].append(f"{episode['r']}\n")
             now = time.perf_counter()
             logger.record("diagnostics/episode_duration_seconds", now - self._episode_started)
             self._episode_started = now
-        due = config.summaries and crossed(
-            run.steps_before, learner.clock.steps, config.summaries_every_steps or 1
-        )
-        if due and (metrics := learner.updater.metrics()):
+
+    def _summarise(self, run: Runner, step: int) -> None:
+        config, logger = self._config, self._model.logger
+        due = config.summaries and crossed(self._summarised, step, config.summaries_every_steps or 1)
+        self._summarised = step
+        if due and (metrics := run.learner.updater.metrics()):
             for theirs, ours in _SCALARS.items():
                 if ours in metrics:
                     logger.record(f"model/{theirs}", metrics[ours])
-            logger.dump(learner.clock.steps)
+            logger.dump(step)
 
     def on_end(self, run: Runner) -> None:
+        self._summarise(run, run.learner.clock.steps)
         if self._config.save_model:
             self._model.act.save(self._actors / "actor_final")
 
     def get_state(self) -> State:
         files = {name: file.get_state() for name, file in self._files.items()}
-        return {"files": files, "next_test": self._next_test, "next_actor": self._next_actor}
+        counts = {
+            "next_test": self._next_test,
+            "next_actor": self._next_actor,
+            "summarised": self._summarised,
+        }
+        return {"files": files, **counts}
 
     def set_state(self, state: State) -> None:
         self._next_test, self._next_actor = state["next_test"], state["next_actor"]
+        self._summarised = state["summarised"]
         for name, file in self._files.items():
             file.set_state(state["files"][name])

@@ -136,7 +136,7 @@ class DeepqLearner:
         self.debug = {"q_values": self._q_values}
 
     def run(self) -> ActWrapper:
-        """Train to ``max_timesteps``, from a checkpoint if there is one, and return ``act`` with the best model."""
+        """Train to ``max_timesteps``, from a checkpoint if any, and return ``act`` with the best model."""
         config = self._config
         self._record.put_back_latest()
         self._model._run(
@@ -164,7 +164,7 @@ class DeepqLearner:
         self.act.save(save_path)
 
     def export(self, directory: PathLike, format: str = "saved_model") -> Path:
-        """Write ``directory/<n>/`` for TF Serving, checked against the live policy, and return that folder."""
+        """Write ``directory/<n>/`` for TF Serving, checked against the live policy, and return its path."""
         return self._model.export(directory, format)
 
     def get_parameters(self) -> dict[str, Array]:
@@ -173,9 +173,9 @@ class DeepqLearner:
     def train(
         self, obs: Any, actions: Any, rewards: Any, next_obs: Any, dones: Any, weights: Any = None
     ) -> Array:
-        """One update on this batch, with actions as replay holds them. Returns each sample's TD error."""
-        first, second = (self._model._predictor._leaves(each)[0] for each in (obs, next_obs))
-        own = self._learner.actions
+        """One update on this batch, given as replay holds it. Returns each sample's TD error."""
+        first, second = (self.act._leaves(each)[0] for each in (obs, next_obs))
+        own, normalizer = self._learner.actions, self._learner.normalizer
         columns = [
             np.ravel(each)
             for each in (rewards, dones, np.ones(len(first[0])) if weights is None else weights)
@@ -183,6 +183,11 @@ class DeepqLearner:
         chosen = own.from_env(np.asarray(actions) + own.start)
         if len({len(each) for each in (first[0], second[0], chosen, *columns)}) > 1:
             raise UsageError("Every argument of train needs one entry per transition.")
+        if not all(each.dtype.kind in "biuf" and np.isfinite(each).all() for each in columns):
+            raise UsageError("The rewards, dones and weights given to train must be finite numbers.")
+        if normalizer:
+            first, second = normalizer._normalize(first), normalizer._normalize(second)
+            columns[0] = normalizer.normalize_reward(columns[0])
         discount = self._config.gamma * (1 - columns[1].astype(float))
         return self._learner.updater.run_on(Batch(first, chosen, columns[0], discount, second, columns[2]))
 
@@ -247,7 +252,7 @@ class DeepqLearner:
         return self._record.best["episode"] if self._record.best else None
 
     def calc_mean_100ep_reward(self) -> float | None:
-        """The mean return of the last 100 finished episodes, rounded to 0.1. None before any has finished."""
+        """The mean return of the last 100 finished episodes, rounded to 0.1. None before the first."""
         finished = self.episode_rewards[-_EPISODES_IN_MEAN - 1 : -1]
         return round(float(np.mean(finished)), 1) if finished else None
 
@@ -276,11 +281,12 @@ class _Callback(Hook):
     def before_step(self, run: Runner) -> None:
         learner = self._learner
         assert learner.callback
-        observation = run._seen.row(run.observation, 0) if run.env.num_envs == 1 else run.observation
+        run.learner.settle()  # The callback is to see the previous step's update and target copy.
+        raw = [part[0] for part in run._raw] if run.env.num_envs == 1 else run._raw
         known = {
             "self": learner,
             "t": learner.t,
-            "obs": observation,
+            "obs": run.learner.observations.join(raw),
             "episode_rewards": learner.episode_rewards,
         }
         if learner.callback(known, globals()):
@@ -295,9 +301,7 @@ class _Record(Hook):
         self.returns = [0.0]
         self.best: State | None = None
         self._latest: dict[str, Array] | None = None  # While the best weights stand in their place.
-        self._pace: list[
-            tuple[int, float]
-        ] = []  # Step and time, at the start of the run and at episode ends.
+        self._pace: list[tuple[int, float]] = []  # Step and time, at the start and at episode ends.
 
     def steps_per_second(self) -> float | None:
         if len(self._pace) < 2 or self._pace[-1][0] == self._pace[0][0]:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 import keras
+import tensorflow as tf
 
 from tf2rl_offpolicy._errors import UsageError, suggest
 from tf2rl_offpolicy._settings import (
@@ -28,6 +29,7 @@ from tf2rl_offpolicy._settings import (
 from tf2rl_offpolicy._spaces import Space
 from tf2rl_offpolicy.networks._inputs import Inputs
 from tf2rl_offpolicy.networks._layers import Style, fits_nature, flat, placeholders
+from tf2rl_offpolicy.networks._own_models import own_model
 
 POLICIES = ("MlpPolicy", "LnMlpPolicy", "CnnPolicy", "LnCnnPolicy", "MultiInputPolicy")
 
@@ -134,7 +136,8 @@ class PolicyOptions(Settings):
     features_extractor_kwargs: Any = setting(
         None,
         optional(_keys(features_dim=integer(1), cnn_output_dim=integer(1))),
-        "The Nature network's output size: `features_dim` (512), or in `MultiInputPolicy` `cnn_output_dim` (256).",
+        "The Nature network's output size: `features_dim` (512), or in `MultiInputPolicy` "
+        "`cnn_output_dim` (256).",
     )
     optimizer_kwargs: Any = setting(
         None,
@@ -196,17 +199,15 @@ class Architecture:
         self.actor_layers = list(layers) if arch is None else arch["pi"] if isinstance(arch, dict) else arch
         self.critic_layers = arch["qf"] if isinstance(arch, dict) else self.actor_layers
 
-    def own_model(self, name: str, factory: Any, *args: Any) -> keras.Model:
+    def own_model(self, name: str, factory: Any, **arguments: Any) -> keras.Model:
         """The model that the user's ``factory`` makes, or is."""
-        model = factory if isinstance(factory, keras.Layer) else factory(*args)
-        if not isinstance(model, keras.Layer):
-            raise UsageError(f"{name} must return a keras.Model, but returned {model!r}.")
+        model = own_model(name, factory, {"input_shape": self.inputs.shape, **arguments})
         try:
             model(self.inputs.zeros(2))
-        except (ValueError, TypeError, AttributeError, IndexError, KeyError) as error:
+        except (ValueError, TypeError, AttributeError, LookupError, tf.errors.OpError) as error:
             raise UsageError(
-                f"The model from {name} must take inputs of shape {self.inputs.shape} after the batch axis, but "
-                f"failed on them: {error}"
+                f"The model from {name} must take inputs of shape {self.inputs.shape} after the batch axis, "
+                f"but failed on them: {error}"
             ) from error
         self.made.setdefault(name, model)
         return model
@@ -214,7 +215,7 @@ class Architecture:
     def trunk(self) -> Callable[[Any], Any]:
         """A function from a network's inputs to a vector of features. Calling it again shares its weights."""
         if self.options.encoder:
-            encoder = self.own_model("encoder", self.options.encoder, self.inputs.shape)
+            encoder = self.own_model("encoder", self.options.encoder)
             return lambda inputs: flat(encoder(inputs))
         dims = self.options.features_extractor_kwargs or {}
         inputs = placeholders(self.inputs.shape)
@@ -237,13 +238,13 @@ class Architecture:
             return keras.Model(
                 inputs, self.style.q_head(self.trunk()(inputs), self.actor_layers, actions, dueling)
             )
-        model = self.own_model("q_func", self.options.q_func, self.inputs.shape, actions)
+        model = self.own_model("q_func", self.options.q_func, num_actions=actions)
         found = getattr(model(self.inputs.zeros(2)), "shape", None)
         if found != (2, actions):
             what = "something other than a tensor" if found is None else f"shape {tuple(found[1:])}"
             raise UsageError(
-                f"q_func must output one value for each of the env's {actions} actions, but outputs {what}. "
-                f"End it with keras.layers.Dense({actions})."
+                f"q_func must output one value for each of the env's {actions} actions, but outputs "
+                f"{what}. End it with keras.layers.Dense({actions})."
             )
         return model
 
@@ -253,15 +254,6 @@ class Architecture:
         head = self.style.head(features, outputs)
         return keras.Model(inputs, [head, features] if with_features else head)
 
-    def critics(self, trunk: Callable[[Any], Any], action_size: int, count: int) -> keras.Model:
-        """``[observation, action]`` to a list of ``count`` values of shape (batch, 1)."""
-        inputs, action = placeholders(self.inputs.shape), keras.Input((action_size,), dtype="float32")
-        joined = flat([trunk(inputs), action])
-        return keras.Model([inputs, action], [self._value(joined) for _ in range(count)])
-
     def value_network(self, trunk: Callable[[Any], Any]) -> keras.Model:
         inputs = placeholders(self.inputs.shape)
-        return keras.Model(inputs, self._value(trunk(inputs)))
-
-    def _value(self, features: Any) -> Any:
-        return self.style.head(self.style.hidden(features, self.critic_layers), 1)
+        return keras.Model(inputs, self.style.head(self.style.hidden(trunk(inputs), self.critic_layers), 1))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,6 +9,7 @@ import numpy as np
 import tensorflow as tf
 from gymnasium import spaces
 
+from tf2rl_offpolicy._errors import UsageError
 from tf2rl_offpolicy._spaces import Leaf, Observations, Space
 
 Shape = tuple[int, ...]
@@ -26,6 +26,9 @@ class Inputs:
         self.observations = Observations(space)
         self._normalize_images = normalize_images
         self.leaves = self.observations.leaves
+        keys = [leaf.key for leaf in self.leaves]
+        for key in (key for key in keys if keys.count(key) > 1):
+            raise UsageError(f"Two parts of the observation are both named {key!r}. Rename a Dict key.")
         self.shape: InputShape = self._structure([_shape(leaf) for leaf in self.leaves])
         # What a compiled step is handed: floats arrive as float32, so that they can share one tensor.
         self.dtypes = [
@@ -57,9 +60,15 @@ class Inputs:
         if leaf.is_image and leaf.channels_first:
             part = tf.transpose(part, [0, 2, 3, 1])
         part = tf.cast(part, tf.float32)
-        if leaf.is_image and self._normalize_images:
+        if self._normalize_images and _holds_pixels(leaf):
             return part * (1 / 255)
         return part if leaf.shape else part[:, None]
+
+
+def _holds_pixels(leaf: Leaf) -> bool:
+    """Grey frames and stacks of colour frames do. A uint8 grid of flags or small counts does not."""
+    is_box = isinstance(leaf.space, spaces.Box)
+    return is_box and leaf.dtype == np.uint8 and len(leaf.shape) >= 2 and leaf.space.high.max() == 255
 
 
 def _shape(leaf: Leaf) -> Shape:
@@ -69,4 +78,4 @@ def _shape(leaf: Leaf) -> Shape:
         return (int(leaf.space.nvec.sum()),)
     if leaf.is_image and leaf.channels_first:
         return (*leaf.shape[1:], leaf.shape[0])
-    return leaf.shape or (math.prod(leaf.shape),)
+    return leaf.shape or (1,)

@@ -19,7 +19,7 @@ _SMALLEST_NATURE_IMAGE = 36
 
 @contextlib.contextmanager
 def building(seed: int, precision: str) -> Iterator[None]:
-    """Layers made in here are seeded by ``seed``. The process's own generator and dtype policy are put back."""
+    """Layers made in here are seeded by ``seed``. The process's generator and dtype policy are put back."""
     generator, policy = random.getstate(), keras.config.dtype_policy()
     random.seed(seed)  # Keras draws the seeds of unseeded initialisers and dropout from here.
     keras.config.set_dtype_policy("mixed_bfloat16" if precision == "bfloat16" else "float32")
@@ -40,7 +40,7 @@ class Dueling(keras.layers.Layer):
 
 @dataclasses.dataclass(frozen=True)
 class Style:
-    """How hidden layers are made. Every layer gets initialisers of its own, or twins would start out equal."""
+    """How hidden layers are made. Each gets initialisers of its own, or twins would start out equal."""
 
     activation: Any = "relu"
     layer_norm: bool = False
@@ -108,14 +108,17 @@ def fits_nature(shape: Sequence[int]) -> bool:
 
 
 def placeholders(shape: InputShape) -> Any:
-    if isinstance(shape, dict):
-        return {key: keras.Input(each, dtype="float32") for key, each in shape.items()}
-    return keras.Input(tuple(shape), dtype="float32")
+    if not isinstance(shape, dict):
+        return keras.Input(tuple(shape), dtype="float32")
+    inputs = {key: keras.Input(each, dtype="float32") for key, each in shape.items()}
+    for key, tensor in inputs.items():
+        tensor.name = key  # Or Keras warns. Not every key would do as the name of the layer.
+    return inputs
 
 
 def flat(x: Any) -> Any:
     """One vector from a tensor, or from a dict or list of them."""
-    if isinstance(x, (dict, list)):
+    if isinstance(x, (dict, list, tuple)):
         parts = [flat(part) for part in (x.values() if isinstance(x, dict) else x)]
         return keras.layers.Concatenate()(parts) if len(parts) > 1 else parts[0]
     return keras.layers.Flatten()(x) if len(x.shape) > 2 else x

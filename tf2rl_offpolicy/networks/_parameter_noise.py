@@ -34,7 +34,10 @@ def perturbable(model: keras.Model, choose: Callable[[Any], bool] | None) -> lis
 
 
 class ParameterNoise:
-    """``q_values(weights, leaves)`` is tensor code; ``variables`` hold the network's own weights."""
+    """``q_values(weights, leaves)`` is tensor code; ``variables`` hold the network's own weights.
+
+    The perturbed copy keeps the weights that it was drawn from. With ``follow``, it keeps only the noise.
+    """
 
     def __init__(
         self,
@@ -44,6 +47,7 @@ class ParameterNoise:
         specs: Sequence[Any],
         device: str,
         rng: np.random.Generator,
+        follow: bool = False,
     ) -> None:
         self.scale, self.threshold = 0.01, 0.05
         self.chosen = list(chosen)
@@ -53,6 +57,7 @@ class ParameterNoise:
         self._noisy = np.flatnonzero(np.repeat([chosen[i] for i in copied], [math.prod(s) for s in shapes]))
         self._size = sum(map(math.prod, shapes))
         self._copy: Array | None = None
+        self._follow = follow
 
         def own() -> Any:
             return flatten([variables[i] for i in copied])
@@ -67,7 +72,9 @@ class ParameterNoise:
 
         specs = [tf.TensorSpec([self._size]), *specs]
         self._own = compile_function(lambda: [own()], [], device)
-        self._q_values = compile_function(lambda flat, *leaves: [q_with(flat, leaves)], specs, device)
+        self._q_values = compile_function(
+            lambda flat, *leaves: [q_with(own() + flat if follow else flat, leaves)], specs, device
+        )
         self._distance = compile_function(distance, specs, device)
 
     def _noise(self) -> Array:
@@ -91,7 +98,7 @@ class ParameterNoise:
 
     def q_values(self, leaves: Leaves) -> Array:
         if self._copy is None:
-            self._copy = self._own([])[0] + self._noise()
+            self._copy = self._noise() if self._follow else self._own([])[0] + self._noise()
         return self._q_values(self._tensors(self._copy, leaves))[0]
 
     def get_state(self) -> State:

@@ -11,8 +11,10 @@ import keras
 
 from tf2rl_offpolicy._errors import UsageError, suggest
 from tf2rl_offpolicy._settings import Expected, checked, flag, integer, refuse_unknown, sizes
+from tf2rl_offpolicy.networks import _architecture
 from tf2rl_offpolicy.networks._inputs import InputShape
 from tf2rl_offpolicy.networks._layers import Style, flat, placeholders
+from tf2rl_offpolicy.networks._own_models import own_model
 
 QFunction = Callable[[InputShape, int], keras.Model]
 
@@ -49,14 +51,14 @@ def _single(inputs: Any) -> Any:
 
 
 def mlp(hiddens: Sequence[int] = (), layer_norm: bool = False) -> QFunction:
-    """Dense layers, each with optional layer norm and a ReLU, then a linear head. No layers: a linear model."""
+    """Dense layers, each with optional layer norm and a ReLU, then a linear head. None: a linear model."""
     return _q_function(lambda inputs: inputs, hiddens, False, layer_norm)
 
 
 def cnn_to_mlp(
     convs: Sequence[Sequence[int]], hiddens: Sequence[int], dueling: bool = False, layer_norm: bool = False
 ) -> QFunction:
-    """Convolutions given as (filters, kernel size, stride), with "same" padding and ReLU, then dense heads."""
+    """Convolutions given as (filters, kernel size, stride), with "same" padding and ReLU, then heads."""
     return _q_function(_conv_only(convs), hiddens, dueling, layer_norm)
 
 
@@ -72,7 +74,7 @@ def _cnn(features_dim: int = 512) -> Callable[[Any], Any]:
 
 def _mlp(num_layers: int = 2, num_hidden: int = 64, activation: Any = "tanh") -> Callable[[Any], Any]:
     layers = [checked("num_hidden", num_hidden, integer(1))] * checked("num_layers", num_layers, integer())
-    style = Style(keras.activations.get(activation))
+    style = Style(checked("activation", activation, _architecture.activation))
     return lambda inputs: style.hidden(flat(inputs), layers)
 
 
@@ -92,11 +94,13 @@ def build_q_func(
     network, ``features_dim=512``), ``"conv_only"`` (``convs``), or your own
     ``network(input_shape, **network_kwargs) -> keras.Model``.
     """
+    if isinstance(network, keras.Layer) and network_kwargs:
+        raise UsageError(f"The network is built already, so {next(iter(network_kwargs))} has no effect.")
     if callable(network):
         return _q_function(
             functools.partial(_own_trunk, network, network_kwargs), hiddens, dueling, layer_norm
         )
-    if network not in _TRUNKS:
+    if not isinstance(network, str) or network not in _TRUNKS:
         note = "Recurrent networks are not supported. " if "lstm" in str(network) else ""
         raise UsageError(f"There is no network {network!r}. {note}{suggest(network, _TRUNKS)}")
     refuse_unknown(f"The network {network!r}", network_kwargs, inspect.signature(_TRUNKS[network]).parameters)
@@ -104,8 +108,5 @@ def build_q_func(
 
 
 def _own_trunk(network: Callable[..., keras.Model], kwargs: dict[str, Any], inputs: Any) -> Any:
-    if isinstance(network, keras.Layer):
-        refuse_unknown("A built network", kwargs, ())
-        return network(inputs)
     shape = {k: x.shape[1:] for k, x in inputs.items()} if isinstance(inputs, dict) else inputs.shape[1:]
-    return network(shape, **kwargs)(inputs)
+    return own_model("network", network, {"input_shape": shape}, **kwargs)(inputs)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-import os
 import types
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -14,7 +13,7 @@ import numpy as np
 import tensorflow as tf
 
 from tf2rl_offpolicy._errors import UsageError
-from tf2rl_offpolicy._settings import checked, fraction, number
+from tf2rl_offpolicy._settings import checked, number, path
 from tf2rl_offpolicy._spaces import Array, Leaf, Leaves, Space
 from tf2rl_offpolicy.networks._calls import Call, compile_function, resolve_device
 from tf2rl_offpolicy.networks._parameter_noise import ParameterNoise
@@ -31,9 +30,7 @@ class Origin:
 
     explorer: Any  # Its attribute `exploration` is ε, or the scale of the noise.
     rng: np.random.Generator
-    noise: Callable[
-        [], dict[str, Any] | None
-    ]  # Parameter noise: the chosen weights, the scale and the threshold.
+    noise: Callable[[], dict[str, Any] | None]  # Parameter noise: chosen weights, scale and threshold.
     about: Callable[[], dict[str, Any]]  # For the manifest of an export.
     folder: Callable[[], str | None] = lambda: None  # Where `save` writes by default.
     reference: _export.Reference | None = None
@@ -48,6 +45,12 @@ class ActWrapper:
 
     def __init__(self, acting: Acting, origin: Origin) -> None:
         self._acting, self._origin = acting, origin
+        # With parameter noise, the wrapper has an ε of its own: the model's ε only sets the threshold.
+        noise = origin.noise()
+        self._explorer = (
+            types.SimpleNamespace(exploration=noise.get("eps", 0.0)) if noise else origin.explorer
+        )
+        self._noise_taken: dict[str, Any] | None = None
 
     @property
     def observation_space(self) -> Space:
@@ -60,7 +63,7 @@ class ActWrapper:
     @property
     def eps(self) -> float:
         """The stored ε. For TD3 and DDPG it is the scale of the noise; SAC has no use for it."""
-        return float(self._origin.explorer.exploration)
+        return float(self._explorer.exploration)
 
     def __call__(
         self,
@@ -78,14 +81,18 @@ class ActWrapper:
         are for parameter noise: redraw the perturbed copy, set the threshold, and adapt the scale once.
         """
         leaves, single = self._leaves(ob)
-        if update_eps >= 0:
-            self._origin.explorer.exploration = checked("update_eps", update_eps, fraction)
+        if update_eps != -1 and (eps := checked("update_eps", _plain(update_eps), number(most=1))) >= 0:
+            if not self._acting.adjustable:
+                raise UsageError(
+                    "This policy has no ε: it samples from its distribution. Leave update_eps out."
+                )
+            self._explorer.exploration = eps
         if reset or update_param_noise_scale or update_param_noise_threshold is not False:
             self._steer_noise(leaves, reset, update_param_noise_threshold, update_param_noise_scale)
         if not stochastic:
             actions = self._run_greedy(leaves)[0]
-        elif self._noise:
-            actions = self._noise.q_values(leaves).argmax(1)
+        elif noise := self._current_noise():
+            actions = noise.q_values(leaves).argmax(1)
             explores = self._origin.rng.random(len(actions)) < self.eps
             actions = np.where(
                 explores, self._acting.actions.uniform(self._origin.rng, len(actions)), actions
@@ -102,7 +109,7 @@ class ActWrapper:
         return self(observation, stochastic=not deterministic), None
 
     def save(self, path: _archive.File | None = None) -> None:
-        """Write the acting graph and its weights, under exactly this name. Default: ``model`` in the log folder."""
+        """Write the acting graph and weights under exactly this name, or to ``model`` in the log folder."""
         if path is None:
             folder = self._origin.folder()
             if folder is None:
@@ -126,22 +133,22 @@ class ActWrapper:
                 explorer, np.random.default_rng(state["seed"]), lambda: state["noise"], lambda: state["about"]
             )
             act = cls(acting_from_state(state, resolve_device("auto")), origin)
-            act._run_greedy(
-                _export.probes(act._acting.observations, 1)
-            )  # A graph that cannot run fails here.
+            # A graph that cannot run fails here.
+            act._run_greedy(_export.probes(act._acting.observations, 1))
             return act
 
     def export(self, directory: PathLike, format: str = "saved_model") -> Path:
         """Write ``directory/<n>/`` for TF Serving, with the next free ``n``, and return that folder."""
         reference = self._origin.reference or _export.Reference(self._run_greedy, lambda count: None)
+        exploration, folder = float(self._origin.explorer.exploration), checked("directory", directory, path)
         return _export.export(
-            self._acting, self.eps, self._origin.about(), reference, Path(os.fspath(directory)), format
+            self._acting, exploration, self._origin.about(), reference, Path(folder), format
         )
 
     def _get_state(self) -> dict[str, Any]:
         return {
             **acting_to_state(self._acting),
-            "exploration": self.eps,
+            "exploration": float(self._origin.explorer.exploration),
             "seed": self._origin.rng.bit_generator.state["state"]["state"],
             "noise": self._noise_state(),
             "about": self._origin.about(),
@@ -149,10 +156,9 @@ class ActWrapper:
 
     def _noise_state(self) -> dict[str, Any] | None:
         state = self._origin.noise()
-        if state and self.__dict__.get("_steered"):
-            assert self._noise
-            return {**state, "scale": self._noise.scale, "threshold": self._noise.threshold}
-        return state
+        if state and state == self._noise_taken and self._noise:
+            state = {**state, "scale": self._noise.scale, "threshold": self._noise.threshold}
+        return state and {**state, "eps": self.eps}
 
     def _leaves(self, observation: Any) -> tuple[Leaves, bool]:
         observations = self._acting.observations
@@ -192,32 +198,50 @@ class ActWrapper:
             return None
         chosen = [*state["chosen"], *[False] * (len(acting.variables) - len(state["chosen"]))]
         index = acting.outputs.index("q_values")
-        noise = ParameterNoise(
+        return ParameterNoise(
             lambda weights, leaves: acting.greedy(weights, leaves)[index],
             *(acting.variables, chosen, acting.specs, acting.device, self._origin.rng),
+            follow=True,
         )
-        noise.scale, noise.threshold = state["scale"], state["threshold"]
+
+    def _current_noise(self) -> ParameterNoise | None:
+        """Once training has moved the scale or the threshold, take both over and draw anew."""
+        noise = self._noise
+        if noise and (state := self._origin.noise()) and state != self._noise_taken:
+            noise.scale, noise.threshold, self._noise_taken = state["scale"], state["threshold"], state
+            noise.forget()
         return noise
 
     def _steer_noise(self, leaves: Leaves, reset: bool, threshold: float | bool, adapt: bool) -> None:
-        if not self._noise:
+        noise = self._current_noise()
+        if not noise:
             raise UsageError(
                 "reset and the update_param_noise keywords need a policy trained with param_noise=True."
             )
-        self._steered = True
-        if threshold is not False and checked("update_param_noise_threshold", threshold, number()) >= 0:
-            self._noise.threshold = float(threshold)
+        if (
+            threshold is not False
+            and checked("update_param_noise_threshold", _plain(threshold), number()) >= 0
+        ):
+            noise.threshold = float(threshold)
         if reset:
-            self._noise.forget()
+            noise.forget()
         if adapt:
-            self._noise.adapt(leaves)
+            noise.adapt(leaves)
+
+
+def _plain(value: Any) -> Any:
+    """Scripts for Baselines pass their numbers as tensors."""
+    return np.asarray(value).item() if getattr(value, "shape", None) == () else value
 
 
 def _in_dtype(part: Array, leaf: Leaf) -> Array:
     if part.dtype.kind == "f" and not np.isfinite(part).all():
         raise UsageError(f"The {leaf.field} holds a NaN or an infinity.")
-    converted = part.astype(leaf.dtype, copy=False)
-    if converted is not part and leaf.dtype.kind != "f" and (converted != part).any():
+    if part.dtype == leaf.dtype:
+        return part
+    with np.errstate(over="ignore", invalid="ignore"):
+        converted = part.astype(leaf.dtype)
+    if (np.isinf(converted) if leaf.dtype.kind == "f" else converted != part).any():
         raise UsageError(
             f"The {leaf.field} has values that its space, {leaf.space}, cannot hold. Pass it raw."
         )

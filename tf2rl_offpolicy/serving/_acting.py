@@ -15,6 +15,7 @@ import tensorflow as tf
 
 from tf2rl_offpolicy._spaces import Actions, Observations
 from tf2rl_offpolicy.envs._normalize import Normalizer
+from tf2rl_offpolicy.networks._gaussian import GaussianPolicy
 from tf2rl_offpolicy.networks._policies import Policy
 from tf2rl_offpolicy.networks._weights import using
 
@@ -26,10 +27,9 @@ class Acting:
     variables: list[Any]
     outputs: list[str]  # The names of `greedy`'s results.
     greedy: Callable[[Sequence[Any], Sequence[Any]], list[Any]]  # (weights, leaves)
-    sample: Callable[
-        [Sequence[Any], Sequence[Any], Any, Any], list[Any]
-    ]  # (weights, leaves, seed, exploration)
+    sample: Callable[..., list[Any]]  # (weights, leaves, seed, exploration)
     device: str
+    adjustable: bool  # Whether `sample` has a use for `exploration`.
     refresh: Callable[[], None] = lambda: None  # Brings `variables` up to date.
     graphs: dict[str, Any] = dataclasses.field(default_factory=dict)  # Serialised, once they have been.
 
@@ -110,4 +110,5 @@ def acting_of(policy: Policy, normalizer: Normalizer | None, device: str) -> Act
 
     observations = normalizer._raw if normalizer and scaled else policy.inputs.observations
     variables = [variable.value for variable in own] + statistics
-    return Acting(observations, actions, variables, list(policy.outputs), greedy, sample, device, refresh)
+    outputs, adjustable = list(policy.outputs), not isinstance(policy, GaussianPolicy)
+    return Acting(observations, actions, variables, outputs, greedy, sample, device, adjustable, refresh)

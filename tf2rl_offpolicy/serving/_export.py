@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import errno
 import shutil
 from collections.abc import Callable, Sequence
@@ -64,7 +65,7 @@ def export(
     if seen := reference.seen(_PROBES):
         leaves = tuple(np.concatenate(pair) for pair in zip(seen, leaves, strict=True))
 
-    staging = partial_path(directory / "export")
+    staging, is_new = partial_path(directory / "export"), not directory.exists()
     with naming(directory):
         staging.mkdir(parents=True)
         try:
@@ -82,6 +83,9 @@ def export(
             ) from error
         finally:
             shutil.rmtree(staging, ignore_errors=True)
+            if is_new:
+                with contextlib.suppress(OSError):  # Unless it now holds a version.
+                    directory.rmdir()
 
 
 def _publish(staging: Path, directory: Path) -> Path:
@@ -144,6 +148,8 @@ def _compare(
     acting: Acting, signature: str, served: dict[str, Array], expected: dict[str, Array], tolerance: float
 ) -> None:
     actions = acting.actions
+    for name in (name for name, wanted in expected.items() if not np.isfinite(wanted).all()):
+        raise ExportError(f"The policy's {name!r} is not finite, so nothing was written.")
     for name, wanted in expected.items():
         found = served[name]
         if found.shape != wanted.shape:
@@ -160,9 +166,6 @@ def _compare(
         else:
             close = found == wanted
         if not close.all():
-            cause = (
-                "differs from the policy's"
-                if np.isfinite(wanted).all()
-                else "is not finite, like the policy's"
+            raise ExportError(
+                f"The export's {name!r} from {signature} differs from the policy's, so nothing was written."
             )
-            raise ExportError(f"The export's {name!r} from {signature} {cause}, so nothing was written.")

@@ -1,7 +1,7 @@
 """An acting graph as state: two serialised ``GraphDef``s and the weights that they take.
 
-A graph may only compute. One with an op that has state or handles text, which is how a graph would reach files,
-the network or Python, is refused both when it is saved and when it is loaded.
+A graph may only compute. One with an op that has state or takes free text, which is how a graph would reach
+files, the network or Python, is refused both when it is saved and when it is loaded.
 """
 
 from __future__ import annotations
@@ -19,33 +19,49 @@ from tf2rl_offpolicy.serving._acting import Acting
 from tf2rl_offpolicy.state._tree import State
 
 # Control flow is marked stateful for what it may contain, and its bodies are checked like everything else.
-_HARMLESS = {"Assert", "Const", "NoOp", "If", "While", "Case", "StatefulPartitionedCall"}
+_HARMLESS = {"Assert", "Const", "NoOp", "If", "While", "Case", "PartitionedCall", "StatefulPartitionedCall"}
+# Text attributes that name no file, address or Python function.
+_HARMLESS_TEXT = {"equation", "message", "data_format", "method", "interpolation", "fill_mode", "kernel_type"}
+
+
+def _only_computes(op: str) -> bool:
+    if not hasattr(tf.raw_ops, op):
+        return False
+    definition = tf.Graph().op_def_for_type(op)
+    free_text = {
+        attribute.name
+        for attribute in definition.attr
+        if "string" in attribute.type and not attribute.allowed_values.list.s
+    }
+    return not (
+        definition.is_stateful
+        or free_text - _HARMLESS_TEXT
+        or any(argument.type == tf.string.as_datatype_enum for argument in definition.input_arg)
+    )
+
+
+def all_nodes(graph_def: Any) -> list[Any]:
+    return [*graph_def.node, *(node for function in graph_def.library.function for node in function.node_def)]
 
 
 def require_pure(graph_def: Any) -> None:
-    functions = {function.signature.name for function in graph_def.library.function}
-    nodes = [
-        *graph_def.node,
-        *(node for function in graph_def.library.function for node in function.node_def),
-    ]
-    for name in {node.op for node in nodes} - _HARMLESS - functions:
-        definition = tf.Graph().op_def_for_type(name) if hasattr(tf.raw_ops, name) else None
-        if (
-            definition is None
-            or definition.is_stateful
-            or any(argument.type == tf.string.as_datatype_enum for argument in definition.input_arg)
-        ):
-            raise UsageError(
-                f"The policy uses the op {name}, which is not plain computation by stock TensorFlow. Keep the "
-                "network's state in Keras weights, and its Python code and randomness out of inference."
-            )
+    names = (function.signature.name for function in graph_def.library.function)
+    functions = {name for name in names if not hasattr(tf.raw_ops, name)}
+    nodes = all_nodes(graph_def)
+    called = {f.name for node in nodes for each in node.attr.values() for f in (each.func, *each.list.func)}
+    impure = {op for op in {node.op for node in nodes} - _HARMLESS - functions if not _only_computes(op)}
+    for name in sorted(impure | (called - functions - {""})):
+        raise UsageError(
+            f"The policy uses the op {name}, which is not plain computation by stock TensorFlow. Keep the "
+            "network's state in Keras weights, and its Python code and randomness out of inference."
+        )
 
 
 def _serialize(function: Callable[..., list[Any]], specs: Sequence[Any]) -> State:
     traced = trace(function, specs)
     graph_def = traced.graph.as_graph_def()
     require_pure(graph_def)
-    for node in graph_def.node:
+    for node in all_nodes(graph_def):
         node.device = ""
     return {
         "graph": np.frombuffer(graph_def.SerializeToString(deterministic=True), np.uint8),
@@ -85,6 +101,7 @@ def acting_to_state(acting: Acting) -> State:
         "action_space": space_to_json(acting.actions.space),
         "weights": [np.asarray(variable.numpy()) for variable in acting.variables],
         "outputs": acting.outputs,
+        "adjustable": acting.adjustable,
         **acting.graphs,
     }
 
@@ -101,5 +118,6 @@ def acting_from_state(state: State, device: str) -> Acting:
         lambda weights, leaves: greedy(*weights, *leaves),
         lambda weights, leaves, seed, exploration: sample(*weights, *leaves, seed, exploration),
         device,
+        bool(state["adjustable"]),
         graphs={name: state[name] for name in ("greedy", "sample")},
     )
