@@ -16,6 +16,7 @@ from tf2rl_offpolicy._spaces import Actions, Array, Leaves, Space
 from tf2rl_offpolicy.algorithms import _losses
 from tf2rl_offpolicy.algorithms._base import Algorithm, Clock, Forward
 from tf2rl_offpolicy.algorithms._config import Config
+from tf2rl_offpolicy.networks import _critics
 from tf2rl_offpolicy.networks._architecture import Architecture
 from tf2rl_offpolicy.state._streams import Streams
 from tf2rl_offpolicy.state._tree import State
@@ -65,7 +66,9 @@ class ActorCritic(Algorithm[C]):
         )
         self.actor_trunk = self.architecture.trunk()
         self.n_critics = self.architecture.options.n_critics or critics
-        self.networks["critic"] = self.architecture.critics(self.critic_trunk(), actions.size, self.n_critics)
+        self.networks["critic"] = _critics.critics(
+            self.architecture, self.critic_trunk(), actions.size, self.n_critics
+        )
         self._noise: NoisePerEnv | None = None
         self._action_noise()
 
@@ -85,13 +88,13 @@ class ActorCritic(Algorithm[C]):
 
     def critics(
         self, leaves: Sequence[Any], action: Any, *, target: bool = False, training: bool = False
-    ) -> list[Any]:
-        """Each critic's values, of shape (batch,)."""
+    ) -> Any:
+        """Values of shape (critics, batch)."""
         inputs = [self.architecture.inputs(leaves), action]
         values = (
             self.targets["critic"](inputs) if target else self.networks["critic"](inputs, training=training)
         )
-        return [tf.reshape(value, [-1]) for value in tf.nest.flatten(values)]
+        return tf.squeeze(values, 2)
 
     def q_values(self, leaves: Sequence[Any], action: Any) -> Any:
         return _losses.smallest(self.critics(leaves, action))

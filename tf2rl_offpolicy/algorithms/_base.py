@@ -51,6 +51,7 @@ class Occasional(NamedTuple):
 class Step(NamedTuple):
     """What one update gets besides its batch."""
 
+    size: int  # Of the batch.
     number: Any  # This is update number 1, 2, 3, ...
     rates: Mapping[str, Any]  # By optimiser.
     noise: Mapping[str, Any]  # Standard normal, in the shapes of `Algorithm.noise_shapes`.
@@ -67,10 +68,10 @@ class Step(NamedTuple):
         def run() -> Any:
             metrics = part() or {}
             names.extend(metrics)
-            return tf.stack([1.0, *metrics.values()])
+            return tf.stack([tf.broadcast_to(each, [self.size]) for each in (1.0, *metrics.values())])
 
-        ran, *values = tf.unstack(tf.cond(due, run, lambda: tf.zeros([1 + len(names)])))
-        return {name: Occasional(value, ran) for name, value in zip(names, values, strict=True)}
+        ran, *values = tf.unstack(tf.cond(due, run, lambda: tf.zeros([1 + len(names), self.size])))
+        return {name: Occasional(value, ran[0]) for name, value in zip(names, values, strict=True)}
 
 
 class Algorithm(abc.ABC, Generic[C]):
@@ -102,7 +103,10 @@ class Algorithm(abc.ABC, Generic[C]):
 
     @abc.abstractmethod
     def update(self, batch: Batch, step: Step) -> tuple[Metrics, Any]:
-        """One gradient step. Returns scalar metrics, and a TD error for each sample."""
+        """One gradient step. Returns metrics, and a TD error for each sample.
+
+        A metric is a scalar, or a value per sample. The host takes the mean of those, and only when it logs.
+        """
 
     @abc.abstractmethod
     def act(self, leaves: Sequence[Any], noise: Any) -> Any:
@@ -166,15 +170,13 @@ class Algorithm(abc.ABC, Generic[C]):
     def parameter_variables(self) -> list[Any]:
         return [
             *self._online().values(),
-            *(v for target in self.targets.values() for v in target.copy.variables),
+            *(v for target in self.targets.values() for v in target.variables),
         ]
 
     def get_parameters(self) -> dict[str, Array]:
         parameters = {name: np.array(variable.numpy()) for name, variable in self._online().items()}
         for network, target in self.targets.items():
-            parameters.update(
-                zip(self._target_names(network), map(np.array, target.get_weights()), strict=True)
-            )
+            parameters.update(zip(self._target_names(network), target.get_weights(), strict=True))
         return parameters
 
     def set_parameters(self, parameters: Mapping[str, Any], exact_match: bool = True) -> None:
@@ -194,7 +196,7 @@ class Algorithm(abc.ABC, Generic[C]):
             if name in given:
                 variable.assign(given[name])
         for network, target in self.targets.items():
-            target.copy.assign([given.get(name, values[name]) for name in self._target_names(network)])
+            target.set_weights([given.get(name, values[name]) for name in self._target_names(network)])
 
     def _seeds(self) -> list[Any]:
         """The state of dropout's generators, which Keras counts as variables but not as weights."""

@@ -128,9 +128,9 @@ class DeepQ(Algorithm[DQNConfig]):
         with optimizer.tape() as tape:
             q = _losses.value_of(self.policy.forward(batch.observation, training=True), batch.action)
             error = q - target
-            loss = _losses.weighted_mean(_losses.huber(error), batch.weight) + penalty(self.policy.network)
+            loss = _losses.weighted(_losses.huber(error), batch.weight) + penalty(self.policy.network)
         optimizer.minimize(loss, tape, step.rates["q_net"])
-        return {"loss": loss, "q_mean": tf.reduce_mean(q)}, error
+        return {"loss": loss, "q_mean": q}, error
 
     def act(self, leaves: Sequence[Any], noise: Any) -> Any:
         return self.policy.forward(leaves)

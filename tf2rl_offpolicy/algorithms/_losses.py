@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
 from typing import Any
 
 import tensorflow as tf
@@ -31,23 +30,26 @@ def huber(error: Any) -> Any:
     return tf.where(size <= 1, 0.5 * error * error, size - 0.5)
 
 
-def weighted_mean(losses: Any, weight: Any) -> Any:
-    _vectors(losses)
-    return tf.reduce_mean(losses if weight is None else weight * losses)
+def weighted(losses: Any, weight: Any) -> Any:
+    """Each sample's loss times its importance weight, if there are weights."""
+    if weight is None:
+        return losses
+    losses.shape[-1:].assert_is_compatible_with(weight.shape)
+    return weight * losses
 
 
-def smallest(values: Sequence[Any]) -> Any:
-    _vectors(*values)
-    return functools.reduce(tf.minimum, values)
+def smallest(values: Any) -> Any:
+    """Of values of shape (critics, batch), each sample's least."""
+    values.shape.assert_has_rank(2)
+    return functools.reduce(tf.minimum, tf.unstack(values))
 
 
-def squared_errors(values: Sequence[Any], target: Any, weight: Any) -> tuple[list[Any], Any]:
-    """Each critic's mean squared error, and each sample's absolute error averaged over the critics."""
-    _vectors(*values, target)
-    errors = [value - target for value in values]
-    return [weighted_mean(error * error, weight) for error in errors], tf.add_n(
-        list(map(tf.abs, errors))
-    ) / len(errors)
+def squared_errors(values: Any, target: Any, weight: Any) -> tuple[Any, Any]:
+    """The squared errors, of shape (critics, batch), and each sample's mean absolute error."""
+    values.shape.assert_has_rank(2)
+    _vectors(target)
+    errors = values - target
+    return weighted(errors * errors, weight), tf.reduce_mean(tf.abs(errors), 0)
 
 
 def smoothed_action(action: Any, noise: Any, clip: float) -> Any:
@@ -56,6 +58,6 @@ def smoothed_action(action: Any, noise: Any, clip: float) -> Any:
 
 
 def temperature_loss(coefficient: Any, log_prob: Any, target_entropy: float) -> Any:
-    """−mean(c·(log π + H*)), where c is log α or α."""
+    """−c·(log π + H*) for each sample, where c is log α or α."""
     _vectors(log_prob)
-    return -coefficient * tf.stop_gradient(tf.reduce_mean(log_prob) + target_entropy)
+    return -coefficient * tf.stop_gradient(log_prob + target_entropy)

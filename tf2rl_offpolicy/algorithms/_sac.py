@@ -200,21 +200,23 @@ class SoftActorCritic(ActorCritic[SACConfig]):
         with optimizer.tape() as tape:
             values = self.critics(batch.observation, batch.action, training=True)
             squares, errors = _losses.squared_errors(values, target, batch.weight)
-            metrics = {f"qf{i + 1}_loss": half * square for i, square in enumerate(squares)}
-            metrics["critic_loss"] = loss = tf.add_n(list(metrics.values())) + penalty(
+            metrics = {f"qf{i + 1}_loss": half * square for i, square in enumerate(tf.unstack(squares))}
+            metrics["critic_loss"] = loss = half * tf.reduce_sum(squares, 0) + penalty(
                 self.networks["critic"]
             )
             if soft_value is not None:
                 value = self.networks["value"](self.policy.inputs(batch.observation), training=True)[:, 0]
-                metrics["value_loss"] = half * _losses.squared_errors([value], soft_value, batch.weight)[0][0]
+                metrics["value_loss"] = (
+                    half * _losses.squared_errors(value[None], soft_value, batch.weight)[0][0]
+                )
                 loss += metrics["value_loss"] + penalty(self.networks["value"])
         optimizer.minimize(loss, tape, step.rates["critic"])
         if self._yarll:
             metrics["q_std"] = tf.math.reduce_std(values[0])
         return {
             **metrics,
-            "q_mean": tf.reduce_mean(values[0]),
-            "q_target_mean": tf.reduce_mean(target),
+            "q_mean": values[0],
+            "q_target_mean": target,
         }, errors
 
     def _update_policy(self, batch: Batch, step: Step, alpha: Any) -> Metrics:
@@ -224,12 +226,12 @@ class SoftActorCritic(ActorCritic[SACConfig]):
             regularizers = penalty(self.networks["actor"])
             values = self.critics(batch.observation, draw.action)
             value = values[0] if self.config.value_network else _losses.smallest(values)
-            loss = tf.reduce_mean(alpha * draw.log_prob - value) + regularizers
+            loss = alpha * draw.log_prob - value + regularizers
         optimizer.minimize(loss, tape, step.rates["actor"])
         metrics = {
             "actor_loss": loss,
-            "log_prob_mean": tf.reduce_mean(draw.log_prob),
-            "entropy": tf.reduce_mean(draw.entropy),
+            "log_prob_mean": draw.log_prob,
+            "entropy": draw.entropy,
         }
         if self._learns_alpha:
             fresh = self.policy.draw(batch.observation, step.noise["temperature"]) if self._yarll else draw

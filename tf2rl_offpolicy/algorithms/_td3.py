@@ -69,18 +69,16 @@ class TwinDelayed(ActorCritic[TD3Config]):
         with optimizer.tape() as tape:
             values = self.critics(batch.observation, batch.action, training=True)
             squares, errors = _losses.squared_errors(values, target, batch.weight)
-            loss = tf.add_n(squares) + penalty(self.networks["critic"])
+            loss = tf.reduce_sum(squares, 0) + penalty(self.networks["critic"])
         optimizer.minimize(loss, tape, step.rates["critic"])
         delayed = step.every(config.policy_delay, lambda: self._update_actor_and_targets(batch, step))
-        return {"critic_loss": loss, "q_mean": tf.reduce_mean(values[0]), **delayed}, errors
+        return {"critic_loss": loss, "q_mean": values[0], **delayed}, errors
 
     def _update_actor_and_targets(self, batch: Batch, step: Step) -> Metrics:
         optimizer = self.optimizers["actor"]
         with optimizer.tape() as tape:
             action = self.policy.greedy(batch.observation, training=True)["action"]
-            loss = penalty(self.networks["actor"]) - tf.reduce_mean(
-                self.critics(batch.observation, action)[0]
-            )
+            loss = penalty(self.networks["actor"]) - self.critics(batch.observation, action)[0]
         optimizer.minimize(loss, tape, step.rates["actor"])
         for target in self.targets.values():
             target.follow(self.config.tau)

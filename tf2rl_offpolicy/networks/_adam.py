@@ -6,14 +6,13 @@ of a small network's step. This one follows the paper and PyTorch in adding ``ep
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from tf2rl_offpolicy.networks._weights import Packed
+from tf2rl_offpolicy.networks._weights import Packing
 from tf2rl_offpolicy.state._tree import State, same_shape
 
 
@@ -41,18 +40,23 @@ class Adam:
             clip_each_norm,
             clip_value,
         )
-        self._mean, self._square = (Packed([variable.shape for variable in variables]) for _ in range(2))
-        self._steps = tf.Variable(
-            0.0, trainable=False
-        )  # It stops at 2^24, long after it has ceased to matter.
+        self._packing = packing = Packing([variable.shape for variable in variables])
+        # The means of the gradient and of its square: two variables for each large weight, and one for the rest.
+        self._large = [
+            [tf.Variable(tf.zeros(packing.shapes[i]), trainable=False) for _ in range(2)]
+            for i in packing.large
+        ]
+        # Its last column averages a gradient that is always 1, which gives the bias corrections 1 − β^t for free.
+        self._small = tf.Variable(tf.zeros([2, packing.small_size + 1]), trainable=False)
 
     def tape(self) -> Any:
         """A tape that watches this optimiser's variables alone, so that no other gradient is computed."""
         return _Tape([variable.value for variable in self.variables])
 
     def minimize(self, loss: Any, tape: Any, rate: Any) -> None:
+        """Take a step down the mean of ``loss``, which is a scalar or has a value per sample."""
         values = [variable.value for variable in self.variables]
-        gradients = tape.gradient(loss, values)
+        gradients = tape.gradient(loss, values, tf.ones_like(loss) / tf.cast(tf.size(loss), tf.float32))
         dense = [
             tf.zeros_like(v) if g is None else tf.convert_to_tensor(g)
             for g, v in zip(gradients, values, strict=True)
@@ -63,7 +67,7 @@ class Adam:
         """The gradients, clipped and packed."""
         if self._clip_each_norm:
             gradients = [g * _scale_to(self._clip_each_norm, tf.norm(g)) for g in gradients]
-        packed = self._mean.pack(gradients)
+        packed = self._packing.pack(gradients)
         if self._clip_global_norm:
             scale = _scale_to(
                 self._clip_global_norm, tf.sqrt(tf.add_n([2 * tf.nn.l2_loss(g) for g in packed]))
@@ -72,50 +76,63 @@ class Adam:
         if self._clip_value:
             packed = [tf.clip_by_value(g, -self._clip_value, self._clip_value) for g in packed]
         if self._weight_decay:
-            weights = self._mean.pack([variable.value for variable in self.variables])
+            weights = self._packing.pack([variable.value for variable in self.variables])
             packed = [g + self._weight_decay * weight for g, weight in zip(packed, weights, strict=True)]
         return packed
 
     def apply(self, gradients: list[Any], rate: Any) -> None:
-        packed, (beta1, beta2) = self._prepare(gradients), self._betas
-        steps = self._steps.assign_add(1.0)
-        first, second = (-tf.math.expm1(steps * math.log(beta)) if beta else 1.0 for beta in self._betas)
-        rate, eps = rate * tf.sqrt(second) / first, self._eps * tf.sqrt(second)
+        packed, packing = self._prepare(gradients), self._packing
+        gradient = tf.pad(packed[-1], [[0, 1]], constant_values=1.0) if packing.small else tf.ones([1])
+        betas = np.array(self._betas)[:, None]
+        powers = tf.where([[True], [False]], gradient, gradient * gradient)
+        small = self._small * betas.astype(np.float32) + powers * (1 - betas).astype(np.float32)
+        self._small.assign(small, read_value=False)
+        first, second = small[0, -1], small[1, -1]
 
-        for slot, index in enumerate(self._mean.large):
+        if packing.small:
+            change = rate * (small[0, :-1] / first) / (tf.sqrt(small[1, :-1] / second) + self._eps)
+            changes = packing.unpack([*packed[:-1], change])
+            for index in packing.small:
+                self.variables[index].value.assign_sub(changes[index], read_value=False)
+        for index, (mean, square), gradient in zip(packing.large, self._large, packed, strict=False):
             tf.raw_ops.ResourceApplyAdam(
                 var=self.variables[index].value.handle,
-                m=self._mean.variables[slot].handle,
-                v=self._square.variables[slot].handle,
-                beta1_power=0.0,  # The bias correction is already in the rate and in eps.
+                m=mean.handle,
+                v=square.handle,
+                beta1_power=0.0,  # The bias correction is in the rate and in epsilon.
                 beta2_power=0.0,
-                lr=rate,
-                beta1=beta1,
-                beta2=beta2,
-                epsilon=eps,
-                grad=packed[slot],
+                lr=rate * tf.sqrt(second) / first,
+                beta1=self._betas[0],
+                beta2=self._betas[1],
+                epsilon=self._eps * tf.sqrt(second),
+                grad=gradient,
             )
-        if self._mean.small:
-            gradient, mean, square = packed[-1], self._mean.variables[-1], self._square.variables[-1]
-            mean = mean.assign(beta1 * mean + (1 - beta1) * gradient)
-            square = square.assign(beta2 * square + (1 - beta2) * gradient * gradient)
-            changes = self._mean.unpack([*packed[:-1], rate * mean / (tf.sqrt(square) + eps)])
-            for index in self._mean.small:
-                self.variables[index].value.assign_sub(changes[index], read_value=False)
         for variable in self.variables:
             if variable.constraint:
                 variable.assign(variable.constraint(variable.value))
 
     def get_state(self) -> State:
-        return {"steps": int(self._steps), "mean": self._mean.numpy(), "square": self._square.numpy()}
+        """Weight by weight, so that saved state does not depend on the packing."""
+        small = self._small.numpy()
+        state: State = {"corrections": small[:, -1].copy()}
+        for row, name in enumerate(("mean", "square")):
+            packed = [*(pair[row] for pair in self._large), small[row, :-1]]
+            state[name] = [each.numpy() for each in self._packing.unpack(packed)]
+        return state
 
     def set_state(self, state: State) -> None:
-        for name, slots in (("mean", self._mean), ("square", self._square)):
+        rows = []
+        for row, name in enumerate(("mean", "square")):
             saved = zip(state[name], self.variables, strict=True)
-            slots.assign(
-                [same_shape("An optimiser slot", each, like).astype(np.float32) for each, like in saved]
+            slots = [same_shape("An optimiser slot", each, like).astype(np.float32) for each, like in saved]
+            for pair, index in zip(self._large, self._packing.large, strict=True):
+                pair[row].assign(slots[index])
+            rows.append(
+                np.concatenate(
+                    [*(slots[i].ravel() for i in self._packing.small), [state["corrections"][row]]]
+                )
             )
-        self._steps.assign(float(state["steps"]))
+        self._small.assign(np.array(rows, np.float32))
 
 
 class _Tape(tf.GradientTape):

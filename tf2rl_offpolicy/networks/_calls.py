@@ -86,11 +86,8 @@ def _can_call_directly() -> bool:
 
 
 def trace(function: Callable[..., Any], specs: Sequence[Any], jit: bool = False) -> Any:
-    """AutoGraph takes seconds, so it is used only for a network that branches on a tensor in Python."""
-    try:
-        return tf.function(function, jit_compile=jit, autograph=False).get_concrete_function(*specs)
-    except tf.errors.OperatorNotAllowedInGraphError:
-        return tf.function(function, jit_compile=jit).get_concrete_function(*specs)
+    """Without AutoGraph, which takes seconds and does not reach into Keras layers anyway."""
+    return tf.function(function, jit_compile=jit, autograph=False).get_concrete_function(*specs)
 
 
 def compile_function(

@@ -27,11 +27,15 @@ class Draw(NamedTuple):
     entropy: Any  # Of the Gaussian before squashing.
 
 
-def squash(mean: Any, std: Any, unsquashed: Any) -> Draw:
-    """tanh(u), and its log-probability computed from u: from the action it would be NaN once tanh rounds to 1."""
-    gaussian = _tfp().distributions.Normal(mean, std)
-    log_prob = gaussian.log_prob(unsquashed) - _tfp().bijectors.Tanh().forward_log_det_jacobian(unsquashed)
-    return Draw(tf.tanh(unsquashed), tf.reduce_sum(log_prob, 1), tf.reduce_sum(gaussian.entropy(), 1))
+def squash(unsquashed: Any, standardized: Any, log_std: Any) -> Draw:
+    """tanh(u) and its log-probability, given u, (u − μ)/σ and log σ.
+
+    From the action itself it would be NaN once tanh rounds to 1, and from u − μ it would be noise once σ is
+    far smaller than μ.
+    """
+    normal, tanh = _tfp().distributions.Normal(0.0, 1.0), _tfp().bijectors.Tanh()
+    log_prob = normal.log_prob(standardized) - log_std - tanh.forward_log_det_jacobian(unsquashed)
+    return Draw(tf.tanh(unsquashed), tf.reduce_sum(log_prob, 1), tf.reduce_sum(normal.entropy() + log_std, 1))
 
 
 class GaussianPolicy(Policy):
@@ -49,28 +53,33 @@ class GaussianPolicy(Policy):
         return (rows, self.actions.size)
 
     def _distribution(self, leaves: Sequence[Any], training: bool) -> tuple[Any, Any, Any]:
-        """The mean, the standard deviation, and whatever ``_deviation`` needs."""
+        """μ, log σ, and whatever ``_deviation`` needs."""
         mean, spread = tf.split(self.forward(leaves, training), 2, axis=1)
-        std = (
-            tf.nn.softplus(spread) + 1e-5 if self._softplus else tf.exp(tf.clip_by_value(spread, -20.0, 2.0))
+        log_std = (
+            tf.math.log(tf.nn.softplus(spread) + 1e-5)
+            if self._softplus
+            else tf.clip_by_value(spread, -20.0, 2.0)
         )
-        return mean, std, std
+        return mean, log_std, None
 
-    def _deviation(self, context: Any, noise: Any) -> Any:
-        return context * noise
+    def _deviation(self, log_std: Any, context: Any, noise: Any) -> tuple[Any, Any]:
+        """u − μ, and the same over σ."""
+        return tf.exp(log_std) * noise, noise
 
     def draw(self, leaves: Sequence[Any], noise: Any, training: bool = False) -> Draw:
-        mean, std, context = self._distribution(leaves, training)
+        mean, log_std, context = self._distribution(leaves, training)
+        deviation, standardized = self._deviation(log_std, context, noise)
         if self._extra_variance:
-            std = tf.sqrt(std * std + self._extra_variance)
-        return squash(mean, std, mean + self._deviation(context, noise))
+            log_std = 0.5 * tf.math.log(tf.exp(2 * log_std) + self._extra_variance)
+            standardized = deviation * tf.exp(-log_std)
+        return squash(mean + deviation, standardized, log_std)
 
     def greedy(self, leaves: Sequence[Any], training: bool = False) -> dict[str, Any]:
         return {"action": tf.tanh(self._distribution(leaves, training)[0])}
 
     def sample(self, leaves: Sequence[Any], uniform: Any, exploration: Any) -> Any:
-        mean, std, _ = self._distribution(leaves, False)
-        return tf.tanh(_tfp().distributions.Normal(mean, std).quantile(uniform))
+        mean, log_std, _ = self._distribution(leaves, False)
+        return tf.tanh(_tfp().distributions.Normal(mean, tf.exp(log_std)).quantile(uniform))
 
 
 class StateDependentPolicy(GaussianPolicy):
@@ -113,10 +122,13 @@ class StateDependentPolicy(GaussianPolicy):
         if self._options.clip_mean:
             mean = tf.clip_by_value(mean, -self._options.clip_mean, self._options.clip_mean)
         scales = self.scales()
-        return mean, tf.sqrt((features * features) @ (scales * scales) + 1e-6), (features, scales)
+        variance = (features * features) @ (scales * scales) + 1e-6
+        return mean, 0.5 * tf.math.log(variance), (features, scales)
 
-    def _deviation(self, context: Any, noise: Any) -> Any:
+    def _deviation(self, log_std: Any, context: Any, noise: Any) -> tuple[Any, Any]:
         features, scales = context
         if noise.shape.rank == 2:
-            return features @ (scales * noise)
-        return tf.reduce_sum(features[:, :, None] * (scales * noise), 1)
+            deviation = features @ (scales * noise)
+        else:
+            deviation = tf.reduce_sum(features[:, :, None] * (scales * noise), 1)
+        return deviation, deviation * tf.exp(-log_std)

@@ -36,39 +36,25 @@ def using(variables: Sequence[Any], values: Sequence[Any]) -> Any:
     return keras.StatelessScope(list(zip(variables, values, strict=True)))
 
 
-class Packed:
-    """Tensors of the given shapes: each large one in its own variable, and all small ones in one more."""
+class Packing:
+    """Tensors of the given shapes as fewer tensors: each large one by itself, then all small ones as one."""
 
     def __init__(self, shapes: Sequence[Sequence[int]]) -> None:
-        self._shapes = [tuple(shape) for shape in shapes]
-        self.large = [i for i, shape in enumerate(self._shapes) if math.prod(shape) >= _LARGE]
+        self.shapes = [tuple(shape) for shape in shapes]
+        self.large = [i for i, shape in enumerate(self.shapes) if math.prod(shape) >= _LARGE]
         self.small = [i for i in range(len(shapes)) if i not in self.large]
-        zeros = self.pack([tf.zeros(shape) for shape in self._shapes])
-        self.variables = [tf.Variable(each, trainable=False) for each in zeros]
+        self.small_size = sum(math.prod(self.shapes[i]) for i in self.small)
 
     def pack(self, tensors: Sequence[Any]) -> list[Any]:
-        """One tensor for each of ``variables``."""
-        return [tensors[i] for i in self.large] + (
-            [flatten([tensors[i] for i in self.small])] if self.small else []
-        )
+        small = [flatten([tensors[i] for i in self.small])] if self.small else []
+        return [tensors[i] for i in self.large] + small
 
     def unpack(self, packed: Sequence[Any]) -> list[Any]:
         tensors = dict(zip(self.large, packed, strict=False))
         if self.small:
-            tensors.update(
-                zip(self.small, unflatten(packed[-1], [self._shapes[i] for i in self.small]), strict=True)
-            )
-        return [tensors[i] for i in range(len(self._shapes))]
-
-    def read(self) -> list[Any]:
-        return self.unpack([tf.convert_to_tensor(variable) for variable in self.variables])
-
-    def assign(self, tensors: Sequence[Any]) -> None:
-        for variable, value in zip(self.variables, self.pack(tensors), strict=True):
-            variable.assign(value, read_value=False)
-
-    def numpy(self) -> list[Array]:
-        return [np.asarray(tensor) for tensor in self.read()]
+            parts = unflatten(packed[-1], [self.shapes[i] for i in self.small])
+            tensors.update(zip(self.small, parts, strict=True))
+        return [tf.convert_to_tensor(tensors[i]) for i in range(len(self.shapes))]
 
 
 class Target:
@@ -77,21 +63,24 @@ class Target:
     def __init__(self, model: keras.Model) -> None:
         self.model = model
         self.sources = floats(model.weights)
-        self.copy = Packed([variable.shape for variable in self.sources])
-        self.follow(1.0)
+        self._packing = Packing([variable.shape for variable in self.sources])
+        self.variables = [tf.Variable(each, trainable=False) for each in self._packed_sources()]
+
+    def _packed_sources(self) -> list[Any]:
+        return self._packing.pack([tf.convert_to_tensor(variable) for variable in self.sources])
 
     def __call__(self, inputs: Any) -> Any:
-        with using(self.sources, self.copy.read()):
+        with using(self.sources, self._packing.unpack(self.variables)):
             return self.model(inputs, training=False)
 
     def follow(self, tau: float) -> None:
         """θ̄ ← (1 − τ)θ̄ + τθ."""
-        sources = [tf.convert_to_tensor(variable) for variable in self.sources]
-        if tau == 1:
-            self.copy.assign(sources)
-            return
-        for variable, source in zip(self.copy.variables, self.copy.pack(sources), strict=True):
-            variable.assign_add(tau * (source - variable), read_value=False)
+        for variable, source in zip(self.variables, self._packed_sources(), strict=True):
+            variable.assign(source if tau == 1 else variable + tau * (source - variable), read_value=False)
 
     def get_weights(self) -> list[Array]:
-        return self.copy.numpy()
+        return [np.array(tensor) for tensor in self._packing.unpack(self.variables)]
+
+    def set_weights(self, weights: Sequence[Array]) -> None:
+        for variable, value in zip(self.variables, self._packing.pack(weights), strict=True):
+            variable.assign(value)

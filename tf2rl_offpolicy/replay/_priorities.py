@@ -7,9 +7,9 @@ import numpy as np
 from tf2rl_offpolicy._spaces import Array
 from tf2rl_offpolicy.state._tree import State
 
-# NumPy pays per call, not per element, so the sum tree is wide and shallow: three levels hold two million.
+# NumPy pays per call, not per element, so the sum tree is wide and shallow: three levels hold four million.
 _WIDTH = 32
-_WIDEST_TOP = 2048
+_WIDEST_TOP = 4096
 
 
 class Priorities:
@@ -71,7 +71,7 @@ class Priorities:
     def find(self, shares: Array) -> Array:
         """The rows at which the running mass passes ``shares`` of the total."""
         self._refresh()
-        running = np.add.accumulate(self._top)
+        running = np.add.accumulate(self._top[: (self.size - 1) // _WIDTH ** len(self._levels) + 1])
         mass = shares * running[-1]
         nodes = running[:-1].searchsorted(mass, side="right")
         mass = running.take(nodes) - mass  # Counted from the node's far end, here and below.

@@ -35,6 +35,13 @@ def wants_xla(algorithm: Algorithm[Any]) -> bool:
     return not (is_cpu(algorithm.device) and any(isinstance(layer, keras.layers.Conv2D) for layer in layers))
 
 
+def means(names: Sequence[str], summary: Array) -> dict[str, float]:
+    """The metrics that were computed. A summary has each one's sums by sample, then each one's count."""
+    sums = summary[: -len(names)].reshape(len(names), -1).mean(1, dtype=np.float64).tolist()
+    counts = summary[-len(names) :].tolist()
+    return {name: total / count for name, total, count in zip(names, sums, counts, strict=True) if count}
+
+
 class Program:
     """``updates`` updates on batches of ``batch_size``, then ``algorithm.act`` for ``envs`` observations."""
 
@@ -78,7 +85,7 @@ class Program:
         self._batch_arrays = [arrays[name] for name in self._batched]
         self._act_noise, self._noise, self._scalars = map(arrays.get, ("act_noise", "noise", "scalars"))
 
-        self._summary_end = 2 * len(algorithm.metric_names) if updates else 0
+        self._summary_end = (batch_size + 1) * len(algorithm.metric_names) if updates else 0
         self._errors_end = self._summary_end + (rows if weighted else 0)
         self._envs = envs
         self.jit = wants_xla(algorithm) and not algorithm.config.run_eagerly
@@ -134,6 +141,7 @@ class Program:
         number = tf.cast(high, tf.int64) * _SPLIT + tf.cast(low, tf.int64) + tf.cast(i, tf.int64) + 1
         noise = unflatten(named["noise"][i], list(self._noise_shapes.values())) if self._noise_shapes else []
         step = Step(
+            self._batch_size,
             number,
             dict(zip(algorithm.optimizers, rates, strict=True)),
             dict(zip(self._noise_shapes, noise, strict=True)),
@@ -145,7 +153,9 @@ class Program:
         values, ran = zip(
             *(each if isinstance(each, Occasional) else (each, 1.0) for each in found), strict=True
         )
-        return tf.stack([*values, *ran]), errors
+        return tf.concat(
+            [*(tf.broadcast_to(each, [self._batch_size]) for each in values), tf.stack(ran)], 0
+        ), errors
 
     # Host code.
 
@@ -188,7 +198,7 @@ class Program:
         return self._call(self._feed.tensors)[0]
 
     def summary(self, result: Array) -> Array:
-        """Each metric's sum over the updates, and then how many of them computed it."""
+        """For ``means``. The summaries of calls with one batch size may be added up."""
         return result[: self._summary_end]
 
     def errors(self, result: Array) -> Array:

@@ -16,7 +16,7 @@ from tf2rl_offpolicy.envs._normalize import Normalizer
 from tf2rl_offpolicy.replay._views import Batch
 from tf2rl_offpolicy.state._tree import State
 from tf2rl_offpolicy.training._experience import Experience
-from tf2rl_offpolicy.training._program import Program
+from tf2rl_offpolicy.training._program import Program, means
 
 _LONGEST_CHUNK = 128
 _SHORT_CHUNK = 16  # Where bursts vary in length, or priorities should not grow stale.
@@ -29,7 +29,7 @@ class Updater:
     def __init__(self, algorithm: Algorithm[Any], clock: Clock) -> None:
         self._algorithm, self._clock = algorithm, clock
         self._rng = algorithm.streams["updates"]
-        self._summaries: collections.deque[Array] = collections.deque(maxlen=1024)  # One for each burst.
+        self._summaries: collections.deque[Array] = collections.deque(maxlen=256)  # One for each burst.
         self._programs: dict[tuple[int, int, int, bool], Program] = {}
         self.reconfigure(retrace=False)
 
@@ -149,11 +149,8 @@ class Updater:
     def _checked(self, program: Program, result: Array, batch: Batch | None) -> Array:
         if math.isfinite(np.vdot(result, result)) or np.isfinite(result).all():
             return result
-        bad = [
-            f"{n} is {v}"
-            for n, v in zip(self._algorithm.metric_names, program.summary(result), strict=False)
-            if not math.isfinite(v)
-        ]
+        found = means(self._algorithm.metric_names, program.summary(result)) if batch else {}
+        bad = [f"{name} is {value}" for name, value in found.items() if not math.isfinite(value)]
         facts = [f"learning rate {max(self.rates()):g}"]
         if batch:
             facts.append(f"largest |reward| in the batch {abs(batch.reward).max():g}")
@@ -176,10 +173,7 @@ class Updater:
         names = self._algorithm.metric_names
         found: dict[str, float] = {}
         for summary in reversed(self._summaries):
-            values = summary.tolist()
-            for name, total, count in zip(names, values, values[len(names) :], strict=False):
-                if count:
-                    found.setdefault(name, total / count)
+            found = means(names, summary) | found
             if len(found) == len(names):
                 break
         return {name: found[name] for name in names if name in found}

@@ -1,0 +1,42 @@
+# Each target does its own set-up, in a virtual environment inside the checkout.
+PYTHON ?= python3
+VENV ?= .venv
+PEERS ?= .venv-peers
+BIN = $(VENV)/bin
+
+.PHONY: demo test lint speed parity scores
+
+demo: $(VENV)/installed
+	$(BIN)/python examples/demo.py
+
+test: $(VENV)/installed-dev
+	$(BIN)/pytest -n 2 --dist loadfile
+
+lint: $(VENV)/installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+speed: $(VENV)/installed $(PEERS)/installed
+	$(BIN)/python benchmarks/speed.py --peer-python $(PEERS)/bin/python
+
+parity: $(VENV)/installed $(PEERS)/installed
+	$(BIN)/python benchmarks/parity.py --peer-python $(PEERS)/bin/python
+
+scores: $(VENV)/installed
+	$(BIN)/python benchmarks/scores.py
+
+$(VENV)/installed: setup.cfg
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet --editable .
+	touch $@
+
+$(VENV)/installed-dev: $(VENV)/installed
+	$(BIN)/pip install --quiet --editable ".[all,dev]"
+	touch $@
+
+$(PEERS)/installed: benchmarks/peers.txt
+	$(PYTHON) -m venv $(PEERS)
+	$(PEERS)/bin/pip install --quiet --requirement benchmarks/peers.txt
+	touch $@

@@ -1,0 +1,97 @@
+"""The timed workloads, and the worker process that runs one of them in one library.
+
+This file runs in our environment and in the peers', so it imports only the library that it is asked for.
+"""
+
+import importlib
+import json
+import resource
+import sys
+import time
+import warnings
+
+import gymnasium as gym
+import numpy as np
+
+MODULES = {"tf2rl_offpolicy": "tf2rl_offpolicy", "SB3": "stable_baselines3", "SBX": "sbx"}
+
+# The same for all three libraries. ε is held at 0.05, so that nearly every step asks the network.
+_DQN = {"exploration_initial_eps": 0.05, "exploration_final_eps": 0.05, "buffer_size": 100_000}
+_SMALL = {"policy_kwargs": {"net_arch": [64, 64]}}
+_LARGE = {"policy_kwargs": {"net_arch": [256, 256]}}
+WORKLOADS = {
+    "dqn": ("DQN", "CartPole-v1", {**_DQN, **_SMALL, "batch_size": 32, "train_freq": 1}),
+    "sac-small": ("SAC", "Pendulum-v1", {**_SMALL, "batch_size": 64}),
+    "sac": ("SAC", "Pendulum-v1", {**_LARGE, "batch_size": 256}),
+    "dqn-burst": (
+        "DQN",
+        "CartPole-v1",
+        {**_DQN, **_LARGE, "batch_size": 64, "train_freq": 256, "gradient_steps": 128},
+    ),
+    "dqn-pixels": ("DQN", "pixels", {**_DQN, "batch_size": 32, "train_freq": 4, "buffer_size": 10_000}),
+}
+LEARNING_STARTS = 100
+
+
+class Pixels(gym.Env):
+    """84×84×4 frames that cost next to nothing to make, so that the library is what is timed."""
+
+    observation_space = gym.spaces.Box(0, 255, (84, 84, 4), np.uint8)
+    action_space = gym.spaces.Discrete(6)
+
+    def __init__(self):
+        self.frames = np.random.default_rng(0).integers(256, size=(64, 84, 84, 4), dtype=np.uint8)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.t = 0
+        return self.frames[0], {}
+
+    def step(self, action):
+        self.t += 1
+        return self.frames[self.t % 64], float(action == self.t % 6), False, self.t == 500, {}
+
+
+def period(workload):
+    return WORKLOADS[workload][2].get("train_freq", 1)
+
+
+def build(library, workload, variant=""):
+    """The model, and the keywords of its ``learn``. The variants are ours alone."""
+    module = importlib.import_module(MODULES[library])
+    algorithm, env, settings = WORKLOADS[workload]
+    settings, keywords = {**settings, "learning_starts": LEARNING_STARTS, "seed": 0}, {}
+    if variant == "prioritized":
+        settings["prioritized_replay"] = True
+    elif variant == "callback":
+        idle = type("Idle", (module.BaseCallback,), {"_on_step": lambda self: True})
+        keywords["callback"] = idle()
+    policy, env = ("CnnPolicy", Pixels()) if env == "pixels" else ("MlpPolicy", gym.make(env))
+    return getattr(module, algorithm)(policy, env, **settings), keywords
+
+
+def serve(library, workload, variant):
+    """Train to the first update and say so; then train for as many steps as each input line asks."""
+    warnings.simplefilter("ignore")
+    model, keywords = build(library, workload, variant)
+
+    def learn(steps):
+        before, updates, started = model.num_timesteps, model._n_updates, time.perf_counter()
+        model.learn(steps, reset_num_timesteps=False, **keywords)
+        if library == "SBX":  # JAX returns before its work is done.
+            importlib.import_module("jax").block_until_ready(model.policy.qf_state.params)
+        report = {
+            "seconds": time.perf_counter() - started,
+            "steps": model.num_timesteps - before,
+            "updates": model._n_updates - updates,
+            "peak_mb": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024,
+        }
+        print(json.dumps(report), flush=True)
+
+    learn((LEARNING_STARTS // period(workload) + 1) * period(workload))
+    for line in sys.stdin:
+        learn(int(line))
+
+
+if __name__ == "__main__":
+    serve(*sys.argv[1:])

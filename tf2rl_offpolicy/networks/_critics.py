@@ -1,0 +1,80 @@
+"""Several critics as one network, whose weights have a leading axis with an entry per critic.
+
+That takes half the ops and variables of twin networks, and with small layers the time goes by their number.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from tf2rl_offpolicy.networks._architecture import Architecture
+from tf2rl_offpolicy.networks._layers import flat, placeholders
+
+
+@keras.saving.register_keras_serializable("tf2rl_offpolicy")
+class EnsembleDense(keras.layers.Layer):
+    """``count`` dense layers side by side: (batch, in) or (count, batch, in) to (count, batch, units)."""
+
+    def __init__(
+        self, count: int, units: int, initializer: str, layer_norm: bool = False, **kwargs: Any
+    ) -> None:
+        super().__init__(**kwargs)
+        self.count, self.units, self.initializer, self.layer_norm = count, units, initializer, layer_norm
+
+    def build(self, input_shape: tuple[int, ...]) -> None:
+        fan_in, row = input_shape[-1], (self.count, 1, self.units)
+        torch_like = self.initializer == "fan_in"
+
+        def draw(shape: tuple[int, ...], dtype: Any = None) -> Any:
+            """Each critic from an initialiser of its own, or they would all start out equal."""
+            limit = fan_in**-0.5
+            makers = (
+                keras.initializers.RandomUniform(-limit, limit)
+                if torch_like
+                else keras.initializers.get(self.initializer)
+                for _ in range(self.count)
+            )
+            return tf.stack([make(shape[1:], dtype) for make in makers])
+
+        self.kernel = self.add_weight((self.count, fan_in, self.units), draw, name="kernel")
+        self.bias = self.add_weight(row, draw if torch_like else "zeros", name="bias")
+        if self.layer_norm:
+            self.gamma = self.add_weight(row, "ones", name="gamma", autocast=False)
+            self.beta = self.add_weight(row, "zeros", name="beta", autocast=False)
+
+    def call(self, x: Any) -> Any:
+        if x.shape.rank == 2:
+            x = tf.stack([x] * self.count)
+        x = tf.matmul(x, self.kernel) + self.bias
+        if not self.layer_norm:
+            return x
+        x = tf.cast(x, tf.float32)
+        mean, variance = tf.nn.moments(x, [2], keepdims=True)
+        return tf.cast(
+            (x - mean) * tf.math.rsqrt(variance + 1e-5) * self.gamma + self.beta, self.compute_dtype
+        )
+
+    def compute_output_shape(self, input_shape: tuple[int, ...]) -> tuple[int, ...]:
+        return (self.count, input_shape[-2], self.units)
+
+    def get_config(self) -> dict[str, Any]:
+        names = ("count", "units", "initializer", "layer_norm")
+        return {**super().get_config(), **{name: getattr(self, name) for name in names}}
+
+
+def critics(
+    architecture: Architecture, trunk: Callable[[Any], Any], action_size: int, count: int
+) -> keras.Model:
+    """``[observation, action]`` to values of shape (count, batch, 1). The critics share the trunk."""
+    style = architecture.style
+    inputs, action = placeholders(architecture.inputs.shape), keras.Input((action_size,), dtype="float32")
+    x = flat([trunk(inputs), action])
+    for units in architecture.critic_layers:
+        x = keras.layers.Activation(style.activation)(
+            EnsembleDense(count, units, style.initializer, style.layer_norm)(x)
+        )
+    return keras.Model([inputs, action], EnsembleDense(count, 1, style.initializer, dtype="float32")(x))
