@@ -33,11 +33,12 @@ def partial_path(path: Path) -> Path:
 def sync(path: Path) -> None:
     """Flush a file, or a folder's list of names, to the disk."""
     if os.name == "posix":
-        descriptor = os.open(path, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
+        with naming(path):
+            descriptor = os.open(path, os.O_RDONLY)
+            try:
+                os.fsync(descriptor)
+            finally:
+                os.close(descriptor)
 
 
 @contextlib.contextmanager

@@ -1,4 +1,4 @@
-"""Hooks see a run at its boundaries, where no action is pending, so a change they make takes effect at once."""
+"""Hooks see a run at its boundaries, where no action is pending, so their changes take effect at once."""
 
 from __future__ import annotations
 

@@ -3,18 +3,26 @@
 from __future__ import annotations
 
 import collections
-import numbers
 import os
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from tf2rl_offpolicy._errors import UsageError, suggest
 from tf2rl_offpolicy.state._files import PathLike, naming
-from tf2rl_offpolicy.state._tree import State
-from tf2rl_offpolicy.training._tensorboard import TensorBoardWriter
-from tf2rl_offpolicy.training._writers import CsvWriter, JsonWriter, TableFileWriter, TableWriter, Writer
+from tf2rl_offpolicy.state._tree import ARRAY_KINDS, State
+from tf2rl_offpolicy.training._tensorboard import HParam, Image, TensorBoardWriter
+from tf2rl_offpolicy.training._writers import (
+    CsvWriter,
+    JsonWriter,
+    TableFileWriter,
+    TableWriter,
+    Writer,
+    scalar,
+)
 
 _IN_FOLDER: dict[str, Callable[[Path], Writer]] = {
     "log": TableFileWriter,
@@ -35,6 +43,7 @@ class Logger:
         self.name_to_value: dict[str, Any] = {}
         self.name_to_count: collections.Counter[str] = collections.Counter()
         self.name_to_excluded: dict[str, tuple[str, ...]] = {}
+        self._torn = False  # Whether a file has refused a dump, so that the logs lack a row.
 
     def record(self, key: str, value: Any, exclude: Exclude = None) -> None:
         """Set ``key`` for the next dump. ``exclude`` names formats that are not to show it."""
@@ -52,13 +61,19 @@ class Logger:
 
     def dump(self, step: int = 0) -> None:
         values, excluded = self.name_to_value, self.name_to_excluded
-        for writer in self.output_formats:
-            if shown := {
-                key: value for key, value in values.items() if writer.format not in excluded.get(key, ())
-            }:
-                writer.write(shown, step)
-        values.clear()
-        excluded.clear()
+        try:
+            for writer in self.output_formats:
+                if shown := {k: v for k, v in values.items() if writer.format not in excluded.get(k, ())}:
+                    writer.write(shown, step)
+        except OSError:
+            self._torn = True
+            raise
+        finally:
+            self._clear()
+
+    def _clear(self) -> None:
+        self.name_to_value.clear()
+        self.name_to_excluded.clear()
         self.name_to_count.clear()
 
     def log(self, *args: Any) -> None:
@@ -76,13 +91,10 @@ class Logger:
             writer.close()
 
     def _get_state(self) -> State:
-        plain = {
-            key: value for key, value in self.name_to_value.items() if isinstance(value, (numbers.Real, str))
-        }
         return {
             "pending": [
-                [key, value, self.name_to_excluded.get(key), self.name_to_count[key]]
-                for key, value in plain.items()
+                [key, _packed(value), self.name_to_excluded.get(key), self.name_to_count[key]]
+                for key, value in self.name_to_value.items()
             ],
             "writers": {
                 writer.format: writer.get_state()
@@ -93,25 +105,48 @@ class Logger:
 
     def _set_state(self, state: State) -> None:
         """Take the files back to where they were, so that the steps run again are not logged twice."""
-        self.name_to_value.clear()
+        self._clear()
         for key, value, exclude, count in state["pending"]:
-            self.record(key, value, exclude)
+            self.record(key, _unpacked(value), exclude)
             self.name_to_count[key] = count
         for writer in self.output_formats:
             if writer.format in state["writers"]:
                 writer.set_state(state["writers"][writer.format])
 
 
+def _packed(value: Any) -> Any:
+    """A recorded value as state. What no format can show becomes None."""
+    if isinstance(value, HParam):
+        return {"hparams": value._plain(), "metrics": {k: float(v) for k, v in value.metric_dict.items()}}
+    if isinstance(value, Image):
+        return {"image": np.asarray(value.image), "dataformats": value.dataformats}
+    if isinstance(value, str):
+        return value
+    if (number := scalar(value)) is not None:
+        return number
+    try:
+        array = np.asarray(value)
+    except (TypeError, ValueError):
+        return None
+    return array if array.dtype.kind in ARRAY_KINDS else None
+
+
+def _unpacked(value: Any) -> Any:
+    if isinstance(value, dict):
+        return Image(**value) if "image" in value else HParam(value["hparams"], value["metrics"])
+    return value
+
+
 def configure(folder: PathLike | None = None, format_strings: Sequence[str] | None = None) -> Logger:
     """A logger for ``model.set_logger``.
 
-    The formats are ``stdout``, ``log``, ``csv``, ``json`` and ``tensorboard``. All but the first need a folder.
-    The default is ``stdout``, and with a folder also ``log`` and ``csv``.
+    The formats are ``stdout``, ``log``, ``csv``, ``json`` and ``tensorboard``. All but the first need a
+    folder. The default is ``stdout``, and with a folder also ``log`` and ``csv``.
     """
     if format_strings is None:
         format_strings = ["stdout"] if folder is None else ["stdout", "log", "csv"]
     writers: list[Writer] = []
-    for name in format_strings:
+    for name in dict.fromkeys([format_strings] if isinstance(format_strings, str) else format_strings):
         if name == "stdout":
             writers.append(TableWriter(lambda: sys.stdout))
         elif name not in _IN_FOLDER:

@@ -64,7 +64,7 @@ class Reporter(Hook):
             self._introduced = True
             rows = "".join(f"| {name} | `{value}` |\n" for name, value in self._hyperparameters.items())
             record("hyperparameters", f"| Setting | Value |\n|---|---|\n{rows}", _ONLY_TENSORBOARD)
-            record("hparams", HParam(self._hyperparameters, {}), _ONLY_TENSORBOARD)
+            self._record_hparams()
         if recent := learner.episodes.recent:
             record("rollout/ep_rew_mean", safe_mean([episode["r"] for episode in recent]))
             record("rollout/ep_len_mean", safe_mean([episode["l"] for episode in recent]))
@@ -72,10 +72,10 @@ class Reporter(Hook):
             record("rollout/success_rate", safe_mean(learner.episodes.successes))
         for tag, value in learner.algorithm.gauges().items():
             record(tag, value)
-        seconds = time.perf_counter() - self._started
+        seconds = self._seconds()
         record("time/fps", int((clock.steps - self._first_step) / max(seconds, 1e-9)))
         record("time/episodes", clock.episodes, "tensorboard")
-        record("time/time_elapsed", int(self._earlier_seconds + seconds), "tensorboard")
+        record("time/time_elapsed", int(seconds), "tensorboard")
         record("time/total_timesteps", clock.steps, "tensorboard")
         if metrics := learner.updater.metrics():
             record("train/n_updates", clock.updates)
@@ -87,13 +87,25 @@ class Reporter(Hook):
         self._extra(self._logger)
         self._logger.dump(clock.steps)
 
+    def _record_hparams(self) -> None:
+        """TensorBoard shows one set for each run, so a set that the user has recorded is joined with ours."""
+        pending = self._logger.name_to_value
+        key = next((key for key, value in pending.items() if isinstance(value, HParam)), None)
+        own = HParam({}, {}) if key is None else pending[key]
+        joined = HParam({**self._hyperparameters, **own.hparam_dict}, own.metric_dict)
+        self._logger.record(key or "_hparams", joined, _ONLY_TENSORBOARD)
+
+    def _seconds(self) -> float:
+        return self._earlier_seconds + time.perf_counter() - self._started
+
     def get_state(self) -> State:
-        seconds = self._earlier_seconds + time.perf_counter() - self._started
-        return {"dumped_at": self._dumped_at, "introduced": self._introduced, "seconds": seconds}
+        return {
+            "dumped_at": self._dumped_at,
+            "introduced": self._introduced,
+            "first_step": self._first_step,
+            "seconds": self._seconds(),
+        }
 
     def set_state(self, state: State) -> None:
-        self._dumped_at, self._introduced, self._earlier_seconds = (
-            state["dumped_at"],
-            state["introduced"],
-            state["seconds"],
-        )
+        self._dumped_at, self._introduced = state["dumped_at"], state["introduced"]
+        self._first_step, self._earlier_seconds = state["first_step"], state["seconds"]

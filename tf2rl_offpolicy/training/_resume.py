@@ -7,15 +7,20 @@ import contextlib
 import signal
 import sys
 import threading
+import time
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from types import FrameType
 from typing import Any
 
+import gymnasium as gym
+import keras
 import numpy as np
+import tensorflow as tf
 
 from tf2rl_offpolicy._errors import InexactResumeWarning, NonFiniteError, UsageError
+from tf2rl_offpolicy._version import __version__
 from tf2rl_offpolicy.envs._attributes import reports_state
 from tf2rl_offpolicy.state import _archive
 from tf2rl_offpolicy.state._checkpoints import Checkpoints
@@ -23,6 +28,16 @@ from tf2rl_offpolicy.state._tree import State
 from tf2rl_offpolicy.training._hooks import Hook, crossed
 from tf2rl_offpolicy.training._logger import Logger
 from tf2rl_offpolicy.training._runner import Runner
+
+# `timeout` and many launchers pass one Ctrl-C on twice. Only one this many seconds later is a second one.
+_ECHO = 1.0
+
+
+def _versions() -> dict[str, str]:
+    return {
+        "tf2rl_offpolicy": __version__,
+        **{each.__name__: each.__version__ for each in (tf, keras, np, gym)},
+    }
 
 
 def by_kind(things: Sequence[Any]) -> dict[str, Any]:
@@ -48,6 +63,7 @@ class Checkpointer(Hook):
         self._file = folder.folder
         self.notes: State = {}  # The caller's own, kept from one process to the next.
         self._signal: int | None = None
+        self._signalled_at = 0.0
         self._handlers: dict[int, Any] = {}
         self._written_at: tuple[int, int] | None = None
         self._started = False
@@ -68,7 +84,7 @@ class Checkpointer(Hook):
         return self._saved is not None
 
     def _differences(self, saved: State) -> list[str]:
-        # A setting that only one side has is of another algorithm, or of a later release and at its default.
+        # A setting that only one side has is of another algorithm, or of a later release.
         before, now = saved["identity"], self._identity
         lines = [
             f"{name}: was {before[name]!r}, is now {now[name]!r}"
@@ -76,21 +92,27 @@ class Checkpointer(Hook):
             if name in before and before[name] != now[name]
         ]
         if self._total < saved["total"]:
-            lines.append(
-                f"total steps: was {saved['total']}, is now {self._total} (only a larger total extends a run)"
-            )
+            lines.append(f"total steps: was {saved['total']}, is now {self._total} (it may only grow)")
         return lines
 
     def prepare(self, run: Runner, hooks: Sequence[Hook], logger: Logger) -> None:
         """Have the envs record what a restore needs, and restore all that is not the hooks' own."""
         self._run, self._hooks, self._logger = run, by_kind(hooks), logger
-        problems = run.env._start_recording()
+        problems, logger._torn = run.env._start_recording(), False
         if self._saved is None:
-            self._report(problems, "This run could not be resumed exactly")
+            self._report(problems, "If this run is interrupted, it cannot be resumed exactly")
             return
-        if self._strict:
-            self._report(problems, "This run cannot be resumed exactly")
         learner, saved = run.learner, self._saved
+        upgrades = [
+            f"{name} was {saved['versions'][name]}, and is now {version}"
+            for name, version in _versions().items()
+            if saved["versions"].get(name, version) != version
+        ]
+        if self._strict:
+            self._report([*problems, *upgrades], "This run cannot be resumed exactly")
+        self._report(
+            upgrades, "The run resumes, but perhaps not exactly", "Results may be rounded otherwise."
+        )
         with _archive.blaming(self._file):
             learner.set_state(saved["learner"])
             learner.experience.buffer.set_state(saved.pop("replay"))
@@ -100,20 +122,22 @@ class Checkpointer(Hook):
             run.set_state(saved["runner"]), f"The run resumed at step {learner.clock.steps}, but not exactly"
         )
         logger._set_state(saved["logger"])
+        self._logged = logger._get_state()
         self._written_at = (
             (learner.clock.steps, learner.clock.updates) if self._total == saved["total"] else None
         )
 
-    def _report(self, problems: Sequence[str], what: str) -> None:
+    def _report(
+        self,
+        problems: Sequence[str],
+        what: str,
+        effect: str = "A resumed run keeps all else, and starts new episodes.",
+    ) -> None:
         if problems:
             message = f"{what}: {'; '.join(dict.fromkeys(problems))}."
             if self._strict:
                 raise UsageError(f"{message} strict_resume=True refuses that.")
-            warnings.warn(
-                f"{message} A resumed run keeps all else, and starts new episodes.",
-                InexactResumeWarning,
-                stacklevel=5,
-            )
+            warnings.warn(f"{message} {effect}", InexactResumeWarning, stacklevel=5)
 
     def on_start(self, run: Runner) -> None:
         if self._saved is None:
@@ -121,6 +145,8 @@ class Checkpointer(Hook):
         else:
             for name in self._hooks.keys() & self._saved["hooks"].keys():
                 self._hooks[name].set_state(self._saved["hooks"][name])
+            # Once more, since what the hooks have logged on starting was logged by the first process too.
+            self._logger._set_state(self._logged)
             self._saved = {}
         self._started = True
         if threading.current_thread() is threading.main_thread():
@@ -132,10 +158,11 @@ class Checkpointer(Hook):
             self._handlers = {each: signal.signal(each, self._on_signal) for each in wanted}
 
     def _on_signal(self, number: int, frame: FrameType | None) -> None:
-        if self._signal is not None and number == signal.SIGINT:  # A second Ctrl-C: the user will not wait.
-            self._started = False
+        if self._signal is None:
+            self._signal, self._signalled_at = number, time.monotonic()
+        elif number == signal.SIGINT and time.monotonic() - self._signalled_at >= _ECHO:
+            self._started = False  # A second Ctrl-C: the user will not wait.
             raise KeyboardInterrupt
-        self._signal = number
 
     def on_step(self, run: Runner) -> None:
         if self._signal is not None:
@@ -154,10 +181,8 @@ class Checkpointer(Hook):
     def _leave(self) -> None:
         number, handler = self._signal, self._handlers[self._signal or 0]
         self._release_signals()
-        print(
-            f"Stopped at step {self._run.learner.clock.steps}. Run the same again to resume from {self._folder.folder}.",
-            file=sys.stderr,
-        )
+        steps, folder = self._run.learner.clock.steps, self._folder.folder
+        print(f"Stopped at step {steps}. Run the same again to resume from {folder}.", file=sys.stderr)
         if callable(handler):
             handler(number, None)
         raise KeyboardInterrupt if number == signal.SIGINT else SystemExit(128 + signal.SIGTERM)
@@ -171,7 +196,8 @@ class Checkpointer(Hook):
         """If an env or a hook has raised, keep everything up to that step."""
         try:
             error = sys.exception()
-            if self._started and self._run.savable and error and not isinstance(error, NonFiniteError):
+            whole = self._started and self._run.savable and not self._logger._torn
+            if whole and error and not isinstance(error, NonFiniteError):
                 with _as_note(error):
                     self.save()
         finally:
@@ -186,13 +212,15 @@ class Checkpointer(Hook):
         for name, value in state["algorithm"]["parameters"].items():
             if not np.isfinite(value).all():
                 raise NonFiniteError(
-                    f"Training diverged by step {moment[0]}: {name} is not finite. No checkpoint was replaced."
+                    f"Training diverged by step {moment[0]}: {name} is not finite. "
+                    "No checkpoint was replaced."
                 )
         front, buffer = learner.experience.front, learner.experience.buffer
         self._written_at = moment  # Before the write, so that a full disk is not tried twice.
         return self._folder.save(
             {
                 "identity": self._identity,
+                "versions": _versions(),
                 "total": self._total,
                 "notes": self.notes,
                 "learner": state,
@@ -207,7 +235,7 @@ class Checkpointer(Hook):
 
 
 @contextlib.contextmanager
-def _as_note(error: BaseException) -> Any:
+def _as_note(error: BaseException) -> Iterator[None]:
     """A failure in here must not hide ``error``, which is what the user needs to see."""
     try:
         yield

@@ -37,8 +37,8 @@ class Runner:
                     break
                 if layer.observation_space != normalizer.observation_space:
                     raise UsageError(
-                        f"{type(layer).__name__} changes observations after VecNormalize, so replay could not "
-                        "hold them raw. Make VecNormalize the outermost wrapper."
+                        f"{type(layer).__name__} changes observations after VecNormalize, so replay could "
+                        "not hold them raw. Make VecNormalize the outermost wrapper."
                     )
         self._seen = Observations(env.observation_space)
         self._unnormalized = normalizer if normalizer and normalizer.norm_obs else None
@@ -53,6 +53,7 @@ class Runner:
         self.stopped = self.running = False
         self.savable = True  # Whether the state is that of a moment between two steps.
         self._env_lost = False
+        self._in_rollout = False  # Whether the hooks have heard of this rollout's start.
 
     def stop(self) -> None:
         self.stopped = True
@@ -78,8 +79,8 @@ class Runner:
     def run(self, total: int, hooks: Sequence[Hook], checkpointer: Hook | None = None) -> None:
         """Step until the count reaches ``total`` or a hook stops the run.
 
-        ``checkpointer`` comes after every other hook, and its ``on_end`` before the last updates: a longer run
-        would run those together with its next action, and a resumed one must do the same.
+        ``checkpointer`` comes after every other hook, and its ``on_end`` before the last updates: a longer
+        run would run those together with its next action, and a resumed one must do the same.
         """
         learner, clock = self.learner, self.learner.clock
         self.total, self.stopped, self.running, self.savable = total, False, True, True
@@ -100,21 +101,29 @@ class Runner:
                 for hook in hooks:
                     hook.on_end(self)
         finally:
-            self.running = False
+            self.running = self._in_rollout = False
 
     def _loop(self, *listeners: list[Callable[[Runner], None]]) -> None:
         on_rollout_start, before_step, on_step, on_rollout_end, checkpoint = listeners
-        clock, complete = self.learner.clock, True
+        clock = self.learner.clock
         while clock.steps < self.total and not self.stopped:
-            if complete and on_rollout_start:
-                self._tell(on_rollout_start)
+            if not self._in_rollout:
+                self._in_rollout = True
+                if on_rollout_start:
+                    self._tell(on_rollout_start)
             if before_step:
                 self._tell(before_step)
             if self.stopped:
                 break
-            complete = self._step()
-            self._tell(on_step)
-            if on_rollout_end and (complete or clock.steps >= self.total) and not self.stopped:
+            self._in_rollout = not self._step()
+            try:
+                self._tell(on_step)
+            except BaseException:
+                if checkpoint and not self._in_rollout:  # The resumed run will begin with the next rollout.
+                    self._tell(on_rollout_end)
+                raise
+            if on_rollout_end and (not self._in_rollout or clock.steps >= self.total) and not self.stopped:
+                self._in_rollout = False
                 self._tell(on_rollout_end)
             for listener in checkpoint:
                 listener(self)
@@ -168,6 +177,7 @@ class Runner:
             "observation": list(self._seen.split(self.observation)),
             "raw": list(self._raw),
             "pending": self._pending,
+            "in_rollout": self._in_rollout,
             "env": self.env._snapshot(),
             "problems": [] if taken_back else ["the run failed in the middle of an env step"],
         }
@@ -175,6 +185,7 @@ class Runner:
     def set_state(self, state: State) -> list[str]:
         """Returns the reasons why the envs are not as they were. If there are any, they have been reset."""
         problems = state["problems"] + self.env._restore(state["env"])
+        self._in_rollout = state["in_rollout"]
         if problems:
             self.env.seed(int(self.learner.streams.fresh("resume", self.learner.clock.steps).integers(2**31)))
             self.reset()

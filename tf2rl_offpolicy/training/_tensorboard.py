@@ -1,11 +1,13 @@
-"""TensorBoard event files, written directly: one record per dump, where ``tf.summary`` runs an op per value."""
+"""TensorBoard event files, written directly: a record per dump, where ``tf.summary`` runs an op per value."""
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import re
+import secrets
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +18,7 @@ from tf2rl_offpolicy.state._files import cut, naming, sync
 from tf2rl_offpolicy.state._tree import State
 from tf2rl_offpolicy.training._writers import Writer, scalar
 
-_OURS = re.compile(r"events\.out\.tfevents\.\d+\.tf2rl_offpolicy\.(\d+)")
+_OURS = re.compile(r"events\.out\.tfevents\.(\d+)\.tf2rl_offpolicy\.(\d+)\.\w+")
 
 
 @dataclasses.dataclass
@@ -26,10 +28,17 @@ class HParam:
     hparam_dict: Mapping[str, Any]
     metric_dict: Mapping[str, float]
 
+    def _plain(self) -> dict[str, Any]:
+        values = (
+            (name, each.item() if isinstance(each, np.generic) else each)
+            for name, each in self.hparam_dict.items()
+        )
+        return {name: each if isinstance(each, (bool, int, float)) else str(each) for name, each in values}
+
 
 @dataclasses.dataclass
 class Image:
-    """A picture to record: uint8, or floats in [0, 1]. ``dataformats`` is ``"HWC"``, ``"CHW"`` or ``"HW"``."""
+    """A picture to record: uint8, or floats in [0, 1]. ``dataformats`` is "HWC", "CHW" or "HW" (grey)."""
 
     image: Any
     dataformats: str = "HWC"
@@ -41,30 +50,40 @@ class TensorBoardWriter(Writer):
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self._records: Any = None
+        self._path = folder
+        self._mark = secrets.token_hex(4)  # Ends this run's file names. A resume touches no other files.
 
-    def _files(self) -> dict[Path, int]:
-        return {
-            path: int(match[1])
-            for path in self.folder.glob("events.*")
-            if (match := _OURS.fullmatch(path.name))
-        }
+    def _files(self) -> list[Path]:
+        return [path for path in self.folder.glob("events.*") if path.suffix == f".{self._mark}"]
+
+    @contextlib.contextmanager
+    def _naming(self) -> Iterator[None]:
+        import tensorflow as tf
+
+        try:
+            yield
+        except tf.errors.OpError as error:
+            self._records = None
+            raise OSError(f"The TensorBoard log {self._path} cannot be written: {error.message}") from error
 
     def _emit(self, **fields: Any) -> None:
         import tensorflow as tf
         from tensorboard.compat.proto.event_pb2 import Event
 
-        try:
+        with self._naming():
             if self._records is None:
-                number = max(self._files().values(), default=0) + 1
-                name = f"events.out.tfevents.{int(time.time())}.tf2rl_offpolicy.{number:05d}"
-                self._records = tf.io.TFRecordWriter(str(self.folder / name))
+                self._path = self._next_path()
+                self._records = tf.io.TFRecordWriter(str(self._path))
                 self._emit(file_version="brain.Event:2")
             self._records.write(Event(wall_time=time.time(), **fields).SerializeToString())
             self._records.flush()
-        except tf.errors.OpError as error:
-            raise OSError(
-                f"The TensorBoard log in {self.folder} cannot be written: {error.message}"
-            ) from error
+
+    def _next_path(self) -> Path:
+        """Readers go by name, so this sorts after the others even if this machine's clock is behind."""
+        found = [match for path in self.folder.glob("events.*") if (match := _OURS.fullmatch(path.name))]
+        second = max([int(time.time()), *(int(match[1]) for match in found)])
+        number = max((int(match[2]) for match in found), default=0) + 1
+        return self.folder / f"events.out.tfevents.{second}.tf2rl_offpolicy.{number:05d}.{self._mark}"
 
     def write(self, values: Mapping[str, Any], step: int) -> None:
         from tensorboard.compat.proto.summary_pb2 import Summary
@@ -80,16 +99,18 @@ class TensorBoardWriter(Writer):
     def close(self) -> None:
         if self._records is not None:
             records, self._records = self._records, None
-            records.close()
+            with self._naming():
+                records.close()
 
     def get_state(self) -> State:
         for path in (files := self._files()):
             sync(path)
-        return {"sizes": {path.name: path.stat().st_size for path in files}}
+        return {"mark": self._mark, "sizes": {path.name: path.stat().st_size for path in files}}
 
     def set_state(self, state: State) -> None:
         """Later events go to a new file, which a running TensorBoard picks up."""
         self.close()
+        self._mark = state["mark"]
         for path in self._files():
             if path.name in state["sizes"]:
                 cut(path, state["sizes"][path.name])
@@ -107,11 +128,7 @@ def _rich_summary(tag: str, value: Any) -> bytes:
     if isinstance(value, str):
         return text_pb(tag, value).SerializeToString()
     if isinstance(value, HParam):
-        plain = {
-            name: each if isinstance(each, (bool, int, float)) else str(each)
-            for name, each in value.hparam_dict.items()
-        }
-        summary = api.hparams_pb(plain)
+        summary = api.hparams_pb(value._plain())
         for name, number in value.metric_dict.items():
             summary.value.add(tag=name, simple_value=number)
         return summary.SerializeToString()
@@ -129,6 +146,7 @@ def _rich_summary(tag: str, value: Any) -> bytes:
         return summary.SerializeToString()
     try:
         numbers = np.asarray(value, np.float64).ravel()
+        numbers = numbers[np.isfinite(numbers)]
         counts, edges = np.histogram(numbers, 30)
     except (TypeError, ValueError):
         raise UsageError(

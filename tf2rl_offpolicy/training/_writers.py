@@ -1,20 +1,22 @@
-"""The logger's text formats. A file is first written at the first dump, so that a resumed run finds it whole."""
+"""The logger's text formats. A file is left alone until the first dump, so a resumed run finds it whole."""
 
 from __future__ import annotations
 
 import abc
 import csv
 import io
+import itertools
 import json
 import math
 import numbers
+import warnings
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any, TextIO
 
 import numpy as np
 
-from tf2rl_offpolicy.state._files import atomic_write, cut, naming, sync
+from tf2rl_offpolicy.state._files import PARTIAL_SUFFIX, atomic_write, cut, naming, sync
 from tf2rl_offpolicy.state._text import cell
 from tf2rl_offpolicy.state._tree import State
 
@@ -24,7 +26,9 @@ def scalar(value: Any) -> int | float | None:
     if isinstance(value, (int, float)) and not isinstance(value, np.generic):
         return +value
     if isinstance(value, (numbers.Real, np.bool_)) or getattr(value, "shape", None) == ():
-        number = np.asarray(value)
+        number = np.asarray(value.numpy() if hasattr(value, "numpy") else value)
+        if number.dtype.name == "bfloat16":
+            return float(number)
         return +number.item() if number.dtype.kind in "biuf" else None
     return None
 
@@ -32,6 +36,10 @@ def scalar(value: Any) -> int | float | None:
 def _printable(values: Mapping[str, Any]) -> dict[str, Any]:
     found = {key: value if isinstance(value, str) else scalar(value) for key, value in values.items()}
     return {key: value for key, value in found.items() if value is not None}
+
+
+def _warn_of_gap(path: Path) -> None:
+    warnings.warn(f"{path} has lost rows since the checkpoint, so its curve will have a gap.", stacklevel=2)
 
 
 class Writer(abc.ABC):
@@ -98,6 +106,8 @@ class Appender:
     def set_state(self, state: State) -> None:
         cut(self.path, state["size"])
         self._size = self.path.stat().st_size if self.path.exists() else 0
+        if 0 < self._size < state["size"]:
+            _warn_of_gap(self.path)
 
 
 class TableFileWriter(Appender, Writer):
@@ -129,9 +139,11 @@ class JsonWriter(Appender, Writer):
 
 
 def csv_lines(rows: Iterable[Iterable[Any]]) -> str:
-    text = io.StringIO()
-    csv.writer(text, lineterminator="\n").writerows(rows)
-    return text.getvalue()
+    def line(row: Iterable[Any]) -> str:
+        csv.writer(text := io.StringIO()).writerow(row)  # Only its own line ending has it quote both kinds.
+        return text.getvalue().removesuffix("\r\n") + "\n"
+
+    return "".join(map(line, rows))
 
 
 class CsvWriter(Writer):
@@ -148,7 +160,9 @@ class CsvWriter(Writer):
         rows: list[list[str]] = []
         if self._rows and self.path.exists():
             with naming(self.path), self.path.open(encoding="utf-8", errors="replace", newline="") as file:
-                rows = list(csv.reader(file))[1 : self._rows + 1]
+                rows = list(itertools.islice(csv.reader(file), 1, self._rows + 1))
+            if len(rows) < self._rows:
+                _warn_of_gap(self.path)
         width, self._rows = len(self._keys), len(rows)
         with atomic_write(self.path) as out:
             header = [map(cell, self._keys)] if width else []
@@ -172,3 +186,5 @@ class CsvWriter(Writer):
     def set_state(self, state: State) -> None:
         self._keys, self._rows = list(state["keys"]), state["rows"]
         self._rewrite()
+        for stale in self.path.parent.glob(f".{self.path.name}.*{PARTIAL_SUFFIX}"):
+            stale.unlink()
