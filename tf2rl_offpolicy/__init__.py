@@ -40,13 +40,9 @@ if TYPE_CHECKING:
     from tf2rl_offpolicy.models._callbacks import (
         BaseCallback,
         CallbackList,
-        CheckpointCallback,
         ConvertCallback,
         EventCallback,
-        EveryNTimesteps,
-        LogEveryNTimesteps,
         ProgressBarCallback,
-        StopTrainingOnMaxEpisodes,
     )
     from tf2rl_offpolicy.models._evaluation_callbacks import (
         EvalCallback,
@@ -54,6 +50,12 @@ if TYPE_CHECKING:
         StopTrainingOnRewardThreshold,
     )
     from tf2rl_offpolicy.models._model import OffPolicyAlgorithm
+    from tf2rl_offpolicy.models._periodic_callbacks import (
+        CheckpointCallback,
+        EveryNTimesteps,
+        LogEveryNTimesteps,
+        StopTrainingOnMaxEpisodes,
+    )
     from tf2rl_offpolicy.models._policies import (
         BasePolicy,
         CnnPolicy,
@@ -84,12 +86,14 @@ _HOMES = {
     "models._callbacks": [
         "BaseCallback",
         "CallbackList",
-        "CheckpointCallback",
         "ConvertCallback",
         "EventCallback",
+        "ProgressBarCallback",
+    ],
+    "models._periodic_callbacks": [
+        "CheckpointCallback",
         "EveryNTimesteps",
         "LogEveryNTimesteps",
-        "ProgressBarCallback",
         "StopTrainingOnMaxEpisodes",
     ],
     "models._evaluation_callbacks": [

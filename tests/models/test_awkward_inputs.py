@@ -195,7 +195,7 @@ assert "model_tasks" not in sys.modules
 np.savez("actions", **results)
 
 settings = {"seed": 0, "batch_size": 8, "learning_starts": 10, "policy_kwargs": {"net_arch": [8]}}
-model = SAC("MlpPolicy", "Pendulum-v1", **settings)
+model = SAC("MlpPolicy", "Pendulum-v1", **settings, jit_compile=False)
 np.savez("seeded", **model.learn(30).get_parameters(), actions=model.replay_buffer.to_arrays()["action"])
 """
 
@@ -224,7 +224,7 @@ def test_saved_models_act_alike_where_their_env_and_schedule_are_unknown(elsewhe
 
 def test_one_seed_gives_one_run_in_any_process_and_another_seed_another(elsewhere):
     def run(seed, steps):
-        model = small(SAC, "Pendulum-v1", seed=seed, jit_compile="auto").learn(steps)
+        model = small(SAC, "Pendulum-v1", seed=seed).learn(steps)
         return {**model.get_parameters(), "actions": model.replay_buffer.to_arrays()["action"]}
 
     with np.load(elsewhere[0] / "seeded.npz") as theirs:

@@ -29,7 +29,8 @@ def assert_solved(model, observations):
 @pytest.fixture(scope="module", params=ALGORITHMS)
 def trained(request):
     cls, settings = ALGORITHMS[request.param]
-    return small(cls, Cue(discrete=cls is DQN), **settings, **QUICK, jit_compile="auto").learn(1200)
+    compiled = request.param == "DQN"  # XLA takes seconds for each of the others, and again after each load.
+    return small(cls, Cue(discrete=cls is DQN), **settings, **QUICK, jit_compile=compiled).learn(1200)
 
 
 def test_it_learns_a_tiny_task(trained):
@@ -97,7 +98,7 @@ def test_it_learns_with_priorities_n_steps_dict_observations_and_several_envs_to
     ("name", "more"),
     [
         ("DQN", {"train_freq": 2, "gradient_steps": 3, "prioritized_replay": True, "n_steps": 2}),
-        ("SAC", {"jit_compile": "auto"}),
+        ("SAC", {"jit_compile": True}),
         ("gSDE SAC", {"train_freq": 4}),
         ("TD3", {}),
     ],

@@ -140,7 +140,7 @@ def test_actor_and_critic_share_the_encoder_only_if_asked(shared):
 def test_bfloat16_learns_with_float32_weights_and_leaves_keras_as_it_was(cls):
     settings = {"learning_rate": 3e-3, "batch_size": 32, "learning_starts": 200, "train_freq": 1}
     settings.update({"ent_coef": 0.02} if cls is SAC else {}, policy_kwargs={"net_arch": [32, 32]})
-    model = small(cls, Cue(cls is DQN), **settings, precision="bfloat16", jit_compile="auto").learn(1000)
+    model = small(cls, Cue(cls is DQN), **settings, precision="bfloat16", jit_compile=cls is DQN).learn(1000)
     actions = model.predict(CUES, deterministic=True)[0]
     np.testing.assert_allclose(actions.ravel(), [0, 2] if cls is DQN else [2.5, 7.5], atol=0.99)
     assert {value.dtype.name for value in model.get_parameters().values()} == {"float32"}

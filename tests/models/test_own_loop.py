@@ -2,6 +2,7 @@
 
 import json
 
+import gymnasium as gym
 import numpy as np
 import pytest
 from gymnasium import spaces
@@ -96,6 +97,12 @@ def test_your_own_episodes_and_those_of_learn_are_not_mixed():
     assert model.ep_info_buffer[-1] == {"r": 10, "l": 1}
     stored = model.learn(1, reset_num_timesteps=False).replay_buffer.to_arrays()
     assert stored["observation"].ravel().tolist() == [0, 1, 2, 7, 0]
+
+
+def test_an_exploring_discrete_action_suits_an_env_that_looks_it_up():
+    env = gym.make("FrozenLake-v1")
+    model = without_env(DQN, env)
+    assert env.step(model.explore(env.reset(seed=0)[0]))[0] in (0, 1, 4)
 
 
 def test_your_own_loop_is_logged(capsys):

@@ -1,5 +1,6 @@
 """``save``, ``load``, and parameters and replay in and out."""
 
+import copy
 import io
 import json
 import pickle
@@ -187,6 +188,36 @@ def test_a_subclass_builds_saves_and_leaves_out_its_own_parts():
     loaded = Mine.load(saved(model), Ticks()).learn(1)
     assert (type(loaded), loaded.scratch, loaded.kept) == (Mine, "built", "changed")
     np.testing.assert_array_equal(loaded.extra.get_weights()[0], model.extra.get_weights()[0])
+
+
+def test_a_subclass_with_a_constructor_of_its_own_loads():
+    class Wide(DQN):
+        def __init__(self, policy, env, width=2, **settings):
+            self.width = width
+            super().__init__(policy, env, gamma=0.5, **settings)
+
+        def _setup_model(self):
+            super()._setup_model()
+            self._built_with = self.width
+
+    class Bare(DQN):
+        def __init__(self, policy, env):
+            super().__init__(policy, env, tau=0.5)
+
+    class Needy(DQN):
+        def __init__(self, policy, env, extra):
+            super().__init__(policy, env)
+
+    file = saved(idle(Ticks(), Wide, width=3))
+    wide, bare = Wide.load(file, gamma=0.25), Bare.load(file)
+    assert (wide._built_with, wide.gamma, bare.gamma, bare.tau) == (3, 0.25, 0.5, 1.0)
+    with pytest.raises(ValueError, match="extra"):
+        Needy.load(file)
+
+
+def test_copying_a_model_points_to_save(sac):
+    with pytest.raises(TypeError, match=r"save and SAC\.load"):
+        copy.deepcopy(sac)
 
 
 def test_a_loaded_model_gives_its_statistics_to_an_env_that_has_none():

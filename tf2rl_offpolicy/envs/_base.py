@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import abc
+import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
@@ -86,9 +87,11 @@ class VecEnv(abc.ABC):
         """Render every env. Pictures are returned side by side."""
         own = self.get_attr("render_mode", 0)[0]
         if mode not in (None, own):
-            raise UsageError(
-                f"The envs have render_mode={own!r}. Make them with render_mode={mode!r} instead."
+            warnings.warn(
+                f"The envs have render_mode={own!r}. Make them with render_mode={mode!r} instead.",
+                stacklevel=2,
             )
+            return None
         images = self.get_images()
         return np.concatenate(images, axis=1) if isinstance(images[0], np.ndarray) else None
 

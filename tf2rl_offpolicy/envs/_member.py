@@ -22,7 +22,10 @@ OLD_GYM = (
     "gymnasium.Env, or wrap it with shimmy's GymV21CompatibilityV0."
 )
 # These change no observation, action or reward.
-HARMLESS_WRAPPERS = {"Monitor", "VecMonitor", "Recorder", "OrderEnforcing", "PassiveEnvChecker", "TimeLimit"}
+HARMLESS_WRAPPERS = {
+    *("Monitor", "VecMonitor", "Recorder", "RecordEpisodeStatistics"),
+    *("OrderEnforcing", "PassiveEnvChecker", "TimeLimit"),
+}
 _OUR_FRAMES = ("gymnasium.", "tf2rl_offpolicy.")
 
 

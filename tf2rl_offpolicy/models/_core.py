@@ -6,7 +6,7 @@ import contextlib
 import inspect
 import warnings
 from collections.abc import Iterator
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NoReturn
 
 import keras
 import tensorflow as tf
@@ -34,7 +34,8 @@ class ModelCore:
     )
     _built: Learner | None = None
     _is_set_up = False
-    _loading = False  # A model that is loaded only to act gets no replay buffer.
+    # Saved settings and spaces, which outrank what a subclass's constructor passes on.
+    _loaded: dict[str, Any] | None = None
     _env_moves = 0  # The env's own count, when this model last played in it.
 
     def __init_subclass__(cls) -> None:
@@ -79,6 +80,10 @@ class ModelCore:
                 "each once."
             )
         settings.update(zip(self._positional, args, strict=False))
+        if self._loaded:
+            settings.update(self._loaded)
+            policy, env, policy_base = settings.pop("policy"), None, None
+            observation_space, action_space = settings.pop("observation_space"), settings.pop("action_space")
         settings.update(_policies.resolve(policy, policy_base, settings.get("policy_kwargs")))
         for name, value in settings.items():
             if isinstance(value, keras.optimizers.schedules.LearningRateSchedule):
@@ -104,6 +109,12 @@ class ModelCore:
         if _init_setup_model:
             self.setup_model()
 
+    def __getstate__(self) -> NoReturn:
+        """A copy would share the compiled step, and so would train this model's weights."""
+        raise TypeError(
+            f"A model cannot be copied or pickled. Use save and {self._name}.load, with a BytesIO."
+        )
+
     def setup_model(self) -> None:
         """Build the networks and the replay buffer, unless that is done. A subclass may build more."""
         if not self._is_set_up:
@@ -111,7 +122,7 @@ class ModelCore:
 
     def _setup_model(self) -> None:
         learner = self._learner
-        if not self._loading:
+        if not self._loaded:  # It may be loaded only to act.
             learner.experience  # noqa: B018
         self._is_set_up = True
 
@@ -196,6 +207,8 @@ class ModelCore:
 
     def get_vec_normalize_env(self) -> VecNormalize | None:
         return find_normalizer(self._env)
+
+    _vec_normalize_env = property(get_vec_normalize_env)
 
     @property
     def _normalizer(self) -> Normalizer | None:

@@ -174,6 +174,9 @@ class StopTrainingOnRewardThreshold(_EvalChild):
         super().__init__(verbose)
         self.reward_threshold = reward_threshold
 
+    def _has_stopped(self) -> bool:
+        return self.n_calls > 0 and self.parent.best_mean_reward >= self.reward_threshold
+
     def _on_step(self) -> bool:
         best = self.parent.best_mean_reward
         going = best < self.reward_threshold
@@ -199,12 +202,15 @@ class StopTrainingOnNoModelImprovement(_EvalChild):
         self.last_best_mean_reward = -math.inf
         self.no_improvement_evals = 0
 
+    def _has_stopped(self) -> bool:
+        return self.no_improvement_evals > self.max_no_improvement_evals
+
     def _on_step(self) -> bool:
         if self.n_calls > self.min_evals:
             improved = self.parent.best_mean_reward > self.last_best_mean_reward
             self.no_improvement_evals = 0 if improved else self.no_improvement_evals + 1
         self.last_best_mean_reward = self.parent.best_mean_reward
-        going = self.no_improvement_evals <= self.max_no_improvement_evals
+        going = not self._has_stopped()
         if self.verbose and not going:
             print(f"Stopping: {self.no_improvement_evals} evaluations in a row have brought no new best.")
         return going

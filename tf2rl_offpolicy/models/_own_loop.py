@@ -30,7 +30,7 @@ class OwnLoopModel(LoggingModel):
         self._take_over("explore", len(leaves[0]))
         chosen = learner.explore(learner.normalizer._normalize(leaves) if learner.normalizer else leaves)
         self._explored = learner.actions.to_env(chosen), chosen
-        return np.array(self._explored[0][0] if single else self._explored[0])
+        return self._explored[0][0].copy() if single else self._explored[0].copy()
 
     def observe(
         self,

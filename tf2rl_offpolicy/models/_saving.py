@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import inspect
 import os
 import pickle
 import platform
@@ -209,11 +210,19 @@ class SavableModel(ActingModel):
         spaces: dict[str, Any] = {
             name: supplied[name] if name in supplied else space_from_json(data[name]) for name in _SPACES
         }
-        model = cls(
-            settings.pop("policy", data["policy_class"]), None, **spaces, **settings, _init_setup_model=False
+        attributes = {}
+        for name, value in saved["attributes"].items():
+            try:
+                attributes[name] = _portable.attribute_from_json(name, value, supplied)
+            except _portable.Missing as problem:
+                warnings.warn(f"The model is loaded without an attribute: {problem}", stacklevel=3)
+        model = cls._construct(
+            {"policy": data["policy_class"], "create_eval_env": False, **spaces, **settings}
         )
-        model._missing, model._saved_about, model._loading = missing, saved["about"], True
-        model.setup_model()
+        model._missing, model._saved_about = missing, saved["about"]
+        if not model._is_set_up:
+            vars(model).update({name: value for name, value in attributes.items() if name != "env"})
+            model.setup_model()
 
         learner, state = model._learner, saved["learner"]
         learner.set_state(
@@ -229,14 +238,30 @@ class SavableModel(ActingModel):
                 normalizer, {}, normalizer._raw.space if normalizer.norm_obs else model.observation_space
             )
         for name, each in saved["stateful"].items():
+            if not hasattr(model, name):
+                raise UsageError(f"it has a part {name!r}. Load it with the subclass that saved it.")
             _restore(getattr(model, name), each)
-        attributes = {}
-        for name, value in saved["attributes"].items():
-            try:
-                attributes[name] = _portable.attribute_from_json(name, value, supplied)
-            except _portable.Missing as problem:
-                warnings.warn(f"The model is loaded without an attribute: {problem}", stacklevel=3)
         return model, attributes
+
+    @classmethod
+    def _construct(cls, settings: dict[str, Any]) -> Self:
+        """A subclass's constructor may take fewer settings than were saved, so they go past it."""
+        model = cls.__new__(cls)
+        model._loaded, signature = settings, inspect.signature(cls.__init__)
+        defers = any(
+            each.kind is each.VAR_KEYWORD or name == "_init_setup_model"
+            for name, each in signature.parameters.items()
+        )
+        try:
+            call = signature.bind(
+                model, settings["policy"], None, **({"_init_setup_model": False} if defers else {})
+            )
+        except TypeError as error:
+            raise UsageError(
+                f"{cls.__name__}(policy, env) must be a valid call, but is not: {error}."
+            ) from None
+        cls.__init__(*call.args, **call.kwargs)
+        return model
 
     def _reconcile(self, state: State, data: State, overrides: Mapping[str, Any]) -> State:
         """The algorithm's saved state, less what ``overrides`` replace."""
