@@ -46,6 +46,11 @@ def test_a_path_without_an_extension_gets_zip(sac, tmp_path):
     assert {each.name for each in tmp_path.rglob("*.*")} == {"model.zip", "model.v2"}
 
 
+def test_saving_twice_gives_the_same_bytes():
+    model = idle(Ticks()).learn(3)
+    assert saved(model).getvalue() == saved(model).getvalue()
+
+
 def test_the_data_member_is_json_with_settings_spaces_and_counters(file):
     data = data_of(file)
     assert (data["gamma"], data["num_timesteps"], data["action_space"]["high"]) == (0.9, 30, 10)

@@ -104,13 +104,13 @@ class SavableModel(ActingModel):
         }
         if not cloudpickle and (lost := code.keys() & set(include)):
             raise UsageError(f"{lost.pop()} is not plain data, so including it needs cloudpickle=True.")
-        state = learner.get_state()
-        if "num_timesteps" in left_out:
-            state["clock"]["steps"] = 0
         try:
             act = self.act._get_state()
         except UsageError as problem:  # The model itself can still be loaded, given its code.
             act = {"problem": str(problem)}
+        state = learner.get_state()  # After `act`, whose first use adds a stream.
+        if "num_timesteps" in left_out:
+            state["clock"]["steps"] = 0
         saved = {
             "learner": state,
             "normalizer": self._normalizer._describe() if self._normalizer else None,
