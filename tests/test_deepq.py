@@ -162,6 +162,14 @@ def test_updates_and_target_copies_fall_on_the_exact_steps():
         assert same_weights(part(seen[t + 1], "q_net"), part(seen[t + 1], "q_net_target"))
 
 
+def test_a_wrapper_that_the_callback_holds_shows_each_update_at_the_next_step():
+    seen = []
+    learner = make(callback=lambda *_: seen.append(act._get_state()["weights"][0]), max_timesteps=15)
+    act = learner.act
+    learner.run()
+    assert [t for t, pair in enumerate(itertools.pairwise(seen)) if not np.array_equal(*pair)] == [11, 12, 13]
+
+
 def test_the_callback_comes_before_each_action_and_a_truthy_result_stops_training():
     env, seen = Scripted(lambda t: t + 1, length=2), []
 
@@ -353,7 +361,12 @@ class Compiled(keras.Model):
         return self.head(x)
 
 
-@pytest.mark.parametrize("kind", [linear, Compiled])
+class CompiledParent(Compiled):
+    def call(self, x):
+        return super().call(x)
+
+
+@pytest.mark.parametrize("kind", [linear, Compiled, CompiledParent])
 @pytest.mark.parametrize(("double_q", "target"), [(True, 2.98), (False, 5.95)])
 def test_train_returns_the_td_errors_against_the_target_that_update_target_set(kind, double_q, target):
     network = kind()
@@ -407,7 +420,7 @@ def test_the_users_own_model_always_shows_the_current_weights():
     network, seen = keras.Sequential([keras.layers.Dense(4), keras.layers.Dense(3)]), []
 
     def compare(known, _):
-        seen.append(network(OBSERVATIONS[:2]).numpy())
+        seen.append(network(OBSERVATIONS[:2]).numpy())  # Before anything is asked of the learner.
         np.testing.assert_allclose(seen[-1], known["self"].debug["q_values"](OBSERVATIONS[:2]), atol=1e-6)
 
     learner = make(q_func=network, callback=compare, max_timesteps=20, jit_compile=True)
@@ -427,7 +440,9 @@ def test_it_learns_to_pick_the_largest_of_three_numbers(extra):
     assert np.mean(OBSERVATIONS.max(1) - chosen) < 0.05  # Chance loses 0.5.
 
 
-@pytest.mark.parametrize("shared", [{}, {"prioritized_replay": True, "n_steps": 3, "train_freq": 2}])
+@pytest.mark.parametrize(
+    "shared", [{}, {"prioritized_replay": True, "n_steps": 3, "train_freq": 2, "jit_compile": False}]
+)
 def test_equal_settings_give_the_same_bits_as_dqn(shared):
     shared = {
         "train_freq": 1,
@@ -461,6 +476,12 @@ class OldGym:
         return self.reset(), 0.0, False, {}
 
 
+class LooseVariable(Compiled):
+    def __init__(self):
+        super().__init__()
+        self.gain = tf.Variable(1.0)
+
+
 class FourValues(Task):
     def step(self, action):
         return *super().step(action)[:3], {}
@@ -489,6 +510,8 @@ class FourValues(Task):
             r"3 actions, but outputs shape \(5,\).*Dense\(3\)",
         ),
         ({"q_func": lambda inpt, actions, scope: None}, r"q_func\(input_shape, num_actions\)"),
+        ({"q_func": lambda *_: LooseVariable()}, r"LooseVariable.gain is a tf.Variable.*add_weight"),
+        ({"q_func": keras.Sequential([keras.layers.Dense(3, dtype="float64")])}, "float64 weight"),
         ({"q_func": linear()}, r"must take inputs of shape \(3,\)"),
         ({"q_func": keras.Sequential([keras.layers.ReLU()])}, "no trainable weights"),
     ],

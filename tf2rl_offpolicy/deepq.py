@@ -133,6 +133,7 @@ class DeepqLearner:
         self._learner = self._model._learner
         self._learner.clock.horizon = self._config.max_timesteps
         self._record = _Record(self)
+        self._watched = getattr(q_func, "has_own_layers", True)  # Whether the user may hold the weights.
         self.debug = {"q_values": self._q_values}
 
     def run(self) -> ActWrapper:
@@ -157,24 +158,30 @@ class DeepqLearner:
 
     @property
     def act(self) -> ActWrapper:
-        return self._model.act
+        self._watched = True
+        return self._settled().act
+
+    def _settled(self) -> DQN:
+        """A step's update waits for the next action, to share its call, unless a callback looks earlier."""
+        self._learner.settle()
+        return self._model
 
     def save(self, save_path: File) -> None:
         """Write the acting function, for ``ActWrapper.load``."""
-        self.act.save(save_path)
+        self._settled().act.save(save_path)
 
     def export(self, directory: PathLike, format: str = "saved_model") -> Path:
         """Write ``directory/<n>/`` for TF Serving, checked against the live policy, and return its path."""
-        return self._model.export(directory, format)
+        return self._settled().export(directory, format)
 
     def get_parameters(self) -> dict[str, Array]:
-        return self._model.get_parameters()
+        return self._settled().get_parameters()
 
     def train(
         self, obs: Any, actions: Any, rewards: Any, next_obs: Any, dones: Any, weights: Any = None
     ) -> Array:
         """One update on this batch, given as replay holds it. Returns each sample's TD error."""
-        first, second = (self.act._leaves(each)[0] for each in (obs, next_obs))
+        first, second = (self._settled().act._leaves(each)[0] for each in (obs, next_obs))
         own, normalizer = self._learner.actions, self._learner.normalizer
         columns = [
             np.ravel(each)
@@ -193,6 +200,7 @@ class DeepqLearner:
 
     def update_target(self) -> None:
         """Copy the online network to the target network."""
+        self._settled()
         self._algorithm.move_target()
 
     def make_replay_buffer(self) -> ReplayBuffer:
@@ -201,7 +209,8 @@ class DeepqLearner:
         return self.replay_buffer
 
     def _q_values(self, observations: Any) -> Array:
-        return self.act._run_greedy(self.act._leaves(observations)[0])[1].copy()
+        act = self._settled().act
+        return act._run_greedy(act._leaves(observations)[0])[1].copy()
 
     @property
     def _algorithm(self) -> DeepQ:
@@ -281,7 +290,8 @@ class _Callback(Hook):
     def before_step(self, run: Runner) -> None:
         learner = self._learner
         assert learner.callback
-        run.learner.settle()  # The callback is to see the previous step's update and target copy.
+        if learner._watched:
+            learner._settled()
         raw = [part[0] for part in run._raw] if run.env.num_envs == 1 else run._raw
         known = {
             "self": learner,
@@ -345,13 +355,14 @@ class _Record(Hook):
         ready = owner.num_episodes > _EPISODES_IN_MEAN and owner.t > self._config.learning_starts
         if not ready or (self.best and mean <= self.best["mean"]):
             return False
-        self.best = {"mean": mean, "episode": owner.num_episodes, "parameters": owner.get_parameters()}
+        parameters = owner._algorithm.get_parameters()  # From before this step's update.
+        self.best = {"mean": mean, "episode": owner.num_episodes, "parameters": parameters}
         self._write()
         return True
 
     def _write(self) -> None:
         if self._config.checkpoint_path is not None:
-            self._owner.save(Path(self._config.checkpoint_path, "model"))
+            self._owner._model.act.save(Path(self._config.checkpoint_path, "model"))
 
     def _print(self, length: int) -> None:
         owner = self._owner

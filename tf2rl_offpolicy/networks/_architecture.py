@@ -29,7 +29,7 @@ from tf2rl_offpolicy._settings import (
 from tf2rl_offpolicy._spaces import Space
 from tf2rl_offpolicy.networks._inputs import Inputs
 from tf2rl_offpolicy.networks._layers import Style, fits_nature, flat, placeholders
-from tf2rl_offpolicy.networks._own_models import own_model
+from tf2rl_offpolicy.networks._own_models import own_model, require_float32
 
 POLICIES = ("MlpPolicy", "LnMlpPolicy", "CnnPolicy", "LnCnnPolicy", "MultiInputPolicy")
 
@@ -209,6 +209,7 @@ class Architecture:
                 f"The model from {name} must take inputs of shape {self.inputs.shape} after the batch axis, "
                 f"but failed on them: {error}"
             ) from error
+        require_float32(name, model)
         self.made.setdefault(name, model)
         return model
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import functools
 import inspect
 import types
 from typing import Any
@@ -29,8 +31,26 @@ def own_model(name: str, factory: Any, arguments: dict[str, Any], **options: Any
     if not isinstance(model, keras.Layer):
         raise UsageError(f"{name} must return a keras.Model, but returned {model!r}.")
     for layer in model._flatten_layers():
+        _refuse_loose_variables(name, layer)
         _inline_methods(layer)
     return model
+
+
+def require_float32(name: str, model: keras.Model) -> None:
+    for variable in (each for each in model.trainable_weights if each.dtype != "float32"):
+        raise UsageError(
+            f"The model from {name} has the {variable.dtype} weight {variable.path}, but training is in "
+            "float32. Leave the layer's dtype out; observations are converted for it."
+        )
+
+
+def _refuse_loose_variables(name: str, layer: Any) -> None:
+    for attribute, value in vars(layer).items():
+        if isinstance(value, tf.Variable) and value.trainable and value.dtype.is_floating:
+            raise UsageError(
+                f"In the model from {name}, {type(layer).__name__}.{attribute} is a tf.Variable, which Keras "
+                "neither trains nor saves. Make it with self.add_weight(...)."
+            )
 
 
 def _inline_methods(layer: Any) -> None:
@@ -39,11 +59,25 @@ def _inline_methods(layer: Any) -> None:
     A trace of their own would keep the weights that it first saw, while the target network, the noisy copy
     and exports all run the same model on other weights.
     """
-    members = {name: each for kind in type(layer).__mro__[::-1] for name, each in vars(kind).items()}
-    for name, member in members.items():
-        if isinstance(member, tf.types.experimental.PolymorphicFunction):
-            try:
-                method = tf.autograph.to_graph(member.python_function)  # It may branch on a tensor.
-            except Exception:  # Its source is out of reach, as at a prompt.
-                method = member.python_function
-            object.__setattr__(layer, name, types.MethodType(method, layer))
+    for kind in type(layer).__mro__:
+        for name, member in vars(kind).items():
+            if isinstance(member, tf.types.experimental.PolymorphicFunction):
+                method = inspect.getattr_static(type(layer), name)
+                inlined = _inlined(getattr(method, "python_function", method))
+                object.__setattr__(layer, name, types.MethodType(inlined, layer))
+
+
+def _inlined(function: Any) -> Any:
+    with contextlib.suppress(Exception):  # Its source may be out of reach, as at a prompt.
+        function = tf.autograph.to_graph(function)  # It may branch on a tensor.
+
+    @functools.wraps(function)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        before = tf.config.functions_run_eagerly()
+        tf.config.run_functions_eagerly(True)  # For what it reaches through super().
+        try:
+            return function(*args, **kwargs)
+        finally:
+            tf.config.run_functions_eagerly(before)
+
+    return call

@@ -39,6 +39,7 @@ def _q_function(
         inputs = placeholders(input_shape)
         return keras.Model(inputs, style.q_head(flat(trunk(inputs)), hiddens, int(num_actions), dueling))
 
+    q_func.has_own_layers = isinstance(trunk, functools.partial)  # type: ignore[attr-defined]
     return q_func
 
 
