@@ -21,6 +21,10 @@ def test_files_as_people_save_them_give_the_same_values(encoding, newline, tmp_p
     assert _yaml.read(tmp_path / "c.yaml") == VALUES
 
 
+def test_no_break_spaces_are_spaces():
+    assert _yaml.parse("a:\xa01\nb:\n\xa0\xa0c: 2", "text") == {"a": 1, "b": {"c": 2}}
+
+
 LAUGHS = "a0: &a0 [1]\n" + "".join(f"a{i + 1}: &a{i + 1} [{', '.join([f'*a{i}'] * 9)}]\n" for i in range(12))
 
 

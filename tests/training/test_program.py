@@ -64,6 +64,12 @@ def test_the_public_call_stands_in_if_the_private_one_is_gone(monkeypatch):
     assert not _calls._can_call_directly()
 
 
+@pytest.mark.skipif(bool(tf.config.list_physical_devices("GPU")), reason="there is a GPU")
+def test_cuda_without_a_gpu_is_the_cpu():
+    with pytest.warns(UserWarning, match="finds no GPU"):
+        assert _calls.is_cpu(_calls.resolve_device("cuda:0"))
+
+
 class Watching(keras.layers.Layer):
     def __init__(self, see):
         super().__init__()

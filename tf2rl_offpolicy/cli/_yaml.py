@@ -52,7 +52,7 @@ _Loader.add_implicit_resolver("tag:yaml.org,2002:null", re.compile("^None$"), ["
 
 def parse(text: str, source: str) -> Any:
     try:
-        return yaml.load(text, _Loader)
+        return yaml.load(text.replace("\N{NO-BREAK SPACE}", " "), _Loader)  # As pasted from a web page.
     except (yaml.YAMLError, ValueError) as error:
         mark = getattr(error, "problem_mark", None)
         where = f", line {mark.line + 1}" if mark and "\n" in text.strip() else ""

@@ -7,6 +7,7 @@ arguments than the step takes to run. On the CPU we hand the traced function str
 from __future__ import annotations
 
 import math
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -30,6 +31,9 @@ def resolve_device(device: str) -> str:
         return _CPU
     if kind not in ("auto", "gpu", "cuda") or not (number or "0").isdigit():
         raise UsageError(f"device must be 'auto', 'cpu', 'gpu' or 'gpu:N', but is {device!r}.")
+    if kind == "cuda" and not gpus:  # Scripts for Stable-Baselines3 count on this.
+        warnings.warn(f"device is {device!r}, but TensorFlow finds no GPU. Using the CPU.", stacklevel=2)
+        return _CPU
     if int(number or 0) >= len(gpus):
         raise UsageError(f"device is {device!r}, but TensorFlow finds {len(gpus)} GPUs. Use device='auto'.")
     return gpus[int(number or 0)].name
