@@ -21,20 +21,15 @@ HERE = Path(__file__).parent
 EPISODES = 100
 
 
-def deepq(config):
-    def train(env, seed):
-        return rl.DeepqLearner(env, rl.mlp([64, 64]), {**config(), "seed": seed}).run()
-
-    return train
+def deepq(q_func, config):
+    return lambda env, seed: rl.DeepqLearner(env, q_func, {**config, "seed": seed}).run()
 
 
 def model(name, steps, **settings):
     return lambda env, seed: getattr(rl, name)("MlpPolicy", env, seed=seed, **settings).learn(steps)
 
 
-def demo_config():
-    return runpy.run_path(str(HERE.parent / "examples" / "demo.py"))["CONFIG"]
-
+_DEMO = runpy.run_path(str(HERE.parent / "examples" / "demo.py"))
 
 # The settings of the RL Baselines3 Zoo; for the V form, Stable Baselines 2's defaults with the Zoo's rate.
 _DETERMINISTIC = {
@@ -64,8 +59,13 @@ _SDE = {
 
 # Name: env, how to train, seeds, and the return that the median is to reach.
 RUNS = {
-    "deepq": ("CartPole-v1", deepq(lambda: {"max_timesteps": 100_000, "prioritized_replay": True}), 5, 195),
-    "demo": ("CartPole-v1", deepq(demo_config), 5, 475),
+    "deepq": (
+        "CartPole-v1",
+        deepq(rl.mlp([64, 64]), {"max_timesteps": 100_000, "prioritized_replay": True}),
+        5,
+        195,
+    ),
+    "demo": ("CartPole-v1", deepq(_DEMO["Q_FUNC"], _DEMO["CONFIG"]), 5, 475),
     "sac": ("Pendulum-v1", model("SAC", 20_000, learning_rate=1e-3), 5, -170),
     "sac-v": ("Pendulum-v1", model("SAC", 20_000, learning_rate=1e-3, **_V_FORM), 3, -170),
     "td3": ("Pendulum-v1", model("TD3", 20_000, **_DETERMINISTIC), 3, -170),

@@ -61,6 +61,8 @@ def build(library, workload, variant=""):
     module = importlib.import_module(MODULES[library])
     algorithm, env, settings = WORKLOADS[workload]
     settings, keywords = {**settings, "learning_starts": LEARNING_STARTS, "seed": 0}, {}
+    if library == "SBX" and env == "pixels":  # This is where it takes the Nature network's width from.
+        settings["policy_kwargs"] = {"net_arch": [512]}
     if variant == "prioritized":
         settings["prioritized_replay"] = True
     elif variant == "callback":

@@ -11,18 +11,20 @@ import gymnasium as gym
 import numpy as np
 import tensorflow as tf
 
-from tf2rl_offpolicy import DeepqLearner, LinearDecay, mlp
+from tf2rl_offpolicy import DeepqLearner, LinearDecay, build_q_func
 
+Q_FUNC = build_q_func("mlp", hiddens=[64], dueling=True, layer_norm=True, num_layers=1, activation="relu")
 CONFIG = {
-    "max_timesteps": 60_000,
+    "max_timesteps": 50_000,
     "prioritized_replay": True,
-    "n_steps": 5,
-    "lr": LinearDecay(1e-3),
-    "batch_size": 64,
-    "train_freq": 2,
-    "buffer_size": 100_000,
+    "n_steps": 3,
+    "lr": LinearDecay(2e-3),
+    "batch_size": 128,
+    "train_freq": 4,
     "target_network_update_freq": 250,
-    "checkpoint_freq": 2_000,
+    "exploration_fraction": 0.2,
+    "exploration_final_eps": 0.05,
+    "checkpoint_freq": None,  # The rate falls to 0, so keep the last model and not an earlier best.
     "print_freq": None,
 }
 
@@ -50,7 +52,7 @@ if __name__ == "__main__":
         "tensorboard_log": "runs/demo",
         "progress_bar": True,
     }
-    learner = DeepqLearner(gym.make("CartPole-v1"), mlp([64, 64]), config)
+    learner = DeepqLearner(gym.make("CartPole-v1"), Q_FUNC, config)
     learner.run()
     export = learner.export("models/cartpole")
     print(f"""
