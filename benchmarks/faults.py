@@ -62,6 +62,7 @@ class Scenario(NamedTuple):
     evaluate: bool = False
     dropout: bool = False
     xla: bool = False
+    longest_episode: int | None = None
     steps: int = 2000
     checkpoint_freq: int = 25
     buffer: int = 700  # So that the ring wraps.
@@ -93,6 +94,7 @@ SCENARIOS = {
         25,
         {"action_noise": rl.OrnsteinUhlenbeckActionNoise(0, 0.3), "n_steps": 2},
         envs=2,
+        longest_episode=300,
         dropout=True,
     ),
     "td3-cheetah": Scenario(
@@ -101,6 +103,7 @@ SCENARIOS = {
         13,
         {"action_noise": rl.NormalActionNoise(0, 0.1), **PRIORITIZED},
         envs=2,
+        longest_episode=300,
         normalize=True,
         xla=True,
     ),
@@ -175,7 +178,12 @@ def train(scenario: Scenario, folder: Path, kill: Kill | None, start_timer: Call
     warnings.simplefilter("ignore")
     warnings.filterwarnings("error", category=rl.InexactResumeWarning)
     warnings.filterwarnings("error", ".*Falling back")
-    env = rl.make_vec_env(scenario.env, scenario.envs, monitor_dir=folder)
+    env = rl.make_vec_env(
+        scenario.env,
+        scenario.envs,
+        monitor_dir=folder,
+        env_kwargs={"max_episode_steps": scenario.longest_episode},
+    )
     model = getattr(rl, scenario.algorithm)(
         "MlpPolicy",
         rl.VecNormalize(env) if scenario.normalize else env,

@@ -51,7 +51,7 @@ def finish(folder, first_step, **options):
 
 
 def test_runs_that_are_sent_sigkill_end_bit_for_bit_as_unbroken_ones():
-    options = ["--steps", "300", "--kills", "3", "--only", "dqn-lander", "sac-pendulum"]
+    options = ["--steps", "500", "--kills", "3", "--only", "dqn-lander", "sac-pendulum"]
     command = [sys.executable, TESTS.parent / "benchmarks" / "faults.py", *options]
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
