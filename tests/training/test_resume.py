@@ -216,15 +216,22 @@ def test_the_same_model_can_be_called_again_when_one_of_several_envs_has_raised(
     [
         (lambda seen, *rest: (seen * np.nan, *rest), "step 77.*observation"),
         (lambda seen, _, *rest: (seen, np.inf, *rest), "step 77.*reward"),
-        (lambda seen, _, *rest: (seen, 3e38, *rest), r"diverged at step \d+.*loss is (inf|nan).*reward"),
     ],
-    ids=["observation", "reward", "loss"],
+    ids=["observation", "reward"],
 )
 def test_what_is_not_finite_stops_the_run_and_replaces_no_checkpoint(tmp_path, how, diagnosis):
-    model = dqn(tmp_path, wrapper=lambda env: Spoiled(env, 77, how), prioritized_replay=False, batch_size=512)
+    model = dqn(tmp_path, wrapper=lambda env: Spoiled(env, 77, how))
     before = {}
     with pytest.raises(rl.NonFiniteError, match=diagnosis):
         learn(model, tmp_path, At(76, lambda: before.update(contents(tmp_path / "checkpoints"))))
+    assert checkpoint_steps(tmp_path) == [0, 50]
+    assert contents(tmp_path / "checkpoints") == before
+
+
+def test_a_diverging_loss_stops_the_run_with_a_diagnosis_and_replaces_no_checkpoint(tmp_path):
+    model, before = dqn(tmp_path, learning_starts=75, learning_rate=1e30, gradient_steps=2), {}
+    with pytest.raises(rl.NonFiniteError, match=r"diverged at step 76.*loss is (inf|nan).*rate 1e\+30"):
+        learn(model, tmp_path, At(75, lambda: before.update(contents(tmp_path / "checkpoints"))))
     assert checkpoint_steps(tmp_path) == [0, 50]
     assert contents(tmp_path / "checkpoints") == before
 
