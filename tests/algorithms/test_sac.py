@@ -7,6 +7,7 @@ from gymnasium import spaces
 from hand_made import gradients, linear, put, update
 
 from tf2rl_offpolicy import SAC
+from tf2rl_offpolicy.networks._critics import EnsembleDense
 
 # With μ = 0 and no noise, log π = −log σ − ½ log 2π. This log σ makes that −1.
 LOG_STD = 1 - 0.5 * math.log(2 * math.pi)
@@ -141,6 +142,20 @@ def test_each_critic_is_a_network_of_its_own(initializer, layer_norm):
             hidden = (hidden - hidden.mean(1, keepdims=True)) / np.sqrt(hidden.var(1, keepdims=True) + 1e-5)
         np.testing.assert_allclose(values[i], np.maximum(hidden, 0) @ out[i] + out_bias[i], atol=1e-5)
         assert not np.allclose(kernel[i], kernel[i - 1])
+
+
+@pytest.mark.parametrize("inputs", [3, 20])
+def test_a_first_critic_layer_has_the_gradients_of_a_matrix_product(inputs):
+    layer, x = EnsembleDense(2, 5, "fan_in"), tf.random.stateless_normal((4, inputs), [0, 0])
+    layer.build(x.shape)
+    found = []
+    for compute in (layer, lambda x: x @ layer.kernel.value + layer.bias.value):
+        with tf.GradientTape() as tape:
+            tape.watch(x)
+            loss = tf.sin(compute(x))
+        found.append(tape.gradient(loss, [x, layer.kernel.value]))
+    for ours, expected in zip(*found, strict=True):
+        np.testing.assert_allclose(ours, expected, atol=1e-5)
 
 
 def sde_model(**policy_kwargs):

@@ -14,6 +14,21 @@ import tensorflow as tf
 from tf2rl_offpolicy.networks._architecture import Architecture
 from tf2rl_offpolicy.networks._layers import flat, placeholders
 
+# Up to here, setting up a matrix product takes longer than the product.
+_FEW_INPUTS, _FEW_UNITS = 8, 128
+
+
+@tf.custom_gradient
+def _thin_product(x: Any, kernel: Any) -> tuple[Any, Callable[[Any], tuple[Any, Any]]]:
+    """(batch, in) times (count, in, units), term by term, which XLA fuses with the bias and activation."""
+
+    def gradients(upstream: Any) -> tuple[Any, Any]:
+        stacked = tf.stack([x] * kernel.shape[0])
+        of_x = tf.reduce_sum(tf.matmul(upstream, kernel, transpose_b=True), 0)
+        return of_x, tf.matmul(stacked, upstream, transpose_a=True)
+
+    return sum(x[None, :, i : i + 1] * kernel[:, i : i + 1] for i in range(x.shape[1])), gradients
+
 
 @keras.saving.register_keras_serializable("tf2rl_offpolicy")
 class EnsembleDense(keras.layers.Layer):
@@ -47,9 +62,13 @@ class EnsembleDense(keras.layers.Layer):
             self.beta = self.add_weight(row, "zeros", name="beta", autocast=False)
 
     def call(self, x: Any) -> Any:
-        if x.shape.rank == 2:
-            x = tf.stack([x] * self.count)
-        x = tf.matmul(x, self.kernel) + self.bias
+        kernel = tf.convert_to_tensor(self.kernel)
+        if x.shape.rank == 3:
+            x = tf.matmul(x, kernel) + self.bias
+        elif x.shape[1] <= _FEW_INPUTS and self.units <= _FEW_UNITS:
+            x = _thin_product(x, kernel) + self.bias
+        else:
+            x = tf.matmul(tf.stack([x] * self.count), kernel) + self.bias
         if not self.layer_norm:
             return x
         x = tf.cast(x, tf.float32)

@@ -129,6 +129,8 @@ class Updater:
                     rows, np.abs(program.errors(result), dtype=np.float64) + config.prioritized_replay_eps
                 )
             if not count:
+                if program.complete:  # Then the memory of the older ones is reused while it is in the cache.
+                    self._summaries.clear()
                 self._summaries.append(summary)
                 return program.action(result)
 

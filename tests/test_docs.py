@@ -1,0 +1,94 @@
+"""The docs match the code. To write docs/settings.md anew, run this file."""
+
+import re
+from pathlib import Path
+
+from gymnasium import spaces
+from hand_made import linear, put
+
+from tf2rl_offpolicy import DDPG, DQN, SAC, TD3, _sac_learner, deepq
+from tf2rl_offpolicy.algorithms._config import Config
+from tf2rl_offpolicy.cli._config import RunSettings
+from tf2rl_offpolicy.networks._architecture import PolicyOptions
+
+ROOT = Path(__file__).parents[1]
+INTRODUCTION = """# Settings
+
+A misspelt or out-of-range setting is an error before any training. A model's settings are also its attributes.
+Those marked † shape the model and are fixed once it is made; the others can be set at any time, in a callback too.
+
+This page is generated from the settings' definitions by `python tests/test_docs.py`.
+"""
+
+
+def section(title, *columns, leave_out=(), marks=False):
+    """Each column is a heading and a class of settings."""
+    fields = [settings.fields() for _, settings in columns]
+    lines = [f"\n## {title}\n", f"| Setting | {' | '.join(name for name, _ in columns)} | Meaning |"]
+    lines.append("|---" * (len(columns) + 2) + "|")
+    for name, field in fields[0].items():
+        if name not in leave_out:
+            defaults = " | ".join(f"`{each[name].default!r}`" for each in fields)
+            mark = " †" if marks and field.metadata["fixed"] else ""
+            lines.append(f"| `{name}`{mark} | {defaults} | {field.metadata['doc']} |")
+    return "\n".join(lines) + "\n"
+
+
+def settings_page():
+    dqn, sac, td3, ddpg = (
+        (each.__name__, each._algorithm_class.config_class) for each in (DQN, SAC, TD3, DDPG)
+    )
+    own = {"leave_out": Config.fields(), "marks": True}
+    return "".join(
+        [
+            INTRODUCTION,
+            section(
+                "Every model",
+                dqn,
+                sac,
+                ("TD3, DDPG", td3[1]),
+                leave_out=dqn[1].fields().keys() - Config.fields(),
+                marks=True,
+            ),
+            section("DQN", dqn, **own),
+            section("SAC", sac, **own),
+            section("TD3 and DDPG", td3, ddpg, **own),
+            section("Keys of `policy_kwargs`", ("Default", PolicyOptions)),
+            section("`DeepqLearner`'s config", ("Default", deepq._Config)),
+            section("`SACLearner`'s config", ("Default", _sac_learner._Config)),
+            section("Further settings of `train`", ("Default", RunSettings)),
+        ]
+    )
+
+
+def test_the_settings_page_is_current():
+    assert (ROOT / "docs" / "settings.md").read_text("utf-8") == settings_page()
+
+
+def test_every_link_leads_to_a_file():
+    pages = [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]
+    links = [
+        (page, link) for page in pages for link in re.findall(r"\]\(([^)#:]+)[)#]", page.read_text("utf-8"))
+    ]
+    assert len(links) > 10
+    assert [(page.name, link) for page, link in links if not (page.parent / link).exists()] == []
+
+
+def test_the_algorithm_of_the_architecture_page_computes_its_target():
+    names = {"__name__": "tf2rl_offpolicy"}
+    exec(
+        "\n".join(
+            re.findall(
+                r"```python\n(.*?)```", (ROOT / "docs" / "architecture.md").read_text("utf-8"), re.DOTALL
+            )
+        ),
+        names,
+    )
+    model = linear(names["ExpectedSarsa"], spaces.Discrete(2), target_eps=0.5, learning_rate=0.0, gamma=1.0)
+    put(model, q_net_target__1__bias=[4, 0])
+    model.observe([0.0], 0, 1, [0.0], False, False)
+    assert model.train(1) == {"loss": 1 + 0.5 * 4 + 0.5 * 2 - 0.5}
+
+
+if __name__ == "__main__":
+    (ROOT / "docs" / "settings.md").write_text(settings_page(), "utf-8")
