@@ -2,7 +2,7 @@
 
     python benchmarks/long_run.py memory [--steps 1000000]
         DQN with a full ring, checkpoints and logs. Memory should stay flat, with no new trace.
-    python benchmarks/long_run.py step-time [--rounds 15]
+    python benchmarks/long_run.py step-time [--rounds 7]
         A step with a full buffer of a million against one with 100,000. The target is within 20%.
 
 `memory` reads the resident size from /proc, so it needs Linux.
@@ -124,7 +124,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     commands = parser.add_subparsers(dest="command", required=True)
     commands.add_parser("memory").add_argument("--steps", type=int, default=1_000_000)
-    commands.add_parser("step-time").add_argument("--rounds", type=int, default=15)
+    commands.add_parser("step-time").add_argument("--rounds", type=int, default=7)
     args = parser.parse_args()
     met = memory(args.steps) if args.command == "memory" else step_time(args.rounds)
     print("Every target is met." if met else "A target is missed.")

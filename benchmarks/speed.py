@@ -112,8 +112,8 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("workloads", nargs="*", default=list(workloads.WORKLOADS), help="default: all")
     parser.add_argument("--peer-python", required=True, help="a Python that has peers.txt installed")
-    parser.add_argument("--rounds", type=int, default=7)
-    parser.add_argument("--seconds", type=float, default=0.5, help="the length of one turn")
+    parser.add_argument("--rounds", type=int, default=21)
+    parser.add_argument("--seconds", type=float, default=0.25, help="the length of one turn")
     parser.add_argument("--out", type=Path, default=Path(__file__).parent / "out" / "speed.json")
     arguments = parser.parse_args()
     if unknown := set(arguments.workloads) - workloads.WORKLOADS.keys():

@@ -67,9 +67,8 @@ def test_the_settings_page_is_current():
 
 def test_every_link_leads_to_a_file():
     pages = [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]
-    links = [
-        (page, link) for page in pages for link in re.findall(r"\]\(([^)#:]+)[)#]", page.read_text("utf-8"))
-    ]
+    prose = {page: re.sub(r"(?s)```.*?```", "", page.read_text("utf-8")) for page in pages}
+    links = [(page, link) for page in pages for link in re.findall(r"\]\(([^)#:]+)[)#]", prose[page])]
     assert len(links) > 10
     assert [(page.name, link) for page, link in links if not (page.parent / link).exists()] == []
 

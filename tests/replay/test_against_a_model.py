@@ -117,7 +117,7 @@ def test_a_restored_buffer_carries_on_bit_for_bit(capacity, stacked, script, sto
 
 
 @pytest.mark.parametrize(
-    ("capacity", "levels"), [(5, 1), (2048, 1), (65_536, 1), (65_537, 2), (2_100_000, 3)]
+    ("capacity", "levels"), [(5, 1), (2048, 1), (131_072, 1), (131_073, 2), (4_200_000, 3)]
 )
 @pytest.mark.parametrize("filled", [1.0, 0.37])
 def test_the_tree_finds_what_a_cumulative_sum_finds(capacity, levels, filled):
