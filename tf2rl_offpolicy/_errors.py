@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import difflib
+import importlib
 from collections.abc import Iterable
+from typing import Any
 
 
 class UsageError(ValueError):
@@ -26,6 +28,10 @@ class MissingFileError(UsageError, FileNotFoundError):
     """A file to load does not exist."""
 
 
+class MissingExtraError(UsageError, ImportError):
+    """An optional dependency is not installed."""
+
+
 class NonFiniteError(ValueError, FloatingPointError):
     """A NaN or an infinity, from the env or in a loss."""
 
@@ -40,6 +46,20 @@ class WorkerError(RuntimeError):
 
 class InexactResumeWarning(UserWarning):
     """A run can be resumed, but not bit for bit."""
+
+
+def missing_extra(purpose: str, extra: str) -> MissingExtraError:
+    return MissingExtraError(
+        f'{purpose} needs a package that is not installed. Install it with: pip install "tf2rl_offpolicy[{extra}]"'
+    )
+
+
+def import_extra(module: str, extra: str, purpose: str) -> Any:
+    """``module``, which comes with ``extra``. ``purpose`` begins the error's sentence, as in "ONNX export"."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise missing_extra(purpose, extra) from error
 
 
 def suggest(name: object, known: Iterable[str]) -> str:

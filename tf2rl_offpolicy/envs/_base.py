@@ -131,6 +131,12 @@ class VecEnv(abc.ABC):
         """By observation leaf: the axis along which frames are stacked, and how many."""
         return {}
 
+    def _truncate_next(self, indices: Indices) -> None:
+        """End these envs' episodes with their next step, as a time limit would."""
+        raise UsageError(
+            f"A {type(self).__name__} cannot cut an episode short. Use DummyVecEnv or SubprocVecEnv."
+        )
+
     # Whether the latest step failed and was taken back, so that `_snapshot` is of the moment before it.
     _took_back = False
     # Counts steps and resets, so that a model notices when someone else has played in its env.
@@ -211,6 +217,9 @@ class VecEnvWrapper(VecEnv):
 
     def _stacking(self) -> dict[int, tuple[int, int]]:
         return self.venv._stacking() if self.observation_space == self.venv.observation_space else {}
+
+    def _truncate_next(self, indices: Indices) -> None:
+        self.venv._truncate_next(indices)
 
     def _attributes(self) -> Attributes:
         if self._recorded is None:

@@ -68,6 +68,7 @@ class Member:
         self.env = env
         self._driven: gym.Env[Any, Any] = env
         self._recorder: Recorder | None = None
+        self._last_step = False  # Whether the next step ends the episode, whatever the env says.
 
     def spaces(self) -> tuple[Space, Space]:
         return self.env.observation_space, self.env.action_space
@@ -105,12 +106,17 @@ class Member:
         except ValueError as error:
             self._refuse_old_gym(error)
             raise
+        if self._last_step:
+            truncated, self._last_step = True, False
         info = {**info, "TimeLimit.truncated": bool(truncated and not terminated)}
         if not (terminated or truncated):
             return observation, reward, False, info, None
         info["terminal_observation"] = copy.deepcopy(observation)  # The reset may write into the same array.
         observation, reset_info = self.reset()
         return observation, reward, True, info, reset_info
+
+    def truncate_next(self) -> None:
+        self._last_step = True
 
     def get_attr(self, name: str) -> Any:
         return self.env.get_wrapper_attr(name)
@@ -211,6 +217,9 @@ class MemberVecEnv(VecEnv):
 
     def _stacking(self) -> dict[int, tuple[int, int]]:
         return self._all("stacking", indices=0)[0]
+
+    def _truncate_next(self, indices: Indices) -> None:
+        self._all("truncate_next", indices=indices)
 
     def _start_recording(self) -> list[str]:
         return [problem for problems in self._all("start_recording") for problem in problems]

@@ -55,6 +55,7 @@ class Learner:
         self.observations = Observations(observation_space)  # Raw ones, as replay holds them.
         self.stacking: Stacking = {}
         self.envs = 1
+        self.cut_short: list[int] = []  # Envs whose episodes are to end with the next step.
         self.owed = 0  # Updates that are due.
         self._experience: Experience | None = None
         self._leaves: Leaves = ()
@@ -71,7 +72,9 @@ class Learner:
         self._cadence = config.cadence
         self.clock.horizon = config.schedule_timesteps or self.clock.horizon
 
-    def attach(self, normalizer: Normalizer | None, stacking: Stacking, space: Space) -> None:
+    def attach(
+        self, normalizer: Normalizer | None, stacking: Stacking, space: Space, env: Any = None
+    ) -> None:
         """Say what kind of observations will come. ``space`` is that of the raw ones."""
         if space != self.observations.space:
             if self._experience is not None and len(self._experience):
@@ -130,7 +133,7 @@ class Learner:
         for lane in range(envs):
             self.algorithm.start_episode(lane)
 
-    def act(self, leaves: Leaves) -> Array:
+    def act(self, leaves: Leaves, raw: Leaves) -> Array:
         """Run the updates that are due, and choose exploring actions in model units. ``leaves`` are normalised."""
         self._leaves = leaves
         actions = self.algorithm.explore(leaves, self.clock, self._forward)
@@ -180,6 +183,8 @@ class Learner:
             self.observations.require_finite(tuple([part[None] for part in final]))
 
         experience, episodes, steps = self.experience, self.episodes, 0
+        if self.cut_short:
+            self.cut_short = []
         if episodes.just_ended:
             episodes.just_ended = []
         for lane, reward in enumerate(earned):

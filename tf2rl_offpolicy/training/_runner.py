@@ -43,7 +43,7 @@ class Runner:
         self._seen = Observations(env.observation_space)
         self._unnormalized = normalizer if normalizer and normalizer.norm_obs else None
         raw = self._unnormalized._raw if self._unnormalized else self._seen
-        learner.attach(normalizer, env._stacking(), raw.space)
+        learner.attach(normalizer, env._stacking(), raw.space, env)
         learner.episodes.monitored = is_monitored(env)
         self.observation: Any = None  # What the policy sees next; None until the envs are reset.
         self._raw: Leaves = ()
@@ -140,9 +140,11 @@ class Runner:
     def _step(self) -> bool:
         learner, env = self.learner, self.env
         self.savable, self.steps_before = False, learner.clock.steps
-        actions = (
-            self._pending if self._pending is not None else learner.act(self._seen.split(self.observation))
-        )
+        actions = self._pending
+        if actions is None:
+            actions = learner.act(self._seen.split(self.observation), self._raw)
+        if learner.cut_short:
+            env._truncate_next(learner.cut_short)
         self.actions, self.env_actions, self._pending = actions, learner.actions.to_env(actions), None
         self._env_lost = True
         try:
