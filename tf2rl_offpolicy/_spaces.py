@@ -48,6 +48,13 @@ class Leaf:
         return self.key if self.path and isinstance(self.path[0], str) else self.field.replace(".", "_")
 
     @property
+    def count(self) -> Any:
+        """How many values a Discrete leaf, or each part of a MultiDiscrete one, takes from its ``start``. Else None."""
+        if isinstance(self.space, spaces.Discrete):
+            return self.space.n
+        return self.space.nvec if isinstance(self.space, spaces.MultiDiscrete) else None
+
+    @property
     def is_image(self) -> bool:
         return isinstance(self.space, spaces.Box) and self.dtype == np.uint8 and len(self.shape) == 3
 
@@ -187,9 +194,9 @@ def _as_batch(value: Any, leaf: Leaf) -> tuple[Array, bool]:
         raise UsageError(
             f"The {leaf.field} has shape {array.shape}. Pass {leaf.shape}, or a batch ({batch})."
         )
-    if isinstance(leaf.space, (spaces.Discrete, spaces.MultiDiscrete)):
-        count = leaf.space.n if isinstance(leaf.space, spaces.Discrete) else leaf.space.nvec
-        if ((array < leaf.space.start) | (array >= leaf.space.start + count) | (array % 1 != 0)).any():
+    if (count := leaf.count) is not None:
+        outside = (array < leaf.space.start) | (array >= leaf.space.start + count) | (array % 1 != 0)
+        if outside.any():
             raise UsageError(f"The {leaf.field} {value!r} is outside its space {leaf.space}.")
     return array, single
 
