@@ -94,6 +94,11 @@ class Algorithm(abc.ABC, Generic[C]):
         self.targets: dict[str, Target] = {}  # By the name of the network that they follow.
         self.optimizers: dict[str, Adam] = {}
 
+    @classmethod
+    def for_actions(cls, actions: Actions) -> type[Algorithm[Any]]:
+        """The class to build for this action space, where a model has one for each kind."""
+        return cls
+
     def adam(self, variables: Sequence[Any], **clipping: float | None) -> Adam:
         if not variables:
             raise UsageError("The network has no trainable weights.")
