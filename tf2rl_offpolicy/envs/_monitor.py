@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import csv
-import io
 import json
 import os
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +16,7 @@ from tf2rl_offpolicy._errors import UsageError
 from tf2rl_offpolicy.envs._base import Step, VecEnv, VecEnvWrapper
 from tf2rl_offpolicy.envs._member import require_gymnasium
 from tf2rl_offpolicy.state._files import PathLike, atomic_write, cut, naming
-from tf2rl_offpolicy.state._text import cell
+from tf2rl_offpolicy.state._text import csv_lines
 from tf2rl_offpolicy.state._tree import State
 
 _SUFFIX = "monitor.csv"
@@ -54,16 +52,11 @@ class _EpisodeLog:
         """Return, length and time of each episode. Rows are only ever appended, so a view stays true."""
         return self._rows[: self._count]
 
-    def _lines(self, rows: Iterable[Iterable[Any]]) -> bytes:
-        text = io.StringIO()
-        csv.writer(text, lineterminator="\n").writerows(map(cell, row) for row in rows)
-        return text.getvalue().encode()
-
     def _rewrite(self, path: Path) -> None:
         head = "#" + json.dumps({"t_start": self._started, "env_id": self._env_id}) + "\n"
         rows = ([r, int(length), t, *[""] * len(self._extra)] for r, length, t in self.episodes.tolist())
         with atomic_write(path) as file:
-            self._size = file.write(head.encode() + self._lines([("r", "l", "t", *self._extra), *rows]))
+            self._size = file.write((head + csv_lines([("r", "l", "t", *self._extra), *rows])).encode())
 
     def add(self, total: float, length: int, extra: Mapping[str, Any]) -> dict[str, Any]:
         if missing := [key for key in self._extra if key not in extra]:
@@ -74,7 +67,7 @@ class _EpisodeLog:
             if not self._size:
                 self._rewrite(self.path)
             with naming(self.path), self.path.open("ab") as file:
-                self._size += file.write(self._lines([episode.values()]))
+                self._size += file.write(csv_lines([episode.values()]).encode())
         if self._count == len(self._rows):
             self._rows = np.concatenate([self._rows, np.zeros_like(self._rows)])
         self._rows[self._count] = episode["r"], length, episode["t"]
