@@ -128,8 +128,7 @@ class PointMaze(gym.Env[dict[str, Array], Array]):
         # From the rounded position, so that `compute_reward` gives the same for the observation.
         (x, y), (goal_x, goal_y) = observation["achieved_goal"].tolist(), self._goal.tolist()
         success = _within_reach(x - goal_x, y - goal_y)
-        terminated = success and self.test
-        truncated = self._steps >= self.max_steps and not terminated
+        terminated, truncated = success and self.test, self._steps >= self.max_steps
         return observation, success - 1.0, terminated, truncated, {"is_success": success}
 
     def compute_reward(self, achieved_goal: Array, desired_goal: Array, info: Any = None) -> Any:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import codecs
 import collections
 import os
 from collections.abc import Iterator
@@ -11,6 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from tf2rl_offpolicy._errors import MissingFileError, UsageError
+from tf2rl_offpolicy.state._text import open_text
 
 Cell = tuple[int, int]
 Wall = tuple[float, float, float, float]  # The least x and y, then the greatest.
@@ -90,9 +90,8 @@ def read_layout(layout: str | os.PathLike[str]) -> Layout:
         raise MissingFileError(
             f"There is no layout file {str(path)!r}. Pass a file's path, or the text. {_LEGEND}"
         )
-    data = path.read_bytes()
-    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    return Layout(data.decode("utf-16" if wide else "utf-8", "replace"), f"The layout {str(path)!r}")
+    with open_text(path) as file:
+        return Layout(file.read(), f"The layout {str(path)!r}")
 
 
 def generate_layout(seed: int) -> Layout:
