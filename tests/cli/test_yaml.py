@@ -1,9 +1,19 @@
+import math
+
 import pytest
 
 from tf2rl_offpolicy import UsageError
 from tf2rl_offpolicy.cli import _yaml
 
-TEXT = "# Réglages\nlearning_rate: 1e-3\nbuffer_size: 1e6\nsteps: 1_000_000\ndouble_q: TRUE\ndueling: yes\nseed: None\n"
+TEXT = """# Réglages
+learning_rate: 1e-3
+buffer_size: 1e6
+steps: 1_000_000
+double_q: TRUE
+dueling: yes
+seed: None
+env_kwargs: {site: “Orléans”}
+"""
 VALUES = {
     "learning_rate": 0.001,
     "buffer_size": 1e6,
@@ -11,38 +21,117 @@ VALUES = {
     "double_q": True,
     "dueling": True,
     "seed": None,
+    "env_kwargs": {"site": "Orléans"},
 }
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
-@pytest.mark.parametrize("newline", ["\n", "\r\n"])
-def test_files_as_people_save_them_give_the_same_values(encoding, newline, tmp_path):
-    (tmp_path / "c.yaml").write_text(TEXT, encoding, newline=newline)
-    assert _yaml.read(tmp_path / "c.yaml") == VALUES
+@pytest.fixture
+def read(tmp_path):
+    def read(text, encoding="utf-8", newline="\n"):
+        (tmp_path / "c.yaml").write_text(text, encoding, newline=newline)
+        return _yaml.read(tmp_path / "c.yaml")
+
+    return read
 
 
-def test_no_break_spaces_are_spaces():
-    assert _yaml.parse("a:\xa01\nb:\n\xa0\xa0c: 2", "text") == {"a": 1, "b": {"c": 2}}
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "utf-32", "cp1252"])
+@pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
+def test_files_as_people_save_them_give_the_same_values(encoding, newline, read):
+    assert read(TEXT, encoding, newline) == VALUES
+
+
+SPELLINGS = {
+    **dict.fromkeys(["1000000", "1_000_000", "1,000,000", "1.000.000", "1 000 000", "1'000'000"], 10**6),
+    **dict.fromkeys(["0.001", "1e-3", "1E-03", ".001", "0,001", "1,0e-3", "+1.e-3", "0.00_1"], 0.001),
+    **dict.fromkeys(["-.5", "−0.5", "-0,5"], -0.5),
+    **dict.fromkeys(["1,234.5", "1.234,5"], 1234.5),
+    **dict.fromkeys(["no", "Off", "fAlse"], False),
+    **{text: text for text in ["1:30", "2024-01-31", "=", "1.2.3", "e5", "0.9,", "none", "5%"]},
+    "9.810": 9.81,
+    "010": 10,
+    "08": 8,
+    "0x10": 16,
+    "-.inf": -math.inf,
+    "'0,5'": "0,5",
+    "„relu“": "relu",
+    "‘010’": "010",
+    "[64,64]": [64, 64],
+    "[256,256,128, 64]": [256, 256, 128, 64],
+    "[1, “episode”]": [1, "episode"],
+    "{on: off, 1: 2}": {"on": False, 1: 2},
+}
+
+
+@pytest.mark.parametrize("text", SPELLINGS)
+def test_a_value_means_what_a_person_meant(text):
+    assert repr(_yaml.parse(f"a: {text}", "text")["a"]) == repr(SPELLINGS[text])
+
+
+def test_what_is_dumped_is_read_back_as_it_was():
+    values = {"text": list(SPELLINGS), "values": [*SPELLINGS.values(), 1e-5, 100.0, 1e22, None, "", "None"]}
+    assert repr(_yaml.parse(_yaml.dump(values), "text")) == repr(values)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "a:\xa01\nb:\n\xa0\xa0c: 2\n\xa0\xa0d: 3",
+        "a:\t1\t# Why.\nb:\n\tc: 2\t\n\td: 3",
+        "a: 1\nb:\n    c: 2\n\td: 3",
+        "```yaml\na: 1\nb: {c: 2, d: 3}\n```\n",
+        "a: &one 1\nb: {<<: {c: 2}, d: 3}",
+    ],
+)
+def test_pasted_and_tabbed_text_keeps_its_structure(text, read):
+    assert read(text) == {"a": 1, "b": {"c": 2, "d": 3}}
+
+
+def test_the_case_of_a_key_counts_only_in_arguments_for_the_users_code(read):
+    text = "Learning Rate: {Start: 1}\nPOLICY-KWARGS: {Net_Arch: [8]}\nEnv_Kwargs: {Kp: 1, kp: {Max T: 2}}"
+    assert read(text) == {
+        "learning_rate": {"start": 1},
+        "policy_kwargs": {"net_arch": [8]},
+        "env_kwargs": {"Kp": 1, "kp": {"Max T": 2}},
+    }
+    assert _yaml.setting_name("Policy-Kwargs.Net-Arch") == "policy_kwargs.net_arch"
+    assert _yaml.setting_name("ENV_KWARGS.Gains.Kp") == "env_kwargs.Gains.Kp"
 
 
 LAUGHS = "a0: &a0 [1]\n" + "".join(f"a{i + 1}: &a{i + 1} [{', '.join([f'*a{i}'] * 9)}]\n" for i in range(12))
+CHAIN = "a0: &a0 [1]\n" + "".join(f"a{i + 1}: &a{i + 1} [*a{i}]\n" for i in range(40))
 
 
 @pytest.mark.parametrize(
     ("text", "message"),
     [
         ("a: !!python/object/apply:builtins.print [1]", "constructor"),
+        ("a: !!timestamp soon", "constructor"),
+        ("a: !!bool perhaps", "not of the type bool"),
+        ("a: !!int [1]", "expected a scalar"),
         (LAUGHS, "expands to over"),
+        (CHAIN, "expands to over"),
         ("a: &a [*a]", "expands to over"),
+        (f"a: &a {'x' * 10_000}\nb: [{'*a, ' * 200}]", "expands to over"),
         ("a: " + "[" * 5000, "nested over"),
-        ("gamma: 0.9\ngamma: 0.8", "'gamma' twice"),
-        ("a: 1\n\tb: 2", "line 2"),
-        ("- 1", "must hold settings"),
+        ("a:\n" + "- 1\n" * 30_000, "has over 20,000 values"),
         ("#" * (2 << 20), "over 1 MiB"),
+        ("gamma: 0.9\ngamma: 0.8", "line 2.*'gamma' twice"),
+        ("gamma: 0.9\nGamma: 0.8", "'gamma' twice"),
+        ("a: 1\nsteps: 50,000", "line 2.*50,000 is ambiguous. Write 50000 or 50.0"),
+        ("steps: 100.000", "ambiguous. Write 100000 or 100.0"),
+        ("net_arch: 256,256", r"ambiguous.*\[256, 256\] for a list"),
+        ("rate: {start: 0,001, end: 0}", "0,001 is ambiguous inside brackets"),
+        ("sigma: [0,5, 0,25]", "0,5 is ambiguous inside brackets"),
+        ("sigma: [0,05]", "0,05 is ambiguous inside brackets"),
+        ("a:\n  b:\n\tc: 1", "line 3.*width of a tab"),
+        ("a: 1\n\tb: 2", "line 2"),
+        ("steps: 5\ngamma = 0.9\nseed: 1", "Write 'gamma: 0.9'"),
+        ("steps: 5\ngamma:0.9\nseed: 1", "Write 'gamma: 0.9'"),
+        ("a: \0", "unacceptable character"),
+        ("- 1", "must hold settings"),
     ],
-    ids=lambda value: value[:20],
+    ids=lambda value: ascii(value[:20]),
 )
-def test_a_bad_file_is_named_with_the_cause(text, message, tmp_path):
-    (tmp_path / "c.yaml").write_text(text)
+def test_a_bad_file_is_named_with_the_cause(text, message, read):
     with pytest.raises(UsageError, match=rf"c\.yaml.*{message}"):
-        _yaml.read(tmp_path / "c.yaml")
+        read(text)

@@ -1,4 +1,4 @@
-"""Text files that people open and save: reading them in any usual encoding, and writing CSV."""
+"""Text files that people open and save: their encodings, their numbers, and writing CSV."""
 
 from __future__ import annotations
 
@@ -11,9 +11,8 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, TextIO
 
-import numpy as np
-
 _FORMULA = re.compile(r"[\t\r]|\s*[-=+@＝＋－＠]")
+_GROUPED = re.compile(r"([-+]?(?!0)\d{1,3}([.,'’\s])\d{3}(?:\2\d{3})*)((?!\2)[.,]\d*)?")
 _WINDOWS = "tf2rl_offpolicy.cp1252"
 
 
@@ -31,9 +30,22 @@ def open_text(path: Path) -> TextIO:
     return path.open(encoding=encoding, errors=_WINDOWS)
 
 
+def ungrouped(number: str, thousands: str = "") -> tuple[str, str]:
+    """``number`` with a plain minus sign and no thousands separators, and the separator that it had.
+
+    The one mark of ``1,234`` or ``1.234`` may be decimal, so it stays unless it is ``thousands``.
+    """
+    number = number.replace("\N{MINUS SIGN}", "-").replace("\N{EN DASH}", "-")
+    if grouped := _GROUPED.fullmatch(number):
+        whole, mark, fraction = grouped.groups("")
+        if mark not in ".," or mark == thousands or fraction or whole.count(mark) > 1:
+            return whole.replace(mark, "") + fraction, mark
+    return number, ""
+
+
 def cell(value: Any) -> Any:
     """Text that a spreadsheet would run as a formula gets a leading apostrophe, which keeps it text."""
-    is_number = isinstance(value, (int, float, np.number)) or getattr(value, "shape", None) == ()
+    is_number = isinstance(value, (int, float)) or getattr(value, "shape", None) == ()
     if (isinstance(value, str) or not is_number) and _FORMULA.match(str(value)):
         return f"'{value}"
     return value
