@@ -1,5 +1,6 @@
 """Vector envs and wrappers. NumPy only, so that worker processes stay light."""
 
+from tf2rl_offpolicy.envs._atari import make_atari_env
 from tf2rl_offpolicy.envs._base import VecEnv, VecEnvWrapper
 from tf2rl_offpolicy.envs._check import check_env
 from tf2rl_offpolicy.envs._dummy import DummyVecEnv
@@ -19,6 +20,7 @@ __all__ = [
     "VecMonitor",
     "VecNormalize",
     "check_env",
+    "make_atari_env",
     "make_vec_env",
     "set_random_seed",
     "sync_envs_normalization",

@@ -2,17 +2,22 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
+import importlib.util
 import os
 import random
+import re
+import sys
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
+from gymnasium.envs.registration import EnvSpec
 
-from tf2rl_offpolicy._errors import UsageError
+from tf2rl_offpolicy._errors import MissingExtraError, UsageError, import_extra, missing_extra
 from tf2rl_offpolicy._settings import checked, integer
 from tf2rl_offpolicy.envs._base import VecEnv, layers
 from tf2rl_offpolicy.envs._dummy import DummyVecEnv
@@ -23,6 +28,11 @@ from tf2rl_offpolicy.envs._recorder import chain
 
 Env = gym.Env[Any, Any]
 
+_ATARI = re.compile(r"ALE/|\w+NoFrameskip-")
+_ROBOTICS = re.compile(
+    r"Fetch(Reach|Push|Slide|PickAndPlace)|Hand(Reach|Manipulate)|(Ant|Point)Maze_|AdroitHand|FrankaKitchen"
+)
+
 
 def set_random_seed(seed: int) -> None:
     """Seed Python's and NumPy's global generators, for envs that use them. A model has its own ``seed``."""
@@ -30,15 +40,64 @@ def set_random_seed(seed: int) -> None:
     np.random.seed(int(seed))  # noqa: NPY002
 
 
+def _specs(env_id: str) -> list[EnvSpec]:
+    """Every registered version of an env."""
+    name = re.sub(r"-v\d+$", "", env_id.rpartition(":")[2])
+    return [spec for key, spec in gym.registry.items() if key.rpartition("-v")[0] == name or key == name]
+
+
+def _register(env_id: str) -> None:
+    """Import the package that has ``env_id``, since Gymnasium knows of none until then."""
+    name = env_id.rpartition(":")[2]
+    if _specs(name):
+        return
+    if _ROBOTICS.match(name):
+        import_extra("gymnasium_robotics", "robotics", name)
+    elif _ATARI.match(name):
+        import_extra("ale_py", "atari", name)
+    elif name.startswith("MinAtar/"):
+        if not importlib.util.find_spec("minatar"):
+            raise MissingExtraError(f"{name} needs MinAtar. Install it with: pip install minatar")
+        if not _specs("MinAtar/Breakout"):
+            importlib.import_module("minatar.gym").register_envs()
+    elif ":" not in env_id:
+        with contextlib.suppress(ImportError):  # Nothing in an old id like Pong-v4 says that it is Atari.
+            importlib.import_module("ale_py")
+
+
+def is_atari(env_id: str) -> bool:
+    _register(env_id)
+    return any(str(spec.entry_point).startswith("ale_py.") for spec in _specs(env_id))
+
+
+def _refuse_new_mujoco(env_id: str, error: AssertionError) -> None:
+    version = getattr(sys.modules.get("mujoco"), "__version__", "0")
+    if tuple(map(int, re.findall(r"\d+", version)[:2])) >= (3, 12):
+        raise MissingExtraError(
+            f"{env_id} does not start on mujoco {version}. Install one that fits with: "
+            'pip install "tf2rl_offpolicy[robotics]"'
+        ) from error
+
+
 def make_env(env_id: str, **kwargs: Any) -> Env:
+    """``gym.make``, which needs no import first and says what to install."""
+    if is_atari(env_id):
+        ale = sys.modules["ale_py"]
+        ale.ALEInterface.setLoggerMode(ale.LoggerMode.Error)  # As the env does, but only after its banner.
+    robotic = _ROBOTICS.match(env_id.rpartition(":")[2])
     try:
         return gym.make(env_id, **kwargs)
     except gym.error.DependencyNotInstalled as error:
-        extra = next((name for name in ("box2d", "mujoco") if name in str(error).lower()), None)
-        fix = f'Install it with: pip install "tf2rl_offpolicy[{extra}]"' if extra else str(error)
-        raise UsageError(f"{env_id} needs a package that is not installed. {fix}") from error
+        for extra in ("box2d", "mujoco"):
+            if extra in str(error).lower():
+                raise missing_extra(env_id, "robotics" if robotic else extra) from error
+        raise MissingExtraError(f"{env_id} needs a package that is not installed. {error}") from error
     except (gym.error.UnregisteredEnv, gym.error.DeprecatedEnv) as error:
         raise UsageError(f"There is no env {env_id!r}. {error}") from error
+    except AssertionError as error:
+        if robotic and not str(error):
+            _refuse_new_mujoco(env_id, error)
+        raise
 
 
 def as_vec_env(env: Any, *, monitor: bool) -> VecEnv:
@@ -68,6 +127,11 @@ def share_an_env(one: VecEnv, other: VecEnv) -> bool:
     return bool(cores(one.unwrapped) & cores(other.unwrapped))
 
 
+def require_env_maker(env_id: Any) -> None:
+    if not isinstance(env_id, str) and not callable(env_id):
+        raise UsageError(f"env_id must be a Gymnasium id or a function that makes an env, but is {env_id!r}.")
+
+
 def make_vec_env(
     env_id: str | Callable[..., Env],
     n_envs: int = 1,
@@ -87,8 +151,7 @@ def make_vec_env(
     ``monitor_dir/<rank>.monitor.csv``. ``wrapper_class`` goes outside the ``Monitor``. ``vec_env_cls`` is
     ``DummyVecEnv`` by default.
     """
-    if not isinstance(env_id, str) and not callable(env_id):
-        raise UsageError(f"env_id must be a Gymnasium id or a function that makes an env, but is {env_id!r}.")
+    require_env_maker(env_id)
     if wrapper_kwargs and not wrapper_class:
         raise UsageError("wrapper_kwargs has no effect without a wrapper_class.")
     create = functools.partial(make_env, env_id) if isinstance(env_id, str) else env_id

@@ -159,13 +159,17 @@ class Monitor(gym.Wrapper[Any, Any, Any, Any]):
 
 
 class VecMonitor(VecEnvWrapper):
-    """A ``Monitor`` around a whole vector env, with one file for all of its envs."""
+    """A ``Monitor`` around a whole vector env, with one file for all of its envs.
+
+    If each env has a ``Monitor``, their episodes are the ones logged: on Atari, whole games and not lives.
+    """
 
     def __init__(
         self, venv: VecEnv, filename: PathLike | None = None, info_keywords: Sequence[str] = ()
     ) -> None:
         super().__init__(venv)
         self._log = _EpisodeLog(filename, None, info_keywords, override=True)
+        self._relays = all(self.venv.env_is_wrapped(Monitor))
         self._returns, self._lengths = np.zeros(self.num_envs), np.zeros(self.num_envs, np.int64)
 
     def reset(self) -> Any:
@@ -178,6 +182,8 @@ class VecMonitor(VecEnvWrapper):
         self._returns += rewards * real
         self._lengths += real
         for i in dones.nonzero()[0]:
-            infos[i]["episode"] = self._log.add(float(self._returns[i]), int(self._lengths[i]), infos[i])
+            counted = {"r": float(self._returns[i]), "l": int(self._lengths[i])}
+            if episode := infos[i].get("episode") if self._relays else counted:
+                infos[i]["episode"] = {**episode, **self._log.add(episode["r"], episode["l"], infos[i])}
             self._returns[i] = self._lengths[i] = 0
         return observations, rewards, dones, infos

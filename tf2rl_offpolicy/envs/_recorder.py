@@ -5,6 +5,8 @@ The saved state is an *anchor*, a moment at which the env can be restored, plus 
 - An env with ``get_state`` and ``set_state`` is anchored at each checkpoint.
 - A simulator that is known to be deterministic is anchored just before each reset, where its generator is all
   the state it has. Restoring replays the open episode.
+- An Atari game is anchored likewise, along with its emulator, but only where a new game starts. In mid-game the
+  emulator's state lacks the screen and the action that would stick.
 - Any other env may be hardware, so nothing is ever replayed on it.
 
 Either way, the observation that a restored env ends on is compared with the saved one.
@@ -29,6 +31,7 @@ _DETERMINISTIC = (
     "gymnasium.envs.box2d.",
     "gymnasium.envs.mujoco.",
     "gymnasium_robotics.envs.",
+    "ale_py.env",
 )
 _REUSED_WORLDS = ("gymnasium.envs.box2d.bipedal_walker", "gymnasium.envs.box2d.car_racing")
 _LONGEST_JOURNAL = 200_000
@@ -68,6 +71,10 @@ def _replace_world(core: Any) -> None:
     core.world = type(core.world)(gravity=tuple(core.world.gravity))
 
 
+def _emulator_state(ale: Any) -> Any:
+    return np.frombuffer(ale.cloneState(include_rng=True).serialize(), np.uint8)
+
+
 class Recorder(gym.Wrapper[Any, Any, Any, Any]):
     def __init__(self, env: gym.Env[Any, Any]) -> None:
         super().__init__(env)
@@ -76,6 +83,7 @@ class Recorder(gym.Wrapper[Any, Any, Any, Any]):
         self._wrappers = [Attributes(wrapper) for wrapper in wrappers]
         self._reports = reports_state(self._core)
         self._replays = not self._reports and is_deterministic(self._core)
+        self._ale: Any = getattr(self._core, "ale", None) if self._replays else None
         self._anchor: State | None = None
         self._journal: list[Any] = []  # Actions, and a dict of arguments for each reset.
         self._observation: Any = None
@@ -103,7 +111,12 @@ class Recorder(gym.Wrapper[Any, Any, Any, Any]):
             "wrappers": [wrapper.get_state() for wrapper in self._wrappers],
             "generator": self._core.np_random.bit_generator.state,
             "env": copy.deepcopy(self._core.get_state()) if self._reports else None,
+            "emulator": self._ale and _emulator_state(self._ale),
         }
+
+    def _game_start(self) -> int | None:
+        """The frame at which the present Atari game began."""
+        return self._ale.getFrameNumber() - self._ale.getEpisodeFrameNumber() if self._ale else None
 
     def _note(self, entry: Any, observation: Any) -> None:
         self._observation = observation
@@ -115,10 +128,13 @@ class Recorder(gym.Wrapper[Any, Any, Any, Any]):
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Any, dict[str, Any]]:
-        self._failed = False
+        earlier = (None, []) if self._failed else (self._anchor, self._journal)
+        self._failed, game = False, self._game_start()
         if self._replays:
             self._anchor, self._journal = self._capture(), []
         observation, info = self.env.reset(seed=seed, options=options)
+        if earlier[0] and game is not None and game == self._game_start():  # Only a life has ended.
+            self._anchor, self._journal = earlier
         self._note({"seed": seed, "options": copy.deepcopy(options)}, observation)
         if self._reports and self._anchor is None:  # Or a step that fails could not be taken back.
             self._anchor, self._journal = self._capture(), []
@@ -180,6 +196,8 @@ class Recorder(gym.Wrapper[Any, Any, Any, Any]):
 
         if self._reports:
             self._core.set_state(copy.deepcopy(anchor["env"]))
+        if self._ale:
+            self._ale.restoreState(type(self._ale.cloneState())(anchor["emulator"].tobytes()))
         self._core.np_random.bit_generator.state = anchor["generator"]
         self._anchor = anchor
         for call in state["calls"]:
