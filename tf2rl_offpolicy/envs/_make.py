@@ -82,7 +82,7 @@ def _refuse_new_mujoco(env_id: str, error: AssertionError) -> None:
 def make_env(env_id: str, **kwargs: Any) -> Env:
     """``gym.make``, which needs no import first and says what to install."""
     if is_atari(env_id):
-        ale = sys.modules["ale_py"]
+        ale = import_extra("ale_py", "atari", env_id)
         ale.ALEInterface.setLoggerMode(ale.LoggerMode.Error)  # As the env does, but only after its banner.
     robotic = _ROBOTICS.match(env_id.rpartition(":")[2])
     try:
