@@ -7,6 +7,8 @@ load TensorFlow.
 import importlib
 from typing import TYPE_CHECKING, Any
 
+import gymnasium
+
 from tf2rl_offpolicy._version import __version__
 
 if TYPE_CHECKING:
@@ -22,6 +24,7 @@ if TYPE_CHECKING:
     from tf2rl_offpolicy._sac_learner import SACLearner
     from tf2rl_offpolicy._schedules import ConstantSchedule, LinearDecay, LinearSchedule, PiecewiseSchedule
     from tf2rl_offpolicy.deepq import DEEPQ_CONFIG, DeepqLearner, load
+    from tf2rl_offpolicy.distributed import Actors
     from tf2rl_offpolicy.envs import (
         DummyVecEnv,
         Monitor,
@@ -32,11 +35,12 @@ if TYPE_CHECKING:
         VecMonitor,
         VecNormalize,
         check_env,
+        make_atari_env,
         make_vec_env,
         set_random_seed,
         sync_envs_normalization,
     )
-    from tf2rl_offpolicy.models._algorithms import DDPG, DQN, SAC, TD3
+    from tf2rl_offpolicy.models._algorithms import DDPG, DQN, SAC, TD3, TQC, CrossQ
     from tf2rl_offpolicy.models._callbacks import (
         BaseCallback,
         CallbackList,
@@ -65,15 +69,16 @@ if TYPE_CHECKING:
         MultiInputPolicy,
     )
     from tf2rl_offpolicy.networks import build_q_func, cnn_to_mlp, mlp
-    from tf2rl_offpolicy.replay import ExpertDataset, PrioritizedReplayBuffer, ReplayBuffer
+    from tf2rl_offpolicy.replay import ExpertDataset, HerReplayBuffer, PrioritizedReplayBuffer, ReplayBuffer
     from tf2rl_offpolicy.serving import ActWrapper
-    from tf2rl_offpolicy.training import HParam, Image, Logger, configure, evaluate_policy, safe_mean
+    from tf2rl_offpolicy.training import HParam, Image, Logger, Video, configure, evaluate_policy, safe_mean
 
 _HOMES = {
     "deepq": ["DEEPQ_CONFIG", "DeepqLearner", "load"],
     "_sac_learner": ["SACLearner"],
     "serving": ["ActWrapper"],
-    "models._algorithms": ["DDPG", "DQN", "SAC", "TD3"],
+    "distributed": ["Actors"],
+    "models._algorithms": ["DDPG", "DQN", "SAC", "TD3", "TQC", "CrossQ"],
     "models._model": ["OffPolicyAlgorithm"],
     "models._policies": [
         "BasePolicy",
@@ -101,9 +106,9 @@ _HOMES = {
         "StopTrainingOnNoModelImprovement",
         "StopTrainingOnRewardThreshold",
     ],
-    "training": ["HParam", "Image", "Logger", "configure", "evaluate_policy", "safe_mean"],
+    "training": ["HParam", "Image", "Logger", "Video", "configure", "evaluate_policy", "safe_mean"],
     "networks": ["build_q_func", "cnn_to_mlp", "mlp"],
-    "replay": ["ExpertDataset", "PrioritizedReplayBuffer", "ReplayBuffer"],
+    "replay": ["ExpertDataset", "HerReplayBuffer", "PrioritizedReplayBuffer", "ReplayBuffer"],
     "envs": [
         "DummyVecEnv",
         "Monitor",
@@ -114,6 +119,7 @@ _HOMES = {
         "VecMonitor",
         "VecNormalize",
         "check_env",
+        "make_atari_env",
         "make_vec_env",
         "set_random_seed",
         "sync_envs_normalization",
@@ -136,8 +142,10 @@ __all__ = [
     "DQN",
     "SAC",
     "TD3",
+    "TQC",
     "ActWrapper",
     "ActionNoise",
+    "Actors",
     "BaseCallback",
     "BasePolicy",
     "CallbackList",
@@ -145,6 +153,7 @@ __all__ = [
     "CnnPolicy",
     "ConstantSchedule",
     "ConvertCallback",
+    "CrossQ",
     "DeepqLearner",
     "DummyVecEnv",
     "EvalCallback",
@@ -154,6 +163,7 @@ __all__ = [
     "ExportError",
     "FileFormatError",
     "HParam",
+    "HerReplayBuffer",
     "Image",
     "InexactResumeWarning",
     "LinearDecay",
@@ -184,6 +194,7 @@ __all__ = [
     "VecFrameStack",
     "VecMonitor",
     "VecNormalize",
+    "Video",
     "WorkerError",
     "__version__",
     "build_q_func",
@@ -192,12 +203,15 @@ __all__ = [
     "configure",
     "evaluate_policy",
     "load",
+    "make_atari_env",
     "make_vec_env",
     "mlp",
     "safe_mean",
     "set_random_seed",
     "sync_envs_normalization",
 ]
+
+gymnasium.register("PointMaze-v0", "tf2rl_offpolicy.envs._maze:PointMaze")
 
 
 def __getattr__(name: str) -> Any:

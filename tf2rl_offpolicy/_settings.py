@@ -169,8 +169,10 @@ class Settings:
     def as_dict(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in self.fields()}
 
-    def refuse_unused(self, switch: str, *names: str) -> None:
-        """Refuse changes to ``names``, which do nothing while ``switch`` is off."""
+    def refuse_unused(self, switch: str, *names: str, how: str = "") -> None:
+        """Refuse changes to ``names``, which do nothing while ``switch`` is off. ``how`` turns it on."""
         for name in names:
             if not getattr(self, switch) and getattr(self, name) != self.fields()[name].default:
-                raise UsageError(f"{name} has no effect unless {switch} is set. Set it, or leave {name} out.")
+                raise UsageError(
+                    f"{name} has no effect unless {how or switch} is set. Set it, or leave {name} out."
+                )

@@ -234,18 +234,20 @@ class Actions:
         scaled = np.minimum(np.maximum(self.centre + actions * self.radius, self.low), self.high)
         return scaled.astype(self.space.dtype).reshape(-1, *self.space.shape)
 
+    def outside(self, actions: Array) -> Array:
+        """Element by element, for a batch of flat env actions. Rounding past a bound is allowed for."""
+        if self.discrete:
+            return ~((actions >= self.start) & (actions < self.start + self.size) & (actions % 1 == 0))
+        return ~(abs(actions - self.centre) <= self.radius + 1e-5 * (self.radius + abs(self.centre)))
+
     def from_env(self, actions: Any) -> Array:
         """Env actions, one or a batch, as a batch in model units. Illegal ones are an error."""
         array = as_array(actions)
         if array.dtype.kind not in "biuf" or array.size % math.prod(self.shape):
             raise UsageError(f"The action {actions!r} does not fit the action space {self.space}.")
         array = array.reshape(-1, *self.shape)
-        if self.discrete:
-            bad = ~((array >= self.start) & (array < self.start + self.size) & (array % 1 == 0))
-        else:
-            bad = ~(abs(array - self.centre) <= self.radius + 1e-5 * (self.radius + abs(self.centre))).all(1)
-        if bad.any():
-            row = int(np.argmax(bad))
+        if (bad := self.outside(array)).any():
+            row = int(np.argwhere(bad)[0, 0])
             where = f" in row {row}" if len(array) > 1 else ""
             raise UsageError(f"The action {array[row]}{where} is outside the action space {self.space}.")
         if self.discrete:

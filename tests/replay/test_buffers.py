@@ -219,7 +219,7 @@ def test_logged_transitions_are_stored_in_model_units_and_come_back_in_env_units
         ({"reward": [1, np.nan, 3]}, "reward is not finite in row 1"),
         ({"reward": [1, 2, 1e39]}, "reward is too large for float32 in row 2"),
         ({"reward": [1, 2]}, "reward 2"),
-        ({"action": [0, 0, 101]}, "in row 2 is outside"),
+        ({"action": [0, 0, 101]}, "outside the action space.*in row 2"),
         ({"terminated": [0, 2, 0]}, "neither true nor false in row 1"),
         ({"observation": [[0, 0]] * 3}, r"observation have shape \(2,\)"),
         ({"observation": [[0], [1, 1], [2]]}, "different shapes"),

@@ -25,11 +25,15 @@ from tf2rl_offpolicy._settings import (
     text,
 )
 from tf2rl_offpolicy.networks._architecture import normal_policy_kwargs, policy_name
-from tf2rl_offpolicy.replay import PrioritizedReplayBuffer, ReplayBuffer
+from tf2rl_offpolicy.replay import HerReplayBuffer, PrioritizedReplayBuffer, ReplayBuffer
+from tf2rl_offpolicy.replay._hindsight import PrioritizedHerReplayBuffer
 
 Rate = float | Callable[[float], float]
 
 rate = either(number(0), function)
+
+# How Pitis et al. 2020 relabel. A model with curiosity does so too, unless it is told otherwise.
+_CURIOUS_GOALS = {"goal_selection_strategy": "rfaab_1_4_3_1_1", "future_warm_up": 25_000}
 
 
 def _train_freq(value: Any) -> Any:
@@ -93,9 +97,15 @@ class Config(Settings):
     )
     prioritized_replay_eps: float = setting(1e-6, positive, "Added to each priority.")
     replay_buffer_class: Any = setting(
-        None, optional(_buffer_class), "Your subclass of `ReplayBuffer`.", fixed=True
+        None, optional(_buffer_class), "`HerReplayBuffer`, or your subclass of `ReplayBuffer`.", fixed=True
     )
     replay_buffer_kwargs: Any = setting(None, optional(mapping), "Its further arguments.", fixed=True)
+    goal_curiosity: Any = setting(
+        None,
+        lambda value: value,  # The model checks it, as it builds the parts.
+        "Choose each episode's goal: `'mega'`, `'omega'` and [others](goals.md#curiosity).",
+        fixed=True,
+    )
     optimize_memory_usage: bool = setting(False, flag, "Either way, each observation is stored just once.")
     schedule_timesteps: int | None = setting(
         None,
@@ -124,6 +134,7 @@ class Config(Settings):
     run_eagerly: bool = setting(False, flag, "Run updates op by op, for debugging.")
     verbose: int = setting(0, integer(), "1 prints the log; 2 also prints how the step was compiled.")
     tensorboard_log: str | None = setting(None, optional(path), "The folder for TensorBoard runs.")
+    full_tensorboard_log: bool = setting(False, flag, "Also log histograms of the weights.")
     stats_window_size: int = setting(100, integer(1), "Episodes in the logged means.", fixed=True)
     monitor_wrapper: bool = setting(True, flag, "Wrap a plain env in `Monitor`.", fixed=True)
     create_eval_env: bool = setting(False, flag, "Make a second env for `learn(eval_freq=...)`.", fixed=True)
@@ -131,7 +142,10 @@ class Config(Settings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self.refuse_unused("replay_buffer_class", "replay_buffer_kwargs")
+        if self.goal_curiosity is None:
+            self.refuse_unused("replay_buffer_class", "replay_buffer_kwargs")
+        elif not self.hindsight:
+            raise UsageError("With goal_curiosity, replay_buffer_class must be a HerReplayBuffer.")
         self.refuse_unused("use_sde", "sde_sample_freq", "use_sde_at_warmup")
         if self.use_sde and not (self.has_sde and self.sde_support):
             raise UsageError("use_sde=True needs SAC, with sde_support=True.")
@@ -148,9 +162,21 @@ class Config(Settings):
 
     @property
     def buffer_class(self) -> type[ReplayBuffer]:
-        return self.replay_buffer_class or (
-            PrioritizedReplayBuffer if self.prioritized_replay else ReplayBuffer
-        )
+        named = self.replay_buffer_class or (None if self.goal_curiosity is None else HerReplayBuffer)
+        if named is HerReplayBuffer and self.prioritized_replay:
+            return PrioritizedHerReplayBuffer
+        return named or (PrioritizedReplayBuffer if self.prioritized_replay else ReplayBuffer)
+
+    @property
+    def buffer_arguments(self) -> dict[str, Any]:
+        given = self.replay_buffer_kwargs or {}
+        if self.goal_curiosity is None:
+            return given
+        return {"termination": "success", **({} if "n_sampled_goal" in given else _CURIOUS_GOALS), **given}
+
+    @property
+    def hindsight(self) -> bool:
+        return issubclass(self.buffer_class, HerReplayBuffer)
 
     @property
     def prioritized(self) -> bool:

@@ -68,6 +68,13 @@ class VecEnv(abc.ABC):
     @abc.abstractmethod
     def env_is_wrapped(self, wrapper_class: type, indices: Indices = None) -> list[bool]: ...
 
+    def has_attr(self, attr_name: str) -> bool:
+        try:
+            self.get_attr(attr_name)
+        except AttributeError:
+            return False
+        return True
+
     def seed(self, seed: int | None = None) -> list[int | None]:
         """Give env i the seed ``seed + i`` at the next reset."""
         first = int(np.random.default_rng().integers(2**31)) if seed is None else int(seed)
@@ -191,6 +198,9 @@ class VecEnvWrapper(VecEnv):
 
     def get_attr(self, attr_name: str, indices: Indices = None) -> list[Any]:
         return self.venv.get_attr(attr_name, indices)
+
+    def has_attr(self, attr_name: str) -> bool:
+        return self.venv.has_attr(attr_name)
 
     def set_attr(self, attr_name: str, value: Any, indices: Indices = None) -> None:
         self.venv.set_attr(attr_name, value, indices)

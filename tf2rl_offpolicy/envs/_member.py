@@ -46,6 +46,8 @@ def require_gymnasium(env: Any) -> None:
 
 def stacking_of(env: gym.Env[Any, Any]) -> dict[int, tuple[int, int]]:
     for layer in chain(env):
+        if hasattr(layer, "_stacking") and layer.observation_space == env.observation_space:
+            return {0: layer._stacking}
         if (
             isinstance(layer, gym.wrappers.FrameStackObservation)
             and layer.observation_space == env.observation_space
@@ -120,6 +122,9 @@ class Member:
 
     def get_attr(self, name: str) -> Any:
         return self.env.get_wrapper_attr(name)
+
+    def has_attr(self, name: str) -> bool:
+        return self.env.has_wrapper_attr(name)
 
     def set_attr(self, name: str, value: Any) -> None:
         self.env.set_wrapper_attr(name, value)
@@ -202,6 +207,9 @@ class MemberVecEnv(VecEnv):
 
     def get_attr(self, attr_name: str, indices: Indices = None) -> list[Any]:
         return self._all("get_attr", attr_name, indices=indices)
+
+    def has_attr(self, attr_name: str) -> bool:
+        return all(self._all("has_attr", attr_name))
 
     def set_attr(self, attr_name: str, value: Any, indices: Indices = None) -> None:
         self._all("set_attr", attr_name, value, indices=indices)

@@ -22,11 +22,14 @@ from tf2rl_offpolicy._spaces import (
     space_of,
     space_to_json,
 )
-from tf2rl_offpolicy.envs._base import Step, VecEnv, VecEnvWrapper, layers
+from tf2rl_offpolicy.envs._base import Infos, Step, VecEnv, VecEnvWrapper, layers
 from tf2rl_offpolicy.state import _archive
 from tf2rl_offpolicy.state._tree import State, same_shape
 
 _FIRST_COUNT = 1e-4
+_FIXED = -1.0  # The count of moments that never move.
+# Moments start at mean 0. For values further from 0 than this, that would swamp a small spread for a long time.
+_FAR = 10.0
 
 
 class RunningMeanStd:
@@ -38,8 +41,12 @@ class RunningMeanStd:
         self.count = _FIRST_COUNT
 
     def update(self, batch: Array) -> None:
+        if self.count == _FIXED:
+            return
         size = len(batch)
         mean, var = (batch[0], 0.0) if size == 1 else (batch.mean(0, np.float64), batch.var(0, np.float64))
+        if self.count == _FIRST_COUNT:
+            self.mean = np.where(abs(mean - self.mean) > _FAR, mean, self.mean)
         shift, total = mean - self.mean, self.count + size
         self.mean = self.mean + shift * (size / total)
         self.var = (self.var * self.count + var * size + shift * shift * (self.count * size / total)) / total
@@ -91,6 +98,8 @@ class Normalizer:
                 fix = "It is only for Dict observations." if self._raw.plain else suggest(key, boxes)
                 raise UsageError(f"norm_obs_keys has {key!r}, which is not a Box of the observation. {fix}")
         keys = () if not self.norm_obs else boxes if self.norm_obs_keys is None else self.norm_obs_keys
+        # By leaf: another leaf whose values its statistics cover too, as hindsight puts them in its place.
+        self._pooled: dict[int, int] = {}
         self._moments = {boxes[key]: RunningMeanStd(self._raw.leaves[boxes[key]].shape) for key in keys}
 
     @property
@@ -146,8 +155,14 @@ class Normalizer:
     def unnormalize_reward(self, reward: Array) -> Array:
         return reward * np.sqrt(self.ret_rms.var + self.epsilon) if self.norm_reward else reward
 
+    def _keep_raw(self, leaf: int) -> None:
+        """Leave this leaf as it is. Its moments say so, and thereby every copy and export of them."""
+        if leaf in self._moments:
+            self._moments[leaf] = RunningMeanStd(self._raw.leaves[leaf].shape)
+            self._moments[leaf].count = _FIXED
+
     def _is_fresh(self) -> bool:
-        return all(each.count == _FIRST_COUNT for each in (self.ret_rms, *self._moments.values()))
+        return all(each.count in (_FIRST_COUNT, _FIXED) for each in (self.ret_rms, *self._moments.values()))
 
     def _describe(self) -> State:
         names = ("norm_obs", "norm_reward", "clip_obs", "clip_reward", "gamma", "epsilon", "norm_obs_keys")
@@ -217,6 +232,8 @@ class VecNormalize(Normalizer, VecEnvWrapper):
         if self.training and self.norm_obs:
             for i, moments in self._moments.items():
                 moments.update(leaves[i])
+                if i in self._pooled:
+                    moments.update(leaves[self._pooled[i]])
         return self._raw.join(self._normalize(leaves))
 
     def reset(self) -> Any:
@@ -224,7 +241,11 @@ class VecNormalize(Normalizer, VecEnvWrapper):
         return self._learn_from(self.venv.reset())
 
     def step_wait(self) -> Step:
-        observations, rewards, dones, infos = self.venv.step_wait()
+        return self._take(*self.venv.step_wait(), self._filler)
+
+    def _take(
+        self, observations: Any, rewards: Array, dones: Array, infos: Infos, filler: Array | None
+    ) -> Step:
         ended = dones.nonzero()[0].tolist()
         self._raw_finals = {i: infos[i]["terminal_observation"] for i in ended}
         require_finite(rewards, "reward")  # Every check comes before any statistic moves.
@@ -234,7 +255,7 @@ class VecNormalize(Normalizer, VecEnvWrapper):
         self.old_reward = rewards
         if self.training and self.norm_reward:
             self.returns = self.returns * self.gamma + rewards
-            real = self.returns if self._filler is None else self.returns[~self._filler]
+            real = self.returns if filler is None else self.returns[~filler]
             if len(real):
                 self.ret_rms.update(real)
         for i in ended:

@@ -14,13 +14,15 @@ from tf2rl_offpolicy.algorithms._base import Algorithm
 from tf2rl_offpolicy.models import _policies
 from tf2rl_offpolicy.models._core import ModelCore
 from tf2rl_offpolicy.replay import ReplayBuffer
+from tf2rl_offpolicy.training import _prefill
 
 
 class ModelAttributes(ModelCore):
     def _parts(self) -> dict[str, Any]:
         algorithm = self._learner.algorithm
         targets = {f"{name}_target": target for name, target in algorithm.targets.items()}
-        return {**algorithm.networks, **algorithm.variables, **targets}
+        curiosity = self._learner.guide.parts if self._learner.guide else {}
+        return {**curiosity, **algorithm.networks, **algorithm.variables, **targets}
 
     def __getattr__(self, name: str) -> Any:
         if not name.startswith("_") and "_first_config" in vars(self):
@@ -119,7 +121,7 @@ class ModelAttributes(ModelCore):
 
     def prefill(self, source: Any) -> int:
         """Add logged transitions, in env units, to replay: all of them or none. Returns their number."""
-        return self._learner.experience.buffer.prefill(source)
+        return _prefill.prefill(self._learner, source)
 
     def get_parameters(self) -> dict[str, Array]:
         """Copies of all weights, targets and non-trainable ones included, under names that never change."""

@@ -18,6 +18,8 @@ from tf2rl_offpolicy.algorithms._base import Algorithm
 from tf2rl_offpolicy.envs._base import VecEnv
 from tf2rl_offpolicy.envs._make import as_vec_env, share_an_env
 from tf2rl_offpolicy.envs._normalize import Normalizer, VecNormalize, find_normalizer
+from tf2rl_offpolicy.goals._guide import CuriousGuide
+from tf2rl_offpolicy.goals._picture import GoalPicture
 from tf2rl_offpolicy.models import _policies, _portable
 from tf2rl_offpolicy.replay import ReplayBuffer
 from tf2rl_offpolicy.training._learner import Learner
@@ -32,6 +34,7 @@ class ModelCore:
         *("learning_rate", "buffer_size", "learning_starts", "batch_size"),
         *("tau", "gamma", "train_freq", "gradient_steps"),
     )
+    _learner_class: ClassVar[type[Learner]] = Learner
     _built: Learner | None = None
     _is_set_up = False
     # Saved settings and spaces, which outrank what a subclass's constructor passes on.
@@ -134,9 +137,14 @@ class ModelCore:
                     f"{self._name} needs an env, or else both observation_space and action_space."
                 )
             _set_threads(getattr(self._first_config, "n_cpu_tf_sess", None))
-            self._built = Learner(
+            learner = self._learner_class(
                 self._algorithm_class, self._first_config, self.observation_space, self.action_space
             )
+            if learner.config.hindsight:
+                learner.reports.append(GoalPicture(learner))
+            if learner.config.goal_curiosity is not None:
+                learner.guide = CuriousGuide(learner)
+            self._built = learner
             if self._env:
                 self._attach(self._env)
         return self._built

@@ -22,13 +22,17 @@ class OwnLoopModel(LoggingModel):
         """Your own loop, step 1: the exploring action for a raw observation, or the actions for a batch."""
         self._require_complete()
         learner = self._learner
+        if learner.guide and learner.guide.cuts_episodes:
+            raise UsageError("go_reset_percent cuts episodes short, which only learn can do. Leave it out.")
         leaves, single = self._raw_leaves(observation)
         try:
             learner.observations.require_finite(leaves)
         except NonFiniteError as error:
             raise learner.at_step(error) from None
         self._take_over("explore", len(leaves[0]))
-        chosen = learner.explore(learner.normalizer._normalize(leaves) if learner.normalizer else leaves)
+        chosen = learner.explore(
+            learner.normalizer._normalize(leaves) if learner.normalizer else leaves, leaves
+        )
         self._explored = learner.actions.to_env(chosen), chosen
         return self._explored[0][0].copy() if single else self._explored[0].copy()
 

@@ -9,14 +9,21 @@ from typing import Any
 import keras
 import numpy as np
 
+from tf2rl_offpolicy import goals
 from tf2rl_offpolicy._errors import UsageError
 from tf2rl_offpolicy._noise import NormalActionNoise, OrnsteinUhlenbeckActionNoise
 from tf2rl_offpolicy._schedules import LinearDecay
-from tf2rl_offpolicy.replay import PrioritizedReplayBuffer, ReplayBuffer
+from tf2rl_offpolicy.goals._part import Part
+from tf2rl_offpolicy.replay import HerReplayBuffer, PrioritizedReplayBuffer, ReplayBuffer
 from tf2rl_offpolicy.state._tree import encode
 
-_INSTANCES = {each.__name__: each for each in (NormalActionNoise, OrnsteinUhlenbeckActionNoise, LinearDecay)}
-_CLASSES = {each.__name__: each for each in (ReplayBuffer, PrioritizedReplayBuffer)}
+_PARTS = [
+    each for each in map(vars(goals).get, goals.__all__) if isinstance(each, type) and issubclass(each, Part)
+]
+_INSTANCES: dict[str, Any] = {
+    each.__name__: each for each in (NormalActionNoise, OrnsteinUhlenbeckActionNoise, LinearDecay, *_PARTS)
+}
+_CLASSES = {each.__name__: each for each in (ReplayBuffer, PrioritizedReplayBuffer, HerReplayBuffer)}
 _KIND = "kind of object"  # A key that no setting has.
 
 
@@ -32,20 +39,24 @@ def _is_plain(value: Any) -> bool:
     return True
 
 
+def _arguments(value: Any) -> dict[str, Any] | None:
+    """What an object of one of our own classes was made from, if that is plain data."""
+    if type(value) not in _INSTANCES.values():
+        return None
+    arguments = value.get_config() if hasattr(value, "get_config") else vars(value)
+    return arguments if _is_plain(arguments) else None
+
+
 def to_json(name: str, value: Any, networks: Mapping[str, Any], code: dict[str, Any]) -> Any:
     """``networks`` has the models that the user's factories made. What is code is also put into ``code``."""
     if value is None or isinstance(value, (bool, int, float, str, np.generic, np.ndarray)):
         return value
-    if isinstance(value, (list, tuple)) and _is_plain(value):
+    if isinstance(value, (list, tuple)) and all(_is_plain(each) or _arguments(each) for each in value):
         return [to_json(name, item, networks, code) for item in value]
     if isinstance(value, dict):
         return {key: to_json(key, item, networks, code) for key, item in value.items()}
-    if type(value) in _INSTANCES.values():
-        return {
-            _KIND: "instance",
-            "class": type(value).__name__,
-            "arguments": getattr(value, "get_config", lambda: vars(value))(),
-        }
+    if arguments := _arguments(value):
+        return {_KIND: "instance", "class": type(value).__name__, "arguments": arguments}
     if any(value is each for each in _CLASSES.values()):
         return {_KIND: "class", "class": value.__name__}
     code[name] = value
@@ -137,7 +148,7 @@ def describe(name: str, value: Any, networks: Mapping[str, Any]) -> Any:
         return "[" + ", ".join(str(describe(name, item, networks)) for item in value) + "]"
     if name in networks:
         return " ".join(_describe_layer(layer) for layer in networks[name]._flatten_layers())
-    if type(value) in _INSTANCES.values() or isinstance(value, np.generic):
+    if type(value) in _INSTANCES.values() or isinstance(value, (np.generic, Part)):
         return str(value)
     if name.endswith("learning_rate"):
         return "a schedule through " + ", ".join(

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -29,7 +28,7 @@ from tf2rl_offpolicy.replay._storage import ONGOING, TERMINATED, TRUNCATED, Stor
 from tf2rl_offpolicy.replay._views import Batch
 from tf2rl_offpolicy.state._tree import State
 
-_LOGGED_LANE = -1
+LOGGED_LANE = -1
 
 
 class Samples(NamedTuple):
@@ -133,7 +132,7 @@ class ReplayBuffer:
         if info and info.get("TimeLimit.truncated"):
             done, truncated = False, True
         ending = TERMINATED if done else TRUNCATED if truncated else ONGOING
-        self._store(self._lane, first, action, reward, second, ending)
+        self._store(self._lane, first, action, reward, second, ending, info)
 
     def sample(self, batch_size: int) -> Samples:
         """``(observations, actions, rewards, next_observations, dones)``."""
@@ -159,13 +158,17 @@ class ReplayBuffer:
             "truncated": storage.ending[rows] == TRUNCATED,
         }
 
-    def prefill(self, source: str | os.PathLike[str] | Mapping[str, Any]) -> int:
-        """Add logged transitions from a dict or an ``.npz`` file, all or none. Returns their number."""
+    def prefill(self, source: Any) -> int:
+        """Add logged transitions, all or none, from a dict, an ``.npz`` or CSV file, or a Minari data set.
+
+        Returns their number.
+        """
         if self.observation_space is None or self._actions is None:
             raise UsageError(
                 "prefill needs a buffer that was given an observation_space and an action_space."
             )
-        storage = self._storage or self._open()
+        if self._storage is None:
+            self._open()
         log = _transitions.read(source, self._codec, self._actions)
         endings = np.where(log.terminated, TERMINATED, np.where(log.truncated, TRUNCATED, ONGOING)).tolist()
         rows = zip(
@@ -177,8 +180,8 @@ class ReplayBuffer:
             strict=True,
         )
         for first, action, reward, second, ending in rows:
-            self._store(_LOGGED_LANE, first, action, reward, second, ending)
-        storage.cut(_LOGGED_LANE)
+            self._store(LOGGED_LANE, first, action, reward, second, ending)
+        self._cut(LOGGED_LANE)
         return len(endings)
 
     def get_state(self) -> State:
@@ -224,7 +227,14 @@ class ReplayBuffer:
         return self._storage
 
     def _store(
-        self, lane: int, first: Leaves, action: Any, reward: float, second: Leaves, ending: int
+        self,
+        lane: int,
+        first: Leaves,
+        action: Any,
+        reward: float,
+        second: Leaves,
+        ending: int,
+        info: Mapping[str, Any] | None = None,
     ) -> int:
         return (self._storage or self._open()).add(lane, first, action, reward, second, ending)
 
@@ -239,6 +249,11 @@ class ReplayBuffer:
     def _view(self, rows: Array, gamma: float, steps: int, scale: _views.RewardScale | None = None) -> Batch:
         return _views.n_step(self._storage or self._open(), rows, gamma, steps, scale)
 
+    _batch = _view  # What is trained on. Unlike a view, it may draw random numbers.
+
+    def _use_env(self, env: Any) -> None:
+        """The transitions come from this vector env, or from none."""
+
     def _set_sampler_state(self, state: State, size: int) -> None:
         self._rng.bit_generator.state = state["rng"]
 
@@ -252,7 +267,7 @@ class ReplayBuffer:
         return checked("batch_size", batch_size, integer(1))
 
     def _samples(self, rows: Array) -> Samples:
-        batch, join = self._view(rows, 1.0, 1), self._codec.join
+        batch, join = self._batch(rows, 1.0, 1), self._codec.join
         return Samples(
             join(batch.observation),
             batch.action,
@@ -292,6 +307,9 @@ class PrioritizedReplayBuffer(ReplayBuffer):
         seed: int | None = None,
     ) -> None:
         super().__init__(size, observation_space, action_space, seed=seed)
+        self._use_alpha(alpha)
+
+    def _use_alpha(self, alpha: float) -> None:
         self.alpha: float = checked("alpha", alpha, number(0))
         self._priorities = Priorities(self.buffer_size, self.alpha)
 
@@ -320,7 +338,14 @@ class PrioritizedReplayBuffer(ReplayBuffer):
         return {**super().get_state(), "priorities": self._priorities.get_state()}
 
     def _store(
-        self, lane: int, first: Leaves, action: Any, reward: float, second: Leaves, ending: int
+        self,
+        lane: int,
+        first: Leaves,
+        action: Any,
+        reward: float,
+        second: Leaves,
+        ending: int,
+        info: Mapping[str, Any] | None = None,
     ) -> int:
         row = super()._store(lane, first, action, reward, second, ending)
         self._priorities.add(row)

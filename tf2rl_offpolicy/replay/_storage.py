@@ -121,6 +121,10 @@ class Storage:
             self.ending[row] = TRUNCATED
             self._stamps[row] = self._writes
 
+    def open_rows(self) -> list[int]:
+        """The newest row of each episode that is not over."""
+        return sorted(tail[0] for tail in self._tails.values())
+
     def rows_in_order(self) -> Array:
         """Lane by lane, oldest first, so that an episode's rows are next to each other."""
         rows = np.arange(self.added - self.size, self.added) % self.capacity
@@ -131,7 +135,7 @@ class Storage:
         return {
             "added": self.added,
             "rows": Table(columns, self._stamps[: self.size], self._lineage),
-            "open_rows": sorted(tail[0] for tail in self._tails.values()),
+            "open_rows": self.open_rows(),
             "observations": self.observations.get_state(),
         }
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tf2rl_offpolicy._spaces import Array
-from tf2rl_offpolicy.replay._storage import Storage
+from tf2rl_offpolicy.replay._storage import TERMINATED, Storage
 
 
 class Batch(NamedTuple):
@@ -24,6 +24,7 @@ class Batch(NamedTuple):
 
 
 RewardScale = Callable[[Array], Array]
+Outcome = Callable[[Array], tuple[Array, Array]]  # The rewards and endings of rows, in place of those stored.
 
 
 @functools.lru_cache(maxsize=8)
@@ -32,11 +33,16 @@ def _discount_by_ending(gamma: float) -> Array:
 
 
 def n_step(
-    storage: Storage, rows: Array, gamma: float, steps: int, scale: RewardScale | None = None
+    storage: Storage,
+    rows: Array,
+    gamma: float,
+    steps: int,
+    scale: RewardScale | None = None,
+    outcome: Outcome | None = None,
 ) -> Batch:
     """Transitions of up to ``steps`` steps. They stop early at an episode's end or newest row."""
     slots = storage.slots.take(rows, axis=0).T
-    reward = storage.reward.take(rows)
+    reward, ending = outcome(rows) if outcome else (storage.reward.take(rows), storage.ending.take(rows))
     if scale:
         reward = scale(reward)
     last, factor = rows, None
@@ -44,13 +50,15 @@ def n_step(
         factor = np.ones(len(rows), np.float32)
         for _ in range(steps - 1):
             successor = storage.successor.take(last)
-            going = successor >= 0
+            going = (successor >= 0) & (ending != TERMINATED) if outcome else successor >= 0
             last = np.where(going, successor, last)
             factor = np.where(going, factor * gamma, factor)
-            earned = storage.reward.take(last)
+            earned, ending = (
+                outcome(last) if outcome else (storage.reward.take(last), storage.ending.take(last))
+            )
             reward = reward + going * factor * (scale(earned) if scale else earned)
         slots[1] = storage.slots[last, 1]
-    discount = _discount_by_ending(gamma).take(storage.ending.take(last))
+    discount = _discount_by_ending(gamma).take(ending)
     pairs = storage.observations.get(slots)
     return Batch(
         tuple([pair[0] for pair in pairs]),

@@ -50,7 +50,7 @@ class Experience:
         info: dict[str, Any],
     ) -> None:
         if not self._own_add:
-            self.buffer._store(lane, first, action, reward, second, ending)
+            self.buffer._store(lane, first, action, reward, second, ending, info)
             return
         join, self.buffer._lane = self._observations.join, lane
         self.front.add(join(first), action.copy(), reward, join(second), ending == TERMINATED, info)
@@ -68,7 +68,7 @@ class Experience:
                 batch = batch._replace(reward=normalizer.normalize_reward(batch.reward))
         else:
             rows, weights = self.buffer._draw(batches, config.batch_size, beta)
-            batch = self.buffer._view(
+            batch = self.buffer._batch(
                 rows, config.gamma, config.n_steps, normalizer.normalize_reward if normalizer else None
             )
             if weights is not None:

@@ -15,18 +15,21 @@ import tensorflow as tf
 
 from tf2rl_offpolicy._errors import NonFiniteError, UsageError
 from tf2rl_offpolicy._spaces import Actions, Array, Leaves, Observations, Space, require_finite
-from tf2rl_offpolicy.algorithms._base import Algorithm, Clock
+from tf2rl_offpolicy.algorithms._base import Algorithm, Clock, Forward
 from tf2rl_offpolicy.algorithms._config import Config
 from tf2rl_offpolicy.envs._normalize import Normalizer
 from tf2rl_offpolicy.networks._calls import resolve_device
 from tf2rl_offpolicy.networks._layers import building
-from tf2rl_offpolicy.replay import ReplayBuffer
+from tf2rl_offpolicy.replay import HerReplayBuffer, ReplayBuffer
+from tf2rl_offpolicy.replay._goal_rules import goal_leaves
 from tf2rl_offpolicy.replay._observations import Stacking
 from tf2rl_offpolicy.replay._storage import ONGOING, TERMINATED, TRUNCATED
 from tf2rl_offpolicy.state._streams import Streams
 from tf2rl_offpolicy.state._tree import State
 from tf2rl_offpolicy.training._episodes import Episodes
 from tf2rl_offpolicy.training._experience import Experience
+from tf2rl_offpolicy.training._guide import Guide
+from tf2rl_offpolicy.training._logger import Logger
 from tf2rl_offpolicy.training._updater import Updater, require_transitions
 
 _OWN_LOOP_HORIZON = 100_000
@@ -47,7 +50,9 @@ class Learner:
             tf.device(device),
             building(int(self.streams.fresh("weights").integers(2**63)), config.precision),
         ):
-            self.algorithm = algorithm_class(config, observation_space, self.actions, self.streams, device)
+            self.algorithm = algorithm_class.for_actions(self.actions)(
+                config, observation_space, self.actions, self.streams, device
+            )
         self.clock = Clock(horizon=config.schedule_timesteps or _OWN_LOOP_HORIZON)
         self.episodes = Episodes(config.stats_window_size)
         self.updater = Updater(self.algorithm, self.clock)
@@ -56,6 +61,12 @@ class Learner:
         self.stacking: Stacking = {}
         self.envs = 1
         self.cut_short: list[int] = []  # Envs whose episodes are to end with the next step.
+        self.guide: Guide | None = None
+        self.pursued: dict[
+            int, Array
+        ] = {}  # By env: the goal that the guide has set in place of the env's own.
+        self.reports: list[Callable[[Logger], None]] = []  # Each adds to the standard log.
+        self._env: Any = None
         self.owed = 0  # Updates that are due.
         self._experience: Experience | None = None
         self._leaves: Leaves = ()
@@ -75,7 +86,7 @@ class Learner:
     def attach(
         self, normalizer: Normalizer | None, stacking: Stacking, space: Space, env: Any = None
     ) -> None:
-        """Say what kind of observations will come. ``space`` is that of the raw ones."""
+        """Say what kind of observations will come. ``space`` is that of the raw ones, from ``env``."""
         if space != self.observations.space:
             if self._experience is not None and len(self._experience):
                 raise UsageError(
@@ -83,6 +94,14 @@ class Learner:
                 )
             self._experience = None
         self.normalizer, self.stacking, self.observations = normalizer, stacking, Observations(space)
+        self._env = env
+        if self._experience is not None:
+            self._experience.buffer._use_env(env)
+        if normalizer and (mask := self.algorithm.policy.mask):
+            normalizer._keep_raw(mask.index)
+        if normalizer and self.config.hindsight:
+            achieved, desired = goal_leaves(self.observations)
+            normalizer._pooled = {desired: achieved}
 
     @property
     def experience(self) -> Experience:
@@ -96,7 +115,7 @@ class Learner:
         config = self.config
         options = {"alpha": config.prioritized_replay_alpha} if config.prioritized else {}
         options.update(
-            config.replay_buffer_kwargs or {},
+            config.buffer_arguments,
             observation_space=self.observations.space,
             action_space=self.actions.space,
         )
@@ -111,6 +130,9 @@ class Learner:
             raise UsageError(
                 f"A {type(buffer).__name__} does not go with prioritized_replay={self.config.prioritized}."
             )
+        buffer._use_env(self._env)
+        if isinstance(buffer, HerReplayBuffer):
+            buffer._pursued = self.pursued
         buffer._rng = self.streams["replay"]
         if buffer._storage is None:
             buffer._stacking = self.stacking
@@ -130,19 +152,27 @@ class Learner:
         self.envs = envs
         self.episodes.open(envs)
         self.experience.buffer._cut()
+        self.cut_short = []
+        if self.guide:
+            self.guide.begin_episodes()
         for lane in range(envs):
             self.algorithm.start_episode(lane)
 
     def act(self, leaves: Leaves, raw: Leaves) -> Array:
         """Run the updates that are due, and choose exploring actions in model units. ``leaves`` are normalised."""
-        self._leaves = leaves
-        actions = self.algorithm.explore(leaves, self.clock, self._forward)
+        actions = self._choose(leaves, raw, self._forward)
         self.settle()
         return actions
 
-    def explore(self, leaves: Leaves) -> Array:
+    def explore(self, leaves: Leaves, raw: Leaves) -> Array:
         """Like ``act``, but the updates that are due stay due."""
-        return self.algorithm.explore(leaves, self.clock, lambda noise: self.updater.act(leaves, noise))
+        return self._choose(leaves, raw, lambda noise: self.updater.act(self._leaves, noise))
+
+    def _choose(self, leaves: Leaves, raw: Leaves, forward: Forward) -> Array:
+        guide = self.guide
+        self._leaves = leaves = guide.aim(raw) if guide else leaves
+        actions = self.algorithm.explore(leaves, self.clock, forward)
+        return guide.vary(leaves, actions) if guide else actions
 
     def _forward(self, noise: Array | None) -> Array:
         if not self.owed:
@@ -170,10 +200,12 @@ class Learner:
         finals: Mapping[int, Leaves],
         infos: Sequence[dict[str, Any]],
         filler: Array | None = None,
+        first_lane: int = 0,
     ) -> bool:
         """Store one step of every env, all of it or none. Returns whether that completes a rollout.
 
-        Observations are raw. ``finals`` has the last observation of each env whose episode has ended.
+        Observations are raw. ``finals`` has the last observation of each env whose episode has ended. Env i
+        writes to the lane ``first_lane + i``.
         """
         earned = rewards.tolist()
         if not math.isfinite(sum(earned)):
@@ -187,22 +219,24 @@ class Learner:
             self.cut_short = []
         if episodes.just_ended:
             episodes.just_ended = []
-        for lane, reward in enumerate(earned):
-            if filler is not None and filler[lane]:
+        for i, reward in enumerate(earned):
+            if filler is not None and filler[i]:
                 continue
-            steps += 1
+            steps, lane = steps + 1, first_lane + i
             episodes.returns[lane] += reward
             episodes.lengths[lane] += 1
-            before, info = tuple([part[lane] for part in first]), infos[lane]
-            if lane in finals:
+            before, info = tuple([part[i] for part in first]), infos[i]
+            if i in finals:
                 ending = TRUNCATED if info.get("TimeLimit.truncated") else TERMINATED
-                experience.store(lane, before, actions[lane], reward, finals[lane], ending, info)
+                experience.store(lane, before, actions[i], reward, finals[i], ending, info)
                 episodes.end(lane, info)
                 self.algorithm.start_episode(lane)
             else:
                 experience.store(
-                    lane, before, actions[lane], reward, tuple([part[lane] for part in second]), ONGOING, info
+                    lane, before, actions[i], reward, tuple([part[i] for part in second]), ONGOING, info
                 )
+        if self.guide:
+            self.guide.follow(first, second, finals, infos, filler)
         return bool(steps) and self._advance(steps, len(finals))
 
     def _advance(self, steps: int, episodes: int) -> bool:
@@ -215,8 +249,11 @@ class Learner:
         self.algorithm.after_step(steps, clock)
         if (clock.rollout_ticks if unit == "step" else clock.rollout_episodes) < every:
             return False
+        updates = config.gradient_steps if config.gradient_steps >= 0 else clock.rollout_steps
         if clock.steps - self.algorithm.step_offset > config.learning_starts and len(self.experience):
-            self.owed += config.gradient_steps if config.gradient_steps >= 0 else clock.rollout_steps
+            self.owed += updates
+        if self.guide:
+            self.guide.optimize(updates)
         clock.rollout_ticks = clock.rollout_steps = clock.rollout_episodes = 0
         return True
 
@@ -232,6 +269,8 @@ class Learner:
             "algorithm": self.algorithm.get_state(),
             "episodes": self.episodes.get_state(),
             "updater": self.updater.get_state(),
+            "guide": self.guide and self.guide.get_state(),
+            "cut_short": list(self.cut_short),
         }
 
     def set_state(self, state: State) -> None:
@@ -242,3 +281,6 @@ class Learner:
         self.streams.set_state(state["streams"])
         self.episodes.set_state(state["episodes"])
         self.updater.set_state(state["updater"])
+        self.cut_short = list(state.get("cut_short", ()))
+        if self.guide and state.get("guide"):
+            self.guide.set_state(state["guide"])

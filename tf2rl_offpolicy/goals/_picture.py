@@ -1,0 +1,51 @@
+"""A picture of 2-D goals for TensorBoard: where the agent has been, and where it is heading."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from tf2rl_offpolicy._spaces import Array
+from tf2rl_offpolicy.replay import HerReplayBuffer
+from tf2rl_offpolicy.training._hooks import crossed
+from tf2rl_offpolicy.training._tensorboard import Image
+
+if TYPE_CHECKING:
+    from tf2rl_offpolicy.training._learner import Learner
+    from tf2rl_offpolicy.training._logger import Logger
+
+_EVERY = 10_000  # Steps.
+_SIDE, _MARGIN = 320, 8  # Pixels.
+_ACHIEVED, _RECENT = 30_000, 5000  # Steps to show from all of replay, and from its newest end.
+_BLUE, _GREEN, _ORANGE = (31, 119, 180), (44, 160, 44), (255, 127, 14)
+
+
+def draw(achieved: Array, desired: Array, chosen: Array) -> Array:
+    """Achieved goals in blue, the env's in green and the chosen ones in orange, with y upwards."""
+    points = np.concatenate([achieved, desired, chosen], dtype=np.float64)
+    low, span = points.min(0), max(float(np.ptp(points, axis=0).max()), 1e-9)
+    picture = np.full((_SIDE, _SIDE, 3), 255, np.uint8)
+    for goals, colour, radius in ((achieved, _BLUE, 0), (desired, _GREEN, 1), (chosen, _ORANGE, 2)):
+        x, y = np.rint((goals - low) / span * (_SIDE - 1 - 2 * _MARGIN) + _MARGIN).astype(int).T
+        for across, up in np.ndindex(2 * radius + 1, 2 * radius + 1):
+            picture[_SIDE - 1 - (y + up - radius), x + across - radius] = colour
+    return picture
+
+
+class GoalPicture:
+    def __init__(self, learner: Learner) -> None:
+        self._learner, self._drawn_at = learner, 0
+
+    def __call__(self, logger: Logger) -> None:
+        buffer, steps = self._learner.experience.buffer, self._learner.clock.steps
+        before, self._drawn_at = self._drawn_at, steps
+        if not (isinstance(buffer, HerReplayBuffer) and len(buffer) and crossed(before, steps, _EVERY)):
+            return
+        if buffer._codec.leaves[buffer._desired].shape != (2,):
+            return
+        spread = np.linspace(0, len(buffer) - 1, min(_ACHIEVED, len(buffer))).astype(np.intp)
+        recent = (buffer.pos - 1 - np.arange(min(_RECENT, len(buffer)))) % len(buffer)
+        desired, pursued = buffer._goals("dg", recent), buffer._goals("bg", recent)
+        picture = draw(buffer._goals("ag", spread), desired, pursued[(pursued != desired).any(1)])
+        logger.record("Explore/goals", Image(picture), ("stdout", "log", "csv", "json"))
