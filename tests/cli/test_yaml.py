@@ -97,6 +97,11 @@ def test_the_case_of_a_key_counts_only_in_arguments_for_the_users_code(read):
     assert _yaml.setting_name("ENV_KWARGS.Gains.Kp") == "env_kwargs.Gains.Kp"
 
 
+def test_a_quoted_number_is_a_number_unless_it_is_a_name_or_for_the_users_code(read):
+    values = read("gamma: '0.5'\naction_mask_key: '0'\nenv_kwargs: {line: '07'}")
+    assert values == {"gamma": 0.5, "action_mask_key": "0", "env_kwargs": {"line": "07"}}
+
+
 LAUGHS = "a0: &a0 [1]\n" + "".join(f"a{i + 1}: &a{i + 1} [{', '.join([f'*a{i}'] * 9)}]\n" for i in range(12))
 CHAIN = "a0: &a0 [1]\n" + "".join(f"a{i + 1}: &a{i + 1} [*a{i}]\n" for i in range(40))
 

@@ -210,14 +210,19 @@ def _is_the_users(name: str) -> bool:
     return name == "versions" or (name.endswith("_kwargs") and name not in _OUR_KWARGS)
 
 
-def _with_setting_names(values: dict[Any, Any], source: Path) -> dict[str, Any]:
+def _as_settings(values: dict[Any, Any], source: Path) -> dict[str, Any]:
     named: dict[str, Any] = {}
     for key, value in values.items():
         name = setting_name(str(key))
         if name in named:
             raise UsageError(f"{source} gives {name!r} twice, once as {key!r}.")
-        is_ours = isinstance(value, dict) and not any(map(_is_the_users, name.split(".")))
-        named[name] = _with_setting_names(value, source) if is_ours else value
+        named[name] = value
+        if any(map(_is_the_users, name.split("."))):
+            continue
+        if isinstance(value, dict):
+            named[name] = _as_settings(value, source)
+        elif isinstance(value, str) and _kind(value) in ("int", "float") and not name.endswith("_key"):
+            named[name] = parse(value, f"{source} ({name})")  # A number in quotes.
     return named
 
 
@@ -230,7 +235,7 @@ def read(path: Path) -> dict[str, Any]:
         values = parse(file.read(), str(path))
     if not isinstance(values, (dict, type(None))):
         raise UsageError(f"{path} must hold settings, one on each line, as in 'gamma: 0.98'.")
-    return _with_setting_names(values or {}, path)
+    return _as_settings(values or {}, path)
 
 
 def dump(values: dict[str, Any]) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import os
 from collections.abc import Iterator, Mapping, Sized
 from typing import Any
@@ -10,13 +11,32 @@ import numpy as np
 
 from tf2rl_offpolicy._errors import UsageError
 from tf2rl_offpolicy._settings import checked, flag, integer, number
-from tf2rl_offpolicy._spaces import Array
-from tf2rl_offpolicy.replay._transitions import read_npz
+from tf2rl_offpolicy._spaces import Actions, Array, Leaves, Observations
+from tf2rl_offpolicy.replay._transitions import read_decisions, read_npz
 
 _FIELDS = ("obs", "actions", "rewards", "episode_starts", "episode_returns")
 
 
-class ExpertDataset:
+@dataclasses.dataclass(eq=False, repr=False)
+class Batching:
+    """Which rows train and which validate, and in what batches."""
+
+    num_transition: int
+    train_fraction: float = 0.9
+    batch_size: int = 64
+    randomize: bool = True
+
+    def _split(self, rng: np.random.Generator) -> tuple[Array, Array]:
+        rows = rng.permutation(self.num_transition) if self.randomize else np.arange(self.num_transition)
+        count = max(1, int(self.train_fraction * len(rows)))
+        return rows[:count], rows[count:]
+
+    def _batches(self, rows: Array, rng: np.random.Generator | None) -> Iterator[Array]:
+        rows = rng.permutation(rows) if rng and self.randomize else rows
+        return (rows[start : start + self.batch_size] for start in range(0, len(rows), self.batch_size))
+
+
+class ExpertDataset(Batching):
     """Recorded observations and actions, split into a training and a validation part.
 
     Give either ``expert_path`` (an ``.npz`` file) or ``traj_data`` (a dict), with the fields ``obs``,
@@ -38,9 +58,9 @@ class ExpertDataset:
     ) -> None:
         if (expert_path is None) == (traj_data is None):
             raise UsageError("Give exactly one of expert_path and traj_data.")
-        self.train_fraction: float = checked("train_fraction", train_fraction, number(0, 1, above=True))
-        self.batch_size: int = checked("batch_size", batch_size, integer(1))
-        self.randomize: bool = checked("randomize", randomize, flag)
+        self.train_fraction = checked("train_fraction", train_fraction, number(0, 1, above=True))
+        self.batch_size = checked("batch_size", batch_size, integer(1))
+        self.randomize = checked("randomize", randomize, flag)
         limit = checked("traj_limitation", traj_limitation, integer(-1))
 
         data: dict[str, Any] = dict(traj_data or {}) if expert_path is None else read_npz(expert_path)
@@ -61,8 +81,8 @@ class ExpertDataset:
 
         starts = np.union1d([0], np.flatnonzero(data["episode_starts"]))  # The first step starts one too.
         steps = int(starts[limit]) if 0 < limit < len(starts) else len(data["actions"])
-        self._parts = {key: np.asarray(part)[:steps] for key, part in parts.items()}
-        self.observations: Any = self._parts.get("", self._parts)
+        parts = {key: np.asarray(part)[:steps] for key, part in parts.items()}
+        self.observations: Any = parts.get("", parts)
         self.actions = np.asarray(data["actions"])[:steps]
         self.num_transition, self.num_traj = steps, int((starts < steps).sum())
         self.returns = np.asarray(data["episode_returns"], np.float64)[: self.num_traj]
@@ -70,11 +90,13 @@ class ExpertDataset:
             mean = f", mean return {self.returns.mean():.2f}" if self.returns.size else ""
             print(f"Demonstrations: {self.num_traj} episodes, {steps} steps{mean}")
 
-    def _split(self, rng: np.random.Generator) -> tuple[Array, Array]:
-        rows = rng.permutation(self.num_transition) if self.randomize else np.arange(self.num_transition)
-        count = max(1, int(self.train_fraction * len(rows)))
-        return rows[:count], rows[count:]
 
-    def _batches(self, rows: Array, rng: np.random.Generator | None) -> Iterator[Array]:
-        rows = rng.permutation(rows) if rng and self.randomize else rows
-        return (rows[start : start + self.batch_size] for start in range(0, len(rows), self.batch_size))
+def demonstrations(source: Any, codec: Observations, actions: Actions) -> tuple[Leaves, Array, Batching]:
+    """Checked observations, actions in model units, and their batches."""
+    if isinstance(source, ExpertDataset):
+        fields = {"observation": source.observations, "action": source.actions}
+        return *read_decisions(fields, codec, actions), source
+    leaves, chosen = read_decisions(source, codec, actions)
+    if not len(chosen):
+        raise UsageError("The demonstrations have no rows.")
+    return leaves, chosen, Batching(len(chosen))

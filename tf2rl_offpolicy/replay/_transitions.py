@@ -1,19 +1,26 @@
-"""Logged transitions: reading them, and checking them against a model's spaces."""
+"""Logged transitions: reading them from any source, and checking them against a model's spaces."""
 
 from __future__ import annotations
 
+import contextlib
 import os
 import zipfile
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+from gymnasium import spaces
 
 from tf2rl_offpolicy._errors import FileFormatError, MissingFileError, UsageError
 from tf2rl_offpolicy._spaces import Actions, Array, Leaf, Leaves, Observations
+from tf2rl_offpolicy.replay import _minari
+from tf2rl_offpolicy.replay._csv import Place, read_csv
+from tf2rl_offpolicy.replay._csv_header import Shapes
 from tf2rl_offpolicy.state._archive import blaming
 from tf2rl_offpolicy.state._memory import memory_limit
+
+_OTHER_TABLES = (".xlsx", ".xls", ".ods", ".numbers", ".parquet", ".mat", ".npy", ".pkl", ".gz", ".zip")
 
 
 class Transitions(NamedTuple):
@@ -23,6 +30,65 @@ class Transitions(NamedTuple):
     next_observation: Leaves
     terminated: Array
     truncated: Array
+
+
+def read(source: Any, codec: Observations, actions: Actions) -> Transitions:
+    """``source`` is a dict, an ``.npz`` or CSV file, or a Minari data set, its folder or its id."""
+    if isinstance(source, Transitions):
+        return source
+    shapes = {
+        **_shapes(codec, actions),
+        **{f"next_{leaf.field}": leaf.shape for leaf in codec.leaves},
+        **dict.fromkeys(("reward", "terminated", "truncated"), ()),
+    }
+    with _opened(source, shapes) as log:
+        reward = log.arrays["reward"]
+        log.refuse("reward", abs(reward) > np.finfo(np.float32).max, "is too large for float32")
+        first, second = (log.leaves(prefix, codec) for prefix in ("", "next_"))
+        flags = log.flag("terminated"), log.flag("truncated")
+        return Transitions(first, log.actions(actions), reward, second, *flags)
+
+
+def read_decisions(source: Any, codec: Observations, actions: Actions) -> tuple[Leaves, Array]:
+    """Only the observations and actions, which are all that ``source`` then needs."""
+    with _opened(source, _shapes(codec, actions)) as log:
+        return log.leaves("", codec), log.actions(actions)
+
+
+def _shapes(codec: Observations, actions: Actions) -> Shapes:
+    return {**{leaf.field: leaf.shape for leaf in codec.leaves}, "action": actions.space.shape}
+
+
+@contextlib.contextmanager
+def _opened(source: Any, shapes: Shapes) -> Iterator[_Log]:
+    """Errors inside the block name the file."""
+    if isinstance(source, Mapping):
+        yield _Log(shapes, _flatten(source))
+    elif _minari.is_dataset(source):
+        yield _Log(shapes, *_minari.read_dataset(source))
+    elif isinstance(source, (str, os.PathLike)):
+        path = Path(source).expanduser()
+        if not path.exists() and _minari.is_id(path.as_posix()):
+            path = _minari.folder_of(path.as_posix())
+        if not path.is_file() and not path.is_dir():
+            raise MissingFileError(f"There is no file {os.fspath(source)}.")
+        with blaming(source):
+            yield _read_path(path, shapes)
+    else:
+        raise UsageError(
+            "Logged data must be a dict of arrays, the path of a CSV or .npz file, or a Minari data set, "
+            f"but is a {type(source).__name__}."
+        )
+
+
+def _read_path(path: Path, shapes: Shapes) -> _Log:
+    if path.is_dir():
+        return _Log(shapes, *_minari.read_dataset(_minari.open_folder(path)))
+    if path.suffix.lower() in _OTHER_TABLES:
+        raise UsageError(f"{path.suffix} files are not read. Save the log as CSV or .npz.")
+    if path.suffix.lower() == ".npz" or zipfile.is_zipfile(path):
+        return _Log(shapes, read_npz(path))
+    return _Log(shapes, *read_csv(path, shapes))
 
 
 def read_npz(path: str | os.PathLike[str]) -> dict[str, Array]:
@@ -42,16 +108,6 @@ def read_npz(path: str | os.PathLike[str]) -> dict[str, Array]:
             raise ValueError("an array claims to be larger than the file") from None
 
 
-def read(
-    source: str | os.PathLike[str] | Mapping[str, Any], codec: Observations, actions: Actions
-) -> Transitions:
-    if isinstance(source, Mapping):
-        return _check(_flatten(source), codec, actions)
-    arrays = read_npz(source)
-    with blaming(source):
-        return _check(arrays, codec, actions)
-
-
 def _flatten(fields: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     flat = {}
     for name, value in fields.items():
@@ -61,62 +117,70 @@ def _flatten(fields: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     return flat
 
 
-def _check(fields: Mapping[str, Any], codec: Observations, actions: Actions) -> Transitions:
-    observed = [prefix + leaf.field for prefix in ("", "next_") for leaf in codec.leaves]
-    needed = [*observed, "action", "reward", "terminated", "truncated"]
-    if missing := [name for name in needed if name not in fields]:
-        raise UsageError(
-            f"The transitions lack {', '.join(missing)}. They have {', '.join(fields) or 'nothing'}."
-        )
-    arrays = {name: _numbers(name, fields[name]) for name in needed}
-    if len({len(array) for array in arrays.values()}) > 1:
-        lengths = ", ".join(f"{name} {len(array)}" for name, array in arrays.items())
-        raise UsageError(f"Every field needs one entry per transition, but the lengths are: {lengths}.")
-
-    first, second = (
-        tuple(check_leaf(prefix + leaf.field, arrays[prefix + leaf.field], leaf) for leaf in codec.leaves)
-        for prefix in ("", "next_")
-    )
-    flags = [_rows_of(name, arrays[name], ()) for name in ("terminated", "truncated")]
-    for name, flag in zip(("terminated", "truncated"), flags, strict=True):
-        _refuse_rows(name, flag, (flag != 0) & (flag != 1), "is neither true nor false")
-    action = actions.from_env(_rows_of("action", arrays["action"], actions.space.shape))
-    reward = _rows_of("reward", arrays["reward"], ())
-    _refuse_rows("reward", reward, abs(reward) > np.finfo(np.float32).max, "is too large for float32")
-    return Transitions(first, action, reward, second, flags[0] != 0, flags[1] != 0)
+def _by_index(name: str, row: int, part: int) -> str:
+    return f"row {row} (counting from 0)"
 
 
-def _numbers(name: str, values: Any) -> Array:
+class _Log:
+    """The fields that ``shapes`` names, as finite numbers of those shapes and of one length."""
+
+    def __init__(self, shapes: Shapes, fields: Mapping[str, Any], place: Place = _by_index) -> None:
+        if missing := [name for name in shapes if name not in fields]:
+            raise UsageError(
+                f"The transitions lack {', '.join(missing)}. They have {', '.join(fields) or 'nothing'}."
+            )
+        self.arrays = {name: _rows_of(name, fields[name], shape) for name, shape in shapes.items()}
+        self._place = place
+        if len({len(array) for array in self.arrays.values()}) > 1:
+            lengths = ", ".join(f"{name} {len(array)}" for name, array in self.arrays.items())
+            raise UsageError(f"Every field needs one entry per transition, but the lengths are: {lengths}.")
+        for name, array in self.arrays.items():
+            if array.dtype.kind == "f":
+                self.refuse(name, ~np.isfinite(array), "is not finite")
+
+    def refuse(self, name: str, bad: Array, problem: str) -> None:
+        if bad.any():
+            row, part = divmod(int(np.argmax(bad)), bad[0].size)
+            value = self.arrays[name][row].flat[part]
+            raise UsageError(f"{name} {problem} in {self._place(name, row, part)}: {value}.")
+
+    def leaves(self, prefix: str, codec: Observations) -> Leaves:
+        return tuple(self._leaf(prefix + leaf.field, leaf) for leaf in codec.leaves)
+
+    def _leaf(self, name: str, leaf: Leaf) -> Array:
+        array = self.arrays[name]
+        with np.errstate(over="ignore", invalid="ignore"):
+            converted = array.astype(leaf.dtype, copy=False)
+        bad = ~np.isfinite(converted) if leaf.dtype.kind == "f" else converted != array
+        if leaf.count is not None:
+            bad |= (array < leaf.space.start) | (array >= leaf.space.start + leaf.count)
+        elif isinstance(leaf.space, spaces.MultiBinary):
+            bad |= (array < 0) | (array > 1)
+        self.refuse(name, bad, f"does not fit {leaf.space}")
+        if array.dtype == np.float64 and leaf.dtype.kind != "f":
+            self.refuse(name, abs(array) >= 2**53, "has more digits than float64 keeps")
+        return converted
+
+    def flag(self, name: str) -> Array:
+        array = self.arrays[name]
+        self.refuse(name, (array != 0) & (array != 1), "is neither true nor false")
+        return array != 0
+
+    def actions(self, actions: Actions) -> Array:
+        array = self.arrays["action"].reshape(-1, *actions.shape)
+        self.refuse("action", actions.outside(array), f"is outside the action space {actions.space}")
+        return actions.from_env(array)
+
+
+def _rows_of(name: str, values: Any, shape: tuple[int, ...]) -> Array:
     try:
         array = np.asarray(values)
     except ValueError:
         raise UsageError(f"The rows of {name} have different shapes.") from None
     if array.dtype.kind not in "biuf" or array.ndim == 0:
         raise UsageError(f"{name} must be an array of numbers, with one row per transition.")
-    _refuse_rows(name, array, ~np.isfinite(array), "is not finite")
-    return array
-
-
-def _rows_of(name: str, array: Array, shape: tuple[int, ...]) -> Array:
     if [n for n in array.shape[1:] if n != 1] != [n for n in shape if n != 1]:
-        raise UsageError(f"The rows of {name} have shape {array.shape[1:]}, but the model needs {shape}.")
+        raise UsageError(
+            f"The rows of {name} have shape {array.shape[1:]}, which does not fit the model's {shape}."
+        )
     return array.reshape(len(array), *shape)
-
-
-def check_leaf(name: str, values: Any, leaf: Leaf) -> Array:
-    """Logged values of one leaf, in its shape and dtype."""
-    array = _rows_of(name, _numbers(name, values), leaf.shape)
-    with np.errstate(over="ignore", invalid="ignore"):
-        converted = array.astype(leaf.dtype, copy=False)
-    bad = ~np.isfinite(converted) if leaf.dtype.kind == "f" else converted != array
-    if hasattr(leaf.space, "start"):
-        count = leaf.space.nvec if hasattr(leaf.space, "nvec") else leaf.space.n
-        bad |= (array < leaf.space.start) | (array >= leaf.space.start + count)
-    _refuse_rows(name, array, bad, f"does not fit {leaf.space}")
-    return converted
-
-
-def _refuse_rows(name: str, array: Array, bad: Array, problem: str) -> None:
-    if bad.any():
-        index = np.unravel_index(np.argmax(bad), bad.shape)
-        raise UsageError(f"{name} {problem} in row {index[0]} (counting from 0): {array[index]}.")

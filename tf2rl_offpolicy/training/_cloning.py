@@ -13,65 +13,65 @@ from tf2rl_offpolicy._errors import NonFiniteError, UsageError
 from tf2rl_offpolicy._spaces import Array
 from tf2rl_offpolicy.networks._adam import Adam
 from tf2rl_offpolicy.networks._calls import compile_function
-from tf2rl_offpolicy.replay import ExpertDataset
-from tf2rl_offpolicy.replay._transitions import check_leaf
+from tf2rl_offpolicy.networks._discrete import DiscretePolicy
+from tf2rl_offpolicy.replay._expert import demonstrations
 from tf2rl_offpolicy.training._learner import Learner
+from tf2rl_offpolicy.training._prefill import fit_observations
 
 
 def clone(
-    learner: Learner, dataset: ExpertDataset, epochs: int, rate: float, eps: float, interval: int
+    learner: Learner, source: Any, epochs: int, rate: float, eps: float, interval: int
 ) -> Iterator[dict[str, float]]:
     """Train with an Adam of its own. Every ``interval`` epochs, yields the training and validation loss."""
     algorithm, actions, normalizer = learner.algorithm, learner.actions, learner.normalizer
     policy = algorithm.policy
-    if missing := [leaf.key for leaf in learner.observations.leaves if leaf.key not in dataset._parts]:
+    leaves, targets, batching = demonstrations(source, learner.observations, actions)
+    if policy.mask and not (legal := policy.mask.legal_array(leaves)[np.arange(len(targets)), targets]).all():
         raise UsageError(
-            f"The demonstrations' obs do not fit {learner.observations.space}: they lack {missing[0]!r}."
+            f"The demonstrations' action in row {np.argmin(legal)} (counting from 0) is one that its action "
+            "mask forbids. Correct the mask, or delete the row."
         )
-    leaves = tuple(check_leaf("obs", dataset._parts[leaf.key], leaf) for leaf in learner.observations.leaves)
-    targets = actions.from_env(dataset.actions)
-    if len(targets) != len(leaves[0]):
-        raise UsageError(
-            f"The demonstrations' actions have shape {dataset.actions.shape[1:]}, which does not fit "
-            f"{actions.space}."
-        )
-    if normalizer:
-        if normalizer._is_fresh():  # Or the policy would be fitted to a scale that the first steps overturn.
-            for i, moments in normalizer._moments.items():
-                moments.update(leaves[i])
-        leaves = normalizer._normalize(leaves)
+    fit_observations(normalizer, leaves)  # Or the policy would learn a scale that the first steps overturn.
 
-    def loss_of(target: Any, *parts: Any, training: bool) -> Any:
-        outputs = policy.greedy(parts, training)
-        if actions.discrete:
-            return tf.reduce_mean(tf.nn.sparse_softmax_cross_entropy_with_logits(target, outputs["q_values"]))
-        return tf.reduce_mean(tf.square((outputs["action"] - target) * actions.radius.astype(np.float32)))
+    def tensors_of(rows: Array) -> list[Any]:
+        parts = tuple(leaf[rows] for leaf in leaves)
+        return [
+            tf.constant(each)
+            for each in (targets[rows], *(normalizer._normalize(parts) if normalizer else parts))
+        ]
+
+    def losses(target: Any, *parts: Any, training: bool) -> tuple[Any, Any]:
+        """The loss to minimise, and the one to report."""
+        if isinstance(policy, DiscretePolicy):
+            logits = policy.masked(policy.scores(parts, training), parts)
+            loss = tf.reduce_mean(tf.nn.sparse_softmax_cross_entropy_with_logits(target, logits))
+            return loss, loss
+        # In env units, an action with a wide range would leave a narrow one no say in the shared layers.
+        squares = tf.square(policy.greedy(parts, training)["action"] - target)
+        return tf.reduce_mean(squares), tf.reduce_mean(squares * np.square(actions.radius, dtype=np.float32))
 
     with tf.device(algorithm.device):
         optimizer = Adam(policy.network.trainable_variables, eps=eps)
 
     def train(*tensors: Any) -> list[Any]:
         with optimizer.tape() as tape:
-            loss = loss_of(*tensors, training=True)
+            loss, reported = losses(*tensors, training=True)
         optimizer.minimize(loss, tape, rate)
-        return [loss]
+        return [reported]
 
-    columns = (targets, *leaves)
-    specs = [tf.TensorSpec((None, *column.shape[1:]), column.dtype) for column in columns]
+    specs = [tf.TensorSpec((None, *each.shape[1:]), each.dtype) for each in tensors_of(np.arange(1))]
     eager = algorithm.config.run_eagerly
     fit = compile_function(train, specs, algorithm.device, eager=eager)
     score = compile_function(
-        lambda *tensors: [loss_of(*tensors, training=False)], specs, algorithm.device, eager=eager
+        lambda *tensors: [losses(*tensors, training=False)[1]], specs, algorithm.device, eager=eager
     )
 
     def mean_loss(call: Any, rows: Array, rng: np.random.Generator | None) -> float:
-        batches = dataset._batches(rows, rng)
-        return sum(
-            len(each) * float(call([tf.constant(column[each]) for column in columns])[0]) for each in batches
-        ) / len(rows)
+        batches = batching._batches(rows, rng)
+        return sum(len(each) * float(call(tensors_of(each))[0]) for each in batches) / len(rows)
 
     rng = learner.streams["pretrain"]
-    training, validation = dataset._split(rng)
+    training, validation = batching._split(rng)
     for epoch in range(1, epochs + 1):
         report = {"epoch": epoch, "training_loss": mean_loss(fit, training, rng)}
         if not math.isfinite(report["training_loss"]):
