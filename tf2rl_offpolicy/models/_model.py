@@ -5,11 +5,13 @@ from __future__ import annotations
 import contextlib
 import sys
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
 from tf2rl_offpolicy._errors import InexactResumeWarning, UsageError
 from tf2rl_offpolicy._settings import checked, flag, function, integer, optional, path, positive, text
+from tf2rl_offpolicy.distributed import Actors
+from tf2rl_offpolicy.distributed._runner import RemoteRunner
 from tf2rl_offpolicy.envs._base import layers
 from tf2rl_offpolicy.envs._make import as_vec_env
 from tf2rl_offpolicy.models import _portable
@@ -18,7 +20,7 @@ from tf2rl_offpolicy.models._evaluation_callbacks import EvalCallback
 from tf2rl_offpolicy.models._own_loop import OwnLoopModel
 from tf2rl_offpolicy.models._rollouts import RolloutModel
 from tf2rl_offpolicy.models._saving import SavableModel
-from tf2rl_offpolicy.replay import ExpertDataset, ReplayBuffer
+from tf2rl_offpolicy.replay import ReplayBuffer
 from tf2rl_offpolicy.state._checkpoints import Checkpoints
 from tf2rl_offpolicy.state._files import PathLike
 from tf2rl_offpolicy.state._tree import State
@@ -26,6 +28,7 @@ from tf2rl_offpolicy.training._cloning import clone
 from tf2rl_offpolicy.training._hooks import Hook
 from tf2rl_offpolicy.training._progress import ProgressBar
 from tf2rl_offpolicy.training._resume import Checkpointer
+from tf2rl_offpolicy.training._runner import Runner
 
 # These change what is shown, not what is learned, so a run may resume with others.
 _COSMETIC = (
@@ -70,12 +73,14 @@ class OffPolicyAlgorithm(SavableModel, OwnLoopModel, RolloutModel):
         checkpoint_path: PathLike | None = None,
         checkpoint_freq: int | None = 10_000,
         strict_resume: bool = False,
+        actors: int | Actors | None = None,
     ) -> Self:
         """Train for ``total_timesteps`` env steps, and return the model.
 
         The log is dumped every ``log_interval`` episodes. With ``checkpoint_path``, the whole state is saved
         there every ``checkpoint_freq`` steps, and the same call again resumes; ``total_timesteps`` is then
         the run's total. ``strict_resume`` refuses an env that could not be restored exactly.
+        With ``actors``, a number or an ``Actors``, Dask workers play copies of the env, and this process learns.
         """
         total = checked("total_timesteps", total_timesteps, integer())
         restart = checked("reset_num_timesteps", reset_num_timesteps, flag)
@@ -110,6 +115,7 @@ class OffPolicyAlgorithm(SavableModel, OwnLoopModel, RolloutModel):
             log_interval=log_interval,
             log_name=tb_log_name,
             progress_bar=progress_bar,
+            actors=actors,
         )
         return self
 
@@ -145,6 +151,7 @@ class OffPolicyAlgorithm(SavableModel, OwnLoopModel, RolloutModel):
         log_name: str | None = None,
         progress_bar: bool = False,
         counts_from_zero: bool = False,
+        actors: int | Actors | None = None,
     ) -> None:
         """The one way in which every interface starts the runner."""
         runner, learner = self._ready_runner(), self._learner
@@ -153,6 +160,10 @@ class OffPolicyAlgorithm(SavableModel, OwnLoopModel, RolloutModel):
         every = checked("checkpoint_freq", resume.every, optional(integer(1)))
         if checked("strict_resume", resume.strict, flag) and resume.path is None:
             raise UsageError("strict_resume has no effect without a checkpoint_path.")
+        if actors is not None and not isinstance(actors, Actors):
+            actors = Actors(checked("actors", actors, integer(1)))
+        if actors and resume.strict:
+            raise UsageError("A run with actors resumes whole, but not bit for bit. Leave strict_resume out.")
         with self._playing(), contextlib.ExitStack() as stack:
             checkpointer, notes = None, {}
             if resume.path is not None:
@@ -165,6 +176,8 @@ class OffPolicyAlgorithm(SavableModel, OwnLoopModel, RolloutModel):
                 "first_step", 0 if restart or counts_from_zero else learner.clock.steps
             )
             notes["log_run"] = self._open_log(log_name, restart, notes.get("log_run"))
+            if actors:
+                runner = stack.enter_context(self._remotely(runner, actors))
             self._reporter = self._new_reporter(log_interval)
             stack.callback(setattr, self, "_reporter", None)
             hooks = [_Changes(self), *hooks, self._reporter, *([ProgressBar()] if progress_bar else [])]
@@ -177,6 +190,16 @@ class OffPolicyAlgorithm(SavableModel, OwnLoopModel, RolloutModel):
                     print(f"Resuming from step {learner.clock.steps:,} of {end:,}.", file=sys.stderr)
             learner.clock.horizon = self._config.schedule_timesteps or max(end, 1)
             runner.run(end, hooks, checkpointer)
+
+    @contextlib.contextmanager
+    def _remotely(self, local: Runner, actors: Actors) -> Iterator[Runner]:
+        episodes = self._learner.episodes
+        monitored = episodes.monitored
+        self._runner = RemoteRunner(self._learner, local.env, self._source, actors, self.logger)
+        try:
+            yield self._runner
+        finally:
+            self._runner, local.observation, episodes.monitored = local, None, monitored
 
     def _identity(self) -> dict[str, Any]:
         assert self._env
@@ -197,7 +220,7 @@ class OffPolicyAlgorithm(SavableModel, OwnLoopModel, RolloutModel):
 
     def pretrain(
         self,
-        dataset: ExpertDataset,
+        dataset: Any,
         n_epochs: int = 10,
         learning_rate: float = 1e-4,
         adam_epsilon: float = 1e-8,
@@ -205,10 +228,9 @@ class OffPolicyAlgorithm(SavableModel, OwnLoopModel, RolloutModel):
     ) -> Self:
         """Fit the policy to demonstrations, copy it to the targets, and return the model.
 
-        The losses are logged every ``val_interval`` epochs (None: a tenth of ``n_epochs``).
+        ``dataset`` is an ``ExpertDataset``, or any source of ``prefill``, which then needs only observations and
+        actions. The losses are logged every ``val_interval`` epochs (None: a tenth of ``n_epochs``).
         """
-        if not isinstance(dataset, ExpertDataset):
-            raise UsageError(f"dataset must be an ExpertDataset, but is a {type(dataset).__name__}.")
         epochs = checked("n_epochs", n_epochs, integer(1))
         interval = checked("val_interval", val_interval, optional(integer(1))) or max(1, epochs // 10)
         rate = checked("learning_rate", learning_rate, positive)

@@ -24,6 +24,9 @@ class Hook:
 
     def on_rollout_end(self, run: Runner) -> None: ...
 
+    def on_wait(self, run: Runner) -> None:
+        """For the checkpointer alone: the run is between two steps, and waits for remote actors."""
+
     def on_end(self, run: Runner) -> None:
         """The run has finished or was stopped."""
 

@@ -98,7 +98,7 @@ class Checkpointer(Hook):
     def prepare(self, run: Runner, hooks: Sequence[Hook], logger: Logger) -> None:
         """Have the envs record what a restore needs, and restore all that is not the hooks' own."""
         self._run, self._hooks, self._logger = run, by_kind(hooks), logger
-        problems, logger._torn = run.env._start_recording(), False
+        problems, logger._torn = run.start_recording(), False
         if self._saved is None:
             self._report(problems, "If this run is interrupted, it cannot be resumed exactly")
             return
@@ -164,10 +164,13 @@ class Checkpointer(Hook):
             self._started = False  # A second Ctrl-C: the user will not wait.
             raise KeyboardInterrupt
 
-    def on_step(self, run: Runner) -> None:
+    def on_wait(self, run: Runner) -> None:
         if self._signal is not None:
             self.save()
             self._leave()
+
+    def on_step(self, run: Runner) -> None:
+        self.on_wait(run)
         if crossed(run.steps_before, run.learner.clock.steps, self._every):
             self.save()
 

@@ -173,6 +173,10 @@ class Runner:
         observations = self.learner.observations
         return tuple([part[0] for part in observations.split(observations.stack([final]))])
 
+    def start_recording(self) -> list[str]:
+        """Get ready for ``get_state``. Returns the reasons why a restore would not be exact."""
+        return self.env._start_recording()
+
     def get_state(self) -> State:
         taken_back = not self._env_lost or self.env.unwrapped._took_back
         return {
