@@ -6,7 +6,7 @@ import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 
-from tf2rl_offpolicy import DDPG, DQN, SAC, TD3, BaseCallback, NormalActionNoise
+from tf2rl_offpolicy import DDPG, DQN, SAC, TD3, TQC, BaseCallback, CrossQ, NormalActionNoise
 
 NEVER = 10**9  # As `learning_starts`, this keeps a model from compiling anything.
 CUES = np.array([[-1.0], [1.0]], np.float32)
@@ -92,7 +92,26 @@ ALGORITHMS = {
     "gSDE SAC": (SAC, {"ent_coef": "auto_0.05", "use_sde": True}),
     "TD3": (TD3, {"action_noise": NormalActionNoise([0], [0.2])}),
     "DDPG": (DDPG, {"action_noise": NormalActionNoise([0], [0.2])}),
+    "Rainbow": (
+        DQN,
+        {
+            **{"train_freq": 1, "target_update_interval": 20, "double_q": True, "dueling": True},
+            **{"noisy": True, "n_quantiles": 5},
+        },
+    ),
+    "discrete SAC": (SAC, {"ent_coef": "auto_0.5"}),
+    "TQC": (TQC, {"ent_coef": "auto_0.05", "policy_kwargs": {"n_quantiles": 5}}),
+    "DroQ": (SAC, {"ent_coef": "auto_0.05", "policy_kwargs": {"dropout_rate": 0.01, "layer_norm": True}}),
+    "CrossQ": (CrossQ, {"ent_coef": "auto_0.05", "policy_kwargs": {"renorm_warmup_steps": 50}}),
 }
+DISCRETE = ("DQN", "Rainbow", "discrete SAC")
+
+
+def one_of_each(name, env, policy="MlpPolicy", **more):
+    """A small model of the algorithm ``name``."""
+    cls, settings = ALGORITHMS[name]
+    policy_kwargs = {**settings.get("policy_kwargs", {}), **more.get("policy_kwargs", {})}
+    return small(cls, env, policy, **{**settings, **more, "policy_kwargs": policy_kwargs})
 
 
 def small(cls, env, policy="MlpPolicy", **settings):

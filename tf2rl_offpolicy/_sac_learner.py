@@ -27,7 +27,7 @@ from tf2rl_offpolicy._settings import (
     with_default,
 )
 from tf2rl_offpolicy._spaces import Array
-from tf2rl_offpolicy.algorithms._sac import SACConfig
+from tf2rl_offpolicy.algorithms._sac_config import SACConfig
 from tf2rl_offpolicy.envs import Monitor, VecEnv, VecNormalize
 from tf2rl_offpolicy.envs._make import as_vec_env
 from tf2rl_offpolicy.envs._normalize import find_normalizer

@@ -4,13 +4,10 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from gymnasium import spaces
-from hand_made import gradients, linear, put, update
+from hand_made import LOG_STD, gradients, linear, put, update
 
 from tf2rl_offpolicy import SAC
 from tf2rl_offpolicy.networks._critics import EnsembleDense
-
-# With μ = 0 and no noise, log π = −log σ − ½ log 2π. This log σ makes that −1.
-LOG_STD = 1 - 0.5 * math.log(2 * math.pi)
 
 
 def closed_form(mean, std, u):
@@ -206,3 +203,18 @@ def test_a_bad_ent_coef_is_refused(ent_coef):
 
 def test_auto_x_starts_alpha_at_x():
     assert linear(SAC, ent_coef="auto_0.1").alpha == pytest.approx(0.1)
+
+
+def test_dropout_is_on_in_all_three_passes_of_an_update_and_off_outside():
+    model = linear(SAC, ent_coef=0.0, policy_kwargs={"net_arch": [1], "dropout_rate": 0.25, "n_critics": 1})
+    for net in ("critic", "critic_target"):
+        put(model, **{f"{net}__1__bias": [3], f"{net}__2__kernel": [1]})
+    size = 4000  # Each value is 4 with a chance of ¾, and else 0.
+    batch = {"action": [[0.0]] * size, "reward": [0] * size, "discount": [1] * size}
+    metrics, errors = update(model, **batch, target_dropout_noise=0.3, critic_dropout_noise=-1.2)
+    assert np.unique(errors) == pytest.approx([0, 4])
+    assert np.mean(errors > 0) == pytest.approx(2 * 0.75 * 0.25, abs=0.03)
+    means = [metrics["q_mean"], metrics["q_target_mean"], -metrics["actor_loss"]]
+    assert means == pytest.approx([3] * 3, abs=0.1)
+    assert 3 not in means
+    assert model.q_values(np.zeros((9, 1)), np.zeros((9, 1))).tolist() == [3] * 9

@@ -65,6 +65,23 @@ def test_only_large_enough_images_of_a_dict_get_the_nature_network():
     assert shapes(model.q_net) == [(3, 3, 64, 64), (4, 4, 32, 64), (8, 8, 1, 32), (9 + 4 + 3, 3), (64, 9)]
 
 
+def test_other_convolutions_fit_smaller_images():
+    extractor = {"convolutions": [(4, 3, 1)], "features_dim": 7}
+    model = make(DQN, "CnnPolicy", box(5, 5, 2), features_extractor_kwargs=extractor)
+    assert shapes(model.q_net) == [(3, 3, 2, 4), (7, 3), (3 * 3 * 4, 7)]
+    with pytest.raises(UsageError, match="need 36 pixels each way"):
+        make(DQN, "CnnPolicy", box(35, 35, 1))
+
+
+def test_networks_read_only_the_observation_keys():
+    space = spaces.Dict(a=box(2), b=box(3), c=spaces.Dict(d=box(4)))
+    model = make(TD3, "MultiInputPolicy", space, net_arch=[], observation_keys=["c", "a"])
+    assert (shapes(model.actor), shapes(model.critic)) == ([(6, 2)], [(2, 8, 1)])
+    observation = {"a": [1, 0], "b": [1, 1, 1], "c": {"d": [0, 0, 0, 1]}}
+    kernel, bias = model.actor.get_weights()
+    assert model.predict(observation)[0] == pytest.approx(np.tanh(kernel[0] + kernel[5] + bias), abs=1e-6)
+
+
 @pytest.mark.parametrize("shared", [False, True])
 def test_each_network_gets_its_own_encoder_unless_it_is_shared(shared):
     model = make(TD3, encoder=encoder, net_arch=[], share_features_extractor=shared)
@@ -92,6 +109,9 @@ def test_the_seed_fixes_the_users_own_layers_and_leaves_the_process_alone():
         ({"net_arch": {"pi": [4], "qf": [4]}}, "DQN has one network"),
         ({"net_arch": [4], "layers": [4]}, "Give one"),
         ({"activation_fn": "rleu"}, "activation_fn must be a Keras activation"),
+        ({"observation_keys": ["a"]}, "needs Dict observations"),
+        ({"observation_keys": "goal"}, "must be a list of keys"),
+        ({"observation_keys": ["gaol"], "space": spaces.Dict(goal=box(1))}, "Did you mean 'goal'"),
         ({"n_critics": 2}, "no setting 'n_critics'"),
         ({"features_extractor_class": object}, "Pass encoder=f"),
         ({"features_extractor_kwargs": {"features_dim": 8}}, "which this policy does not use"),

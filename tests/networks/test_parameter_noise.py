@@ -12,13 +12,13 @@ ROW = (np.zeros((1, 1), np.float32),)
 
 
 def noise_on(variables, chosen):
-    """Its "Q-values" are the weights themselves."""
+    """Its "Q-values" and its "choices" are the weights themselves."""
 
     def q_values(weights, leaves):
         return tf.concat([tf.convert_to_tensor(each) for each in weights], 0)[None] + leaves[0]
 
     specs, rng = [tf.TensorSpec([None, 1])], np.random.default_rng(0)
-    return ParameterNoise(q_values, variables, chosen, specs, resolve_device("cpu"), rng)
+    return ParameterNoise(q_values, variables, chosen, specs, resolve_device("cpu"), rng, choose=q_values)
 
 
 def test_the_threshold_is_the_divergence_of_epsilon_greedy_from_greedy():
@@ -34,16 +34,16 @@ def test_dense_layers_are_perturbed_but_not_convolutions_or_layer_norm():
 def test_the_copy_has_noise_of_the_scale_on_the_chosen_weights_and_is_held_until_forgotten():
     variables = [tf.Variable(tf.ones(4000)), tf.Variable(tf.ones(5))]
     noise = noise_on(variables, [True, False])
-    (first,) = noise.q_values(ROW)
+    (first,) = noise.choices(ROW)
     assert first[:4000].std() == pytest.approx(0.01, rel=0.05)
     assert first[:4000].mean() == pytest.approx(1, abs=1e-3)
     assert (first[4000:] == 1).all()
     assert (variables[0].numpy() == 1).all()
     variables[1].assign(tf.zeros(5))
     noise.adapt(ROW)
-    assert np.array_equal(noise.q_values(ROW)[0], first)
+    assert np.array_equal(noise.choices(ROW)[0], first)
     noise.forget()
-    (second,) = noise.q_values(ROW)
+    (second,) = noise.choices(ROW)
     assert (second[4000:] == 0).all()
     assert abs(np.corrcoef(first[:4000], second[:4000])[0, 1]) < 0.1
 

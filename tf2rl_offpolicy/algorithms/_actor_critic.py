@@ -1,4 +1,4 @@
-"""What the algorithms for continuous actions share: critics, and exploring by action noise."""
+"""What the algorithms with an actor share: critics, and exploring by action noise."""
 
 from __future__ import annotations
 
@@ -17,7 +17,8 @@ from tf2rl_offpolicy.algorithms import _losses
 from tf2rl_offpolicy.algorithms._base import Algorithm, Clock, Forward
 from tf2rl_offpolicy.algorithms._config import Config
 from tf2rl_offpolicy.networks import _critics
-from tf2rl_offpolicy.networks._architecture import Architecture
+from tf2rl_offpolicy.networks._architecture import Architecture, Layers
+from tf2rl_offpolicy.networks._random_layers import RandomLayers
 from tf2rl_offpolicy.state._streams import Streams
 from tf2rl_offpolicy.state._tree import State
 
@@ -38,6 +39,8 @@ C = TypeVar("C", bound=ActorCriticConfig)
 
 
 class ActorCritic(Algorithm[C]):
+    discrete = False  # The kind of actions that it is for.
+
     def __init__(
         self,
         config: C,
@@ -46,15 +49,15 @@ class ActorCritic(Algorithm[C]):
         streams: Streams,
         device: str,
         *,
-        layers: Sequence[int],
+        layers: Layers,
         critics: int,
         initializer: str = "fan_in",
         extra: Collection[str] = (),
     ) -> None:
         super().__init__(config, observation_space, actions, streams, device)
-        if actions.discrete:
+        if actions.discrete and not self.discrete:
             raise UsageError(
-                f"This algorithm needs a Box action space, but the env's is {actions.space}. Use DQN."
+                f"This algorithm needs a Box action space, but the env's is {actions.space}. Use DQN or SAC."
             )
         self.architecture = Architecture(
             config.policy,
@@ -67,10 +70,19 @@ class ActorCritic(Algorithm[C]):
         self.actor_trunk = self.architecture.trunk()
         self.n_critics = self.architecture.options.n_critics or critics
         self.networks["critic"] = _critics.critics(
-            self.architecture, self.critic_trunk(), actions.size, self.n_critics
+            self.architecture,
+            self.critic_trunk(),
+            0 if self.discrete else actions.size,
+            self.n_critics,
+            self.critic_width(),
         )
+        self.dropout = RandomLayers(self.networks["critic"])
         self._noise: NoisePerEnv | None = None
         self._action_noise()
+
+    def critic_width(self) -> int:
+        """How many outputs each critic has."""
+        return 1
 
     def critic_trunk(self) -> Callable[[Any], Any]:
         return (
@@ -86,15 +98,26 @@ class ActorCritic(Algorithm[C]):
             v for name in networks for v in self.networks[name].trainable_variables if id(v) not in shared
         ]
 
-    def critics(
-        self, leaves: Sequence[Any], action: Any, *, target: bool = False, training: bool = False
+    def critic_outputs(
+        self,
+        leaves: Sequence[Any],
+        action: Any = None,
+        *,
+        target: bool = False,
+        training: bool = False,
+        dropout: Any = None,
     ) -> Any:
-        """Values of shape (critics, batch)."""
-        inputs = [self.architecture.inputs(leaves), action]
-        values = (
-            self.targets["critic"](inputs) if target else self.networks["critic"](inputs, training=training)
-        )
-        return tf.squeeze(values, 2)
+        """Of shape (critics, batch, ``critic_width``). Dropout is on only if ``dropout`` holds its noise."""
+        inputs = self.architecture.inputs(leaves)
+        inputs = inputs if action is None else [inputs, action]
+        with self.dropout.given(dropout):
+            if target:
+                return self.targets["critic"](inputs)
+            return self.networks["critic"](inputs, training=training)
+
+    def critics(self, leaves: Sequence[Any], action: Any, **how: Any) -> Any:
+        """Values of shape (critics, batch). The keywords are those of ``critic_outputs``."""
+        return tf.squeeze(self.critic_outputs(leaves, action, **how), 2)
 
     def q_values(self, leaves: Sequence[Any], action: Any) -> Any:
         return _losses.smallest(self.critics(leaves, action))
@@ -112,16 +135,20 @@ class ActorCritic(Algorithm[C]):
         """The noise that ``act`` is given in this step."""
         return None
 
-    def explore(self, leaves: Leaves, clock: Clock, forward: Forward) -> Array:
+    def own_action(self, leaves: Leaves, clock: Clock, forward: Forward) -> Array:
         count = len(leaves[0])
-        if self.warming_up(clock):
-            return self.actions.uniform(self.rng, count)
         actions = forward(self.act_noise(count, clock))
         if noise := self._action_noise():
             actions = np.minimum(np.maximum(actions + noise.draw(count), -1), 1).astype(np.float32)
+        return actions
+
+    def explore(self, leaves: Leaves, clock: Clock, forward: Forward) -> Array:
+        if self.warming_up(clock):
+            return self.any_action(leaves)
+        actions = self.own_action(leaves, clock, forward)
         if self.config.random_exploration:
-            explores = self.rng.random((count, 1)) < self.config.random_exploration
-            actions = np.where(explores, self.actions.uniform(self.rng, count), actions)
+            explores = self.rng.random(len(actions)) < self.config.random_exploration
+            actions = np.where(explores, self.any_action(leaves).T, actions.T).T
         return actions
 
     def start_episode(self, lane: int) -> None:

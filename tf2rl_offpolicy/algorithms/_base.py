@@ -15,6 +15,7 @@ from tf2rl_offpolicy._spaces import Actions, Array, Leaves, Space
 from tf2rl_offpolicy.algorithms._config import Config, Rate
 from tf2rl_offpolicy.networks._adam import Adam
 from tf2rl_offpolicy.networks._architecture import Architecture
+from tf2rl_offpolicy.networks._discrete import pick
 from tf2rl_offpolicy.networks._policies import Policy
 from tf2rl_offpolicy.networks._weights import Target, named
 from tf2rl_offpolicy.replay._views import Batch
@@ -83,6 +84,7 @@ class Algorithm(abc.ABC, Generic[C]):
     metric_names: Sequence[str]  # Those that `update` may return.
     # How many steps later than Stable-Baselines3 updates fall due.
     step_offset = 0
+    adam_defaults: ClassVar[Mapping[str, Any]] = {}  # Under the user's `optimizer_kwargs`.
 
     def __init__(
         self, config: C, observation_space: Space, actions: Actions, streams: Streams, device: str
@@ -102,7 +104,8 @@ class Algorithm(abc.ABC, Generic[C]):
     def adam(self, variables: Sequence[Any], **clipping: float | None) -> Adam:
         if not variables:
             raise UsageError("The network has no trainable weights.")
-        return Adam(variables, **(self.architecture.options.optimizer_kwargs or {}), **clipping)  # type: ignore[arg-type]
+        options = {**self.adam_defaults, **(self.architecture.options.optimizer_kwargs or {}), **clipping}
+        return Adam(variables, **options)
 
     # Tensor code.
 
@@ -136,6 +139,12 @@ class Algorithm(abc.ABC, Generic[C]):
     @abc.abstractmethod
     def explore(self, leaves: Leaves, clock: Clock, forward: Forward) -> Array:
         """The actions to take. ``forward(noise)`` runs the updates that are due, then returns ``act``'s result."""
+
+    def any_action(self, leaves: Leaves) -> Array:
+        """A uniform legal action for each env."""
+        if mask := self.policy.mask:
+            return pick(mask.legal_array(leaves), self.rng)
+        return self.actions.uniform(self.rng, len(leaves[0]))
 
     def after_step(self, steps: int, clock: Clock) -> None:
         """Called when ``steps`` more transitions are stored, before the updates that they make due."""

@@ -1,4 +1,8 @@
-"""DQN (Mnih et al. 2015), with the double target (van Hasselt et al. 2016, arXiv 1509.06461) as an option."""
+"""DQN (Mnih et al. 2015).
+
+Its options are the double target (van Hasselt et al. 2016, arXiv 1509.06461), dueling heads, noisy layers and
+quantile regression (Dabney et al. 2018, arXiv 1710.10044). They all combine.
+"""
 
 from __future__ import annotations
 
@@ -20,6 +24,7 @@ from tf2rl_offpolicy._settings import (
     optional,
     positive,
     setting,
+    text,
     with_default,
 )
 from tf2rl_offpolicy._spaces import Actions, Array, Leaves, Space
@@ -28,8 +33,9 @@ from tf2rl_offpolicy.algorithms._base import Algorithm, Clock, Forward, Metrics,
 from tf2rl_offpolicy.algorithms._config import Config, Rate
 from tf2rl_offpolicy.networks._architecture import Architecture
 from tf2rl_offpolicy.networks._calls import Call, compile_function
+from tf2rl_offpolicy.networks._discrete import EpsilonGreedyPolicy, expected
 from tf2rl_offpolicy.networks._parameter_noise import ParameterNoise, perturbable, threshold_for
-from tf2rl_offpolicy.networks._policies import EpsilonGreedyPolicy, float32
+from tf2rl_offpolicy.networks._policies import float32
 from tf2rl_offpolicy.networks._weights import Target, using
 from tf2rl_offpolicy.replay._views import Batch
 from tf2rl_offpolicy.state._streams import Streams
@@ -53,6 +59,16 @@ class DQNConfig(Config):
     )
     double_q: bool = setting(False, flag, "Choose the next action by the online network.")
     dueling: bool = setting(False, flag, "Separate hidden layers for value and advantages.", fixed=True)
+    noisy: bool = setting(
+        False, flag, "Explore by learned noise on the dense layers' weights, as well as by ε.", fixed=True
+    )
+    noisy_std: float = setting(0.5, positive, "Its first scale, over √inputs.", fixed=True)
+    n_quantiles: int | None = setting(
+        None, optional(integer(1)), "Learn this many quantiles of the return. None: its mean.", fixed=True
+    )
+    action_mask_key: str | None = setting(
+        None, optional(text), "The key of the observation that is 1 for each legal action.", fixed=True
+    )
     param_noise: bool = setting(False, flag, "Explore with perturbed weights instead of ε.", fixed=True)
     param_noise_filter_func: Any = setting(
         None,
@@ -71,21 +87,31 @@ class DQNConfig(Config):
     def __post_init__(self) -> None:
         super().__post_init__()
         self.refuse_unused("param_noise", "param_noise_filter_func")
+        self.refuse_unused("noisy", "noisy_std")
+        if self.noisy and self.param_noise:
+            raise UsageError("noisy and param_noise are two ways to explore by noisy weights. Choose one.")
         shaping = [
             name
             for name in self.policy_kwargs
-            if name not in ("q_func", "normalize_images", "optimizer_kwargs")
+            if name not in ("q_func", "observation_keys", "normalize_images", "optimizer_kwargs")
         ]
-        shaping += ["dueling"] * self.dueling + [self.policy] * (self.policy != "MlpPolicy")
+        shaping += [name for name in ("dueling", "noisy", "n_quantiles") if getattr(self, name)]
+        shaping += [self.policy] * ("Ln" in self.policy or "Cnn" in self.policy)
         if self.policy_kwargs.get("q_func") is not None and shaping:
             raise UsageError(
                 f"q_func is the whole network, so {shaping[0]} has no effect. Leave one of them out."
             )
 
 
+def _taken(values: Any, action: Any) -> Any:
+    """Each row's value of its action, or its quantiles in the shape (quantiles, batch)."""
+    return _losses.value_of(tf.transpose(values, [2, 0, 1]) if values.shape.rank == 3 else values, action)
+
+
 class DeepQ(Algorithm[DQNConfig]):
     config_class = DQNConfig
     metric_names = ("loss", "q_mean")
+    policy: EpsilonGreedyPolicy
 
     def __init__(
         self, config: DQNConfig, observation_space: Space, actions: Actions, streams: Streams, device: str
@@ -100,11 +126,12 @@ class DeepQ(Algorithm[DQNConfig]):
             config.policy_kwargs,
             observation_space,
             layers=[] if "Cnn" in config.policy else [64, 64],
-            initializer="glorot_uniform",
+            initializer="fan_in" if config.noisy else "glorot_uniform",
             extra=["q_func"],
+            noisy_std=config.noisy_std if config.noisy else None,
         )
-        network = self.architecture.q_network(actions.size, config.dueling)
-        self.policy = EpsilonGreedyPolicy(self.architecture.inputs, actions, network)
+        network = self.architecture.q_network(actions.size, config.dueling, config.n_quantiles)
+        self.policy = EpsilonGreedyPolicy(self.architecture.inputs, actions, network, config.action_mask_key)
         self._baselines = config.conventions == "baselines"
         self.step_offset = int(self._baselines)
         clipping = "clip_each_norm" if self._baselines else "clip_global_norm"
@@ -118,25 +145,42 @@ class DeepQ(Algorithm[DQNConfig]):
         self._moves: dict[float, Call] = {}
 
     def update(self, batch: Batch, step: Step) -> tuple[Metrics, Any]:
-        optimizer = self.optimizers["q_net"]
-        next_q = float32(self.targets["q_net"](self.policy.inputs(batch.next_observation)))
-        if self.config.double_q:
-            next_value = _losses.value_of(next_q, self.policy.greedy(batch.next_observation)["action"])
-        else:
-            next_value = tf.reduce_max(next_q, 1)
-        target = _losses.td_target(batch.reward, batch.discount, next_value)
-        with optimizer.tape() as tape:
-            q = _losses.value_of(self.policy.forward(batch.observation, training=True), batch.action)
-            error = q - target
-            loss = _losses.weighted(_losses.huber(error), batch.weight) + penalty(self.policy.network)
+        policy, optimizer = self.policy, self.optimizers["q_net"]
+        target = _losses.td_target(batch.reward, batch.discount, self._next_value(batch, step))
+        with optimizer.tape() as tape, policy.noise.given(step.noise.get("online")):
+            q = _taken(policy.forward(batch.observation, training=True), batch.action)
+            if self.config.n_quantiles:
+                losses = tf.reduce_sum(_losses.quantile_huber(q, target), 0)
+                q, target = tf.reduce_mean(q, 0), tf.reduce_mean(target, 0)
+            else:
+                losses = _losses.huber(q - target)
+            loss = _losses.weighted(losses, batch.weight) + penalty(policy.network)
         optimizer.minimize(loss, tape, step.rates["q_net"])
-        return {"loss": loss, "q_mean": q}, error
+        return {"loss": loss, "q_mean": q}, q - target
+
+    def _next_value(self, batch: Batch, step: Step) -> Any:
+        policy, leaves = self.policy, batch.next_observation
+        with policy.noise.given(step.noise.get("target")):
+            values = float32(self.targets["q_net"](policy.inputs(leaves)))
+        if self.config.double_q:
+            return _taken(values, policy.best(policy.noisy_scores(leaves, step.noise.get("choice")), leaves))
+        if self.config.n_quantiles:
+            return _taken(values, policy.best(expected(values), leaves))
+        return tf.reduce_max(policy.masked(values, leaves), 1)
 
     def act(self, leaves: Sequence[Any], noise: Any) -> Any:
-        return self.policy.forward(leaves)
+        return self.policy.masked(self.policy.noisy_scores(leaves, noise), leaves)
 
     def q_values(self, leaves: Sequence[Any], action: Any) -> Any:
-        return self.policy.forward(leaves)
+        return self.policy.scores(leaves)
+
+    def noise_shapes(self, batch_size: int) -> dict[str, tuple[int, ...]]:
+        """One draw for each pass, which its batch shares."""
+        names = ["online", "target", *["choice"] * self.config.double_q]
+        return dict.fromkeys(names, (size,)) if (size := self.policy.noise.size) else {}
+
+    def act_noise_shape(self, envs: int) -> tuple[int, ...] | None:
+        return (envs, size) if (size := self.policy.noise.size) else None
 
     def schedule(self, clock: Clock) -> LinearSchedule:
         config = self.config
@@ -150,18 +194,19 @@ class DeepQ(Algorithm[DQNConfig]):
         count = len(leaves[0])
         self.policy.exploration = epsilon = self.schedule(clock).value(clock.steps)
         if clock.steps < self.config.learning_starts and not self._baselines:
-            return self.actions.uniform(self.rng, count)
+            return self.any_action(leaves)
         if self.noise:
             forward(None)
             self.noise.threshold = threshold_for(epsilon, self.actions.size)
             self.noise.adapt(leaves)
-            return self.noise.q_values(leaves).argmax(1)
+            return self.noise.choices(leaves)
+        size = self.policy.noise.size
+        noise = self.rng.standard_normal((count, size), np.float32) if size else None
         if count == 1:  # The common case, in fewer calls.
-            return (
-                self.actions.uniform(self.rng, 1) if self.rng.random() < epsilon else forward(None).argmax(1)
-            )
+            random = self.rng.random() < epsilon
+            return self.any_action(leaves) if random else forward(noise).argmax(1)
         explores = self.rng.random(count) < epsilon
-        return np.where(explores, self.actions.uniform(self.rng, count), forward(None).argmax(1))
+        return np.where(explores, self.any_action(leaves), forward(noise).argmax(1))
 
     def after_step(self, steps: int, clock: Clock) -> None:
         self.policy.exploration = self.schedule(clock).value(clock.steps)
@@ -215,7 +260,7 @@ class DeepQ(Algorithm[DQNConfig]):
 
         def q_values(weights: list[Any], leaves: Sequence[Any]) -> Any:
             with using(variables, weights):
-                return self.policy.forward(leaves)
+                return self.act(leaves, None)
 
         specs = [
             tf.TensorSpec((None, *leaf.shape), dtype)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 
@@ -14,20 +15,36 @@ def _vectors(*tensors: Any) -> None:
 
 
 def td_target(reward: Any, discount: Any, next_value: Any) -> Any:
-    """y = r + Γ·v(s')."""
-    _vectors(reward, discount, next_value)
+    """y = r + Γ·v(s'), where v has shape (batch,) or (atoms, batch)."""
+    _vectors(reward, discount)
+    next_value.shape[-1:].assert_is_compatible_with(reward.shape)
     return tf.stop_gradient(reward + discount * next_value)
 
 
 def value_of(q_values: Any, action: Any) -> Any:
-    """Each row's entry for its action."""
+    """Each row's entry for its action. Axes before those of batch and actions are kept."""
     _vectors(action)
-    return tf.reduce_sum(q_values * tf.one_hot(action, q_values.shape[1]), 1)
+    return tf.reduce_sum(q_values * tf.one_hot(action, q_values.shape[-1]), -1)
 
 
 def huber(error: Any) -> Any:
     size = tf.abs(error)
     return tf.where(size <= 1, 0.5 * error * error, size - 0.5)
+
+
+def quantile_huber(quantiles: Any, atoms: Any) -> Any:
+    """|τ − 1[u < 0]|·H(u) for u = atom − quantile, averaged over the atoms (Dabney et al. 2018).
+
+    ``quantiles`` has shape (..., N, batch), at τ = 0.5/N, 1.5/N, ..., and so has the result. ``atoms`` has
+    shape (atoms, batch).
+    """
+    atoms.shape.assert_has_rank(2)
+    count = quantiles.shape[-2]
+    tau = ((np.arange(count, dtype=np.float32) + 0.5) / count)[:, None, None]
+    errors = atoms - quantiles[..., None, :]
+    clipped = tf.stop_gradient(tf.maximum(tf.minimum(errors, 1.0), -1.0))  # H'(u)
+    slopes = tf.stop_gradient(tf.where(errors < 0, 1 - tau, tau)) * clipped
+    return tf.reduce_mean(slopes * (errors - 0.5 * clipped), -2)
 
 
 def weighted(losses: Any, weight: Any) -> Any:
@@ -57,7 +74,7 @@ def smoothed_action(action: Any, noise: Any, clip: float) -> Any:
     return tf.clip_by_value(action + tf.clip_by_value(noise, -clip, clip), -1.0, 1.0)
 
 
-def temperature_loss(coefficient: Any, log_prob: Any, target_entropy: float) -> Any:
+def temperature_loss(coefficient: Any, log_prob: Any, target_entropy: Any) -> Any:
     """−c·(log π + H*) for each sample, where c is log α or α."""
     _vectors(log_prob)
     return -coefficient * tf.stop_gradient(log_prob + target_entropy)

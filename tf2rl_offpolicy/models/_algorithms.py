@@ -2,19 +2,23 @@
 
 from __future__ import annotations
 
-import math
+import functools
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
+import tensorflow as tf
 
 from tf2rl_offpolicy._errors import UsageError
 from tf2rl_offpolicy._settings import checked, fraction
 from tf2rl_offpolicy._spaces import Array
+from tf2rl_offpolicy.algorithms._crossq import CrossQLearning
 from tf2rl_offpolicy.algorithms._dqn import DeepQ
 from tf2rl_offpolicy.algorithms._sac import SoftActorCritic
 from tf2rl_offpolicy.algorithms._td3 import DeepDeterministic, TwinDelayed
+from tf2rl_offpolicy.algorithms._tqc import TruncatedQuantileCritics
 from tf2rl_offpolicy.models._model import OffPolicyAlgorithm
+from tf2rl_offpolicy.serving._caller import Caller
 from tf2rl_offpolicy.state._tree import State
 from tf2rl_offpolicy.training._logger import Logger
 
@@ -29,7 +33,37 @@ _V_FORM_TAGS = {
 }
 
 
-class DQN(OffPolicyAlgorithm):
+class _MaybeDiscrete(OffPolicyAlgorithm):
+    def action_probability(
+        self, observation: Any, state: Any = None, mask: Any = None, actions: Any = None, logp: bool = False
+    ) -> Array | None:
+        """The chance that ``predict`` takes each Discrete action, or each of ``actions``. For a Box, None."""
+        if not self._learner.actions.discrete:
+            return super().action_probability(observation, state, mask, actions, logp)
+        leaves, single = self._predictor._leaves(observation)
+        exploration = np.float32(self._learner.algorithm.policy.exploration)
+        chances = self._probabilities([*leaves, exploration])[0]
+        if actions is not None:
+            chosen = self._learner.actions.from_env(actions)
+            if len(chosen) != len(chances):
+                raise UsageError(f"There are {len(chances)} observations but {len(chosen)} actions.")
+            chances = chances[np.arange(len(chosen)), chosen]
+        chances = np.array(chances[0] if single else chances, np.float64)
+        with np.errstate(divide="ignore"):
+            return np.log(chances) if logp else chances
+
+    @functools.cached_property
+    def _probabilities(self) -> Caller:
+        algorithm: Any = self._learner.algorithm
+        return Caller(
+            lambda *given: [algorithm.policy.probabilities(given[:-1], given[-1])],
+            [*self._predictor._acting.specs, tf.TensorSpec([])],
+            algorithm.device,
+            jit=False,
+        )
+
+
+class DQN(_MaybeDiscrete):
     """Deep Q-learning, for Discrete actions, with Stable-Baselines3's defaults: plain target, no dueling."""
 
     _algorithm_class = DeepQ
@@ -61,28 +95,8 @@ class DQN(OffPolicyAlgorithm):
     def exploration_rate(self, value: float) -> None:
         self._learner.algorithm.policy.exploration = checked("exploration_rate", value, fraction)
 
-    def action_probability(
-        self, observation: Any, state: Any = None, mask: Any = None, actions: Any = None, logp: bool = False
-    ) -> Array:
-        """The chance that ``predict`` takes each action, or each of ``actions``, at the present ε."""
-        q_values = self.q_values(observation)
-        count, epsilon = q_values.shape[-1], self.exploration_rate
-        chances = epsilon / count + (1 - epsilon) * np.eye(count)[q_values.argmax(-1)]
-        if actions is not None:
-            chosen, rows = self._learner.actions.from_env(actions), chances.reshape(-1, count)
-            if len(chosen) != len(rows):
-                raise UsageError(f"There are {len(rows)} observations but {len(chosen)} actions.")
-            chances = rows[np.arange(len(chosen)), chosen].reshape(q_values.shape[:-1])
-        with np.errstate(divide="ignore"):
-            return np.log(chances) if logp else chances
 
-
-class SAC(OffPolicyAlgorithm):
-    """Soft Actor-Critic, for Box actions: twin critics and a learned entropy coefficient by default."""
-
-    _algorithm_class = SoftActorCritic
-    _positional = (*_FIRST, "action_noise", *_REPLAY, "ent_coef", "target_update_interval", "target_entropy")
-
+class _SoftModel(OffPolicyAlgorithm):
     @property
     def log_ent_coef(self) -> Any:
         """The variable that holds log α, or None if α is fixed."""
@@ -90,23 +104,12 @@ class SAC(OffPolicyAlgorithm):
 
     @property
     def target_entropy(self) -> float:
-        wanted = self._config.target_entropy
-        return -float(math.prod(self.action_space.shape)) if wanted == "auto" else wanted
+        return self._learner.algorithm.target_entropy()  # type: ignore[attr-defined]
 
     @property
     def alpha(self) -> float:
         """The entropy coefficient as it is now."""
         return float(self._learner.algorithm.alpha())  # type: ignore[attr-defined]
-
-    def _log_more(self, logger: Logger) -> None:
-        if self._config.value_network:
-            for theirs, ours in _V_FORM_TAGS.items():
-                if ours in logger.name_to_value:
-                    logger.record(theirs, logger.name_to_value[ours])
-        if self._config.full_tensorboard_log:
-            for name, value in self.get_parameters().items():
-                if "target" not in name:
-                    logger.record(f"weights/{name}", value, ("stdout", "log", "csv", "json"))
 
     def _reconcile(self, state: State, data: State, overrides: Mapping[str, Any]) -> State:
         if not any(
@@ -119,6 +122,36 @@ class SAC(OffPolicyAlgorithm):
         )
         optimizers = {name: each for name, each in state["optimizers"].items() if name != "ent_coef"}
         return {**state, "parameters": parameters, "optimizers": optimizers}
+
+
+class SAC(_SoftModel, _MaybeDiscrete):
+    """Soft Actor-Critic, for Box or Discrete actions: twin critics and a learned entropy coefficient."""
+
+    _algorithm_class = SoftActorCritic
+    _positional = (*_FIRST, "action_noise", *_REPLAY, "ent_coef", "target_update_interval", "target_entropy")
+
+    def _log_more(self, logger: Logger) -> None:
+        if self._config.value_network:
+            for theirs, ours in _V_FORM_TAGS.items():
+                if ours in logger.name_to_value:
+                    logger.record(theirs, logger.name_to_value[ours])
+
+
+class TQC(_SoftModel):
+    """Truncated Quantile Critics, for Box actions, with the arguments and defaults of sb3-contrib."""
+
+    _algorithm_class = TruncatedQuantileCritics
+    _positional = (*SAC._positional, "top_quantiles_to_drop_per_net")
+
+
+class CrossQ(_SoftModel):
+    """SAC with batch renormalisation in place of targets, for Box actions, with sb3-contrib's defaults."""
+
+    _algorithm_class = CrossQLearning
+    _positional = (
+        *(name for name in _FIRST if name != "tau"),
+        *("action_noise", *_REPLAY, "ent_coef", "target_entropy", "policy_delay"),
+    )
 
 
 class TD3(OffPolicyAlgorithm):

@@ -28,8 +28,10 @@ from tf2rl_offpolicy._settings import (
 )
 from tf2rl_offpolicy._spaces import Space
 from tf2rl_offpolicy.networks._inputs import Inputs
-from tf2rl_offpolicy.networks._layers import Style, fits_nature, flat, placeholders
+from tf2rl_offpolicy.networks._layers import NATURE_CONVOLUTIONS, Style, fits, flat, placeholders
 from tf2rl_offpolicy.networks._own_models import own_model, require_float32
+
+Layers = Sequence[int] | Mapping[str, Sequence[int]]  # Like `net_arch`.
 
 POLICIES = ("MlpPolicy", "LnMlpPolicy", "CnnPolicy", "LnCnnPolicy", "MultiInputPolicy")
 
@@ -44,10 +46,12 @@ _COMMON = (
     "layer_norm",
     "initializer",
     "encoder",
+    "observation_keys",
     "normalize_images",
     "features_extractor_kwargs",
     "optimizer_kwargs",
 )
+BATCH_NORM_KEYS = ("batch_norm", "batch_norm_momentum", "batch_norm_eps", "renorm_warmup_steps")
 
 
 def _net_arch(value: Any) -> Any:
@@ -56,6 +60,16 @@ def _net_arch(value: Any) -> Any:
     if set(value) != {"pi", "qf"}:
         raise Expected("a list of layer sizes, or dict(pi=[...], qf=[...])")
     return {key: list(sizes(value[key])) for key in ("pi", "qf")}
+
+
+def convolutions(value: Any) -> list[list[int]]:
+    try:
+        convs = [list(sizes(each)) for each in value]
+    except (Expected, TypeError):
+        convs = [[]]
+    if any(len(each) != 3 for each in convs):
+        raise Expected("a list of (filters, kernel size, stride), such as [(32, 8, 4)]")
+    return convs
 
 
 def activation(value: Any) -> Any:
@@ -114,6 +128,19 @@ def _betas(value: Any) -> list[float]:
     return [number(0, 1 - 1e-7)(each) for each in value]
 
 
+def _names(value: Any) -> list[str]:
+    if not isinstance(value, (list, tuple)) or not value or not all(isinstance(each, str) for each in value):
+        raise Expected("a list of keys, such as ['observation', 'desired_goal']")
+    return list(value)
+
+
+def _momentum(value: Any) -> Any:
+    try:
+        return number(0, 0.5, above=True)(value)
+    except Expected as wanted:
+        raise Expected(f"{wanted} (where Keras and Flax say 0.99, it is 0.01)") from None
+
+
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class PolicyOptions(Settings):
     """The keys of ``policy_kwargs``."""
@@ -126,18 +153,21 @@ class PolicyOptions(Settings):
     initializer: str | None = setting(
         None,
         one_of("glorot_uniform", "fan_in", "orthogonal", None),
-        "`'fan_in'` is PyTorch's default. None: `'glorot_uniform'` for DQN, else `'fan_in'`.",
+        "`'fan_in'` is PyTorch's default. None: `'glorot_uniform'` for DQN that is not noisy, else `'fan_in'`.",
     )
     encoder: Any = setting(None, optional(function), "Your own trunk: `encoder(input_shape) -> keras.Model`.")
     q_func: Any = setting(
         None, optional(function), "DQN's whole network: `q_func(input_shape, num_actions)`, or a Keras model."
     )
+    observation_keys: Any = setting(
+        None, optional(_names), "The keys of a Dict observation that the networks read. None: all."
+    )
     normalize_images: bool = setting(True, flag, "Divide uint8 images by 255.")
     features_extractor_kwargs: Any = setting(
         None,
-        optional(_keys(features_dim=integer(1), cnn_output_dim=integer(1))),
+        optional(_keys(features_dim=integer(1), cnn_output_dim=integer(1), convolutions=convolutions)),
         "The Nature network's output size: `features_dim` (512), or in `MultiInputPolicy` "
-        "`cnn_output_dim` (256).",
+        "`cnn_output_dim` (256). `convolutions` replaces its `[filters, kernel, stride]` triples.",
     )
     optimizer_kwargs: Any = setting(
         None,
@@ -152,6 +182,22 @@ class PolicyOptions(Settings):
     full_std: bool = setting(True, flag, "gSDE: one deviation per feature and action, not just per feature.")
     use_expln: bool = setting(False, flag, "gSDE: let deviations above 1 grow logarithmically.")
     clip_mean: float = setting(2.0, number(0), "gSDE: the bound on the mean before tanh; 0 for none.")
+    dropout_rate: float = setting(
+        0.0, number(0, 0.99), "SAC, TQC, CrossQ: dropout in the critics' hidden layers, as in DroQ."
+    )
+    n_quantiles: int = setting(25, integer(1), "TQC: the quantiles of each critic.")
+    batch_norm: bool = setting(True, flag, "CrossQ: batch renormalisation before each dense layer.")
+    batch_norm_momentum: float = setting(
+        0.01, _momentum, "CrossQ: a batch's share in the running statistics, as in PyTorch."
+    )
+    batch_norm_eps: float = setting(0.001, positive, "CrossQ: added to the variance.")
+    renorm_warmup_steps: int = setting(
+        100_000, integer(), "CrossQ: a network's updates with plain batch norm, before it renormalises."
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.refuse_unused("batch_norm", *BATCH_NORM_KEYS[1:])
 
 
 class Architecture:
@@ -163,17 +209,25 @@ class Architecture:
         policy_kwargs: Mapping[str, Any],
         space: Space,
         *,
-        layers: Sequence[int],
+        layers: Layers,
         initializer: str,
         extra: Collection[str],
+        noisy_std: float | None = None,
     ) -> None:
         refuse_unknown("This model's policy_kwargs", policy_kwargs, [*_COMMON, *extra])
         self.options = options = PolicyOptions(**policy_kwargs)
-        self.inputs = Inputs(space, options.normalize_images)
+        self.inputs = Inputs(space, options.normalize_images, options.observation_keys)
+        renormalization = {
+            "momentum": options.batch_norm_momentum,
+            "epsilon": options.batch_norm_eps,
+            "warmup_steps": options.renorm_warmup_steps,
+        }
         self.style = Style(
             options.activation_fn,
             options.layer_norm or policy.startswith("Ln"),
             options.initializer or initializer,
+            noisy_std,
+            renormalization if "batch_norm" in extra and options.batch_norm else None,
         )
         self._policy = policy
         self.made: dict[str, keras.Model] = {}  # One result of each of the user's factories, for saving.
@@ -187,17 +241,18 @@ class Architecture:
                 "encoder must be a function that makes a new keras.Model: each network gets its own."
             )
         used = (
-            {"features_dim"}
+            {"features_dim", "convolutions"}
             if "Cnn" in policy
-            else {"cnn_output_dim"}
+            else {"cnn_output_dim", "convolutions"}
             if policy == "MultiInputPolicy"
             else set()
         )
         for name in (options.features_extractor_kwargs or {}).keys() - (set() if options.encoder else used):
             raise UsageError(f"features_extractor_kwargs has {name!r}, which this policy does not use.")
-        arch = options.net_arch
-        self.actor_layers = list(layers) if arch is None else arch["pi"] if isinstance(arch, dict) else arch
-        self.critic_layers = arch["qf"] if isinstance(arch, dict) else self.actor_layers
+        arch = _net_arch(layers) if options.net_arch is None else options.net_arch
+        self.actor_layers, self.critic_layers = (
+            (arch["pi"], arch["qf"]) if isinstance(arch, dict) else (arch, arch)
+        )
 
     def own_model(self, name: str, factory: Any, **arguments: Any) -> keras.Model:
         """The model that the user's ``factory`` makes, or is."""
@@ -219,26 +274,25 @@ class Architecture:
             encoder = self.own_model("encoder", self.options.encoder)
             return lambda inputs: flat(encoder(inputs))
         dims = self.options.features_extractor_kwargs or {}
-        inputs = placeholders(self.inputs.shape)
+        inputs, convs = placeholders(self.inputs.shape), dims.get("convolutions", NATURE_CONVOLUTIONS)
         if "Cnn" in self._policy:
-            return keras.Model(inputs, self.style.nature(inputs, dims.get("features_dim", 512)))
-        images = [leaf.key for leaf in self.inputs.leaves if leaf.is_image]
+            return keras.Model(inputs, self.style.nature(inputs, dims.get("features_dim", 512), convs))
+        images = [leaf.key for leaf in self.inputs.read.values() if leaf.is_image]
         if self._policy != "MultiInputPolicy" or not images:
             return flat
         parts = dict(inputs) if isinstance(inputs, dict) else {"": inputs}
         for key in images:
-            if fits_nature(parts[key].shape[1:]):
-                parts[key] = self.style.nature(parts[key], dims.get("cnn_output_dim", 256))
+            if fits(parts[key].shape[1:], convs):
+                parts[key] = self.style.nature(parts[key], dims.get("cnn_output_dim", 256), convs)
         return keras.Model(inputs, flat(parts))
 
-    def q_network(self, actions: int, dueling: bool) -> keras.Model:
+    def q_network(self, actions: int, dueling: bool, quantiles: int | None = None) -> keras.Model:
         if self.options.q_func is None:
             if isinstance(self.options.net_arch, dict):
                 raise UsageError("DQN has one network, so net_arch must be a list such as [64, 64].")
             inputs = placeholders(self.inputs.shape)
-            return keras.Model(
-                inputs, self.style.q_head(self.trunk()(inputs), self.actor_layers, actions, dueling)
-            )
+            values = self.style.q_head(self.trunk()(inputs), self.actor_layers, actions, dueling, quantiles)
+            return keras.Model(inputs, values)
         model = self.own_model("q_func", self.options.q_func, num_actions=actions)
         found = getattr(model(self.inputs.zeros(2)), "shape", None)
         if found != (2, actions):

@@ -13,6 +13,7 @@ import tensorflow as tf
 
 from tf2rl_offpolicy.networks._architecture import Architecture
 from tf2rl_offpolicy.networks._layers import flat, placeholders
+from tf2rl_offpolicy.networks._random_layers import dropout, noise_of
 
 # Up to here, setting up a matrix product takes longer than the product.
 _FEW_INPUTS, _FEW_UNITS = 8, 128
@@ -32,13 +33,23 @@ def _thin_product(x: Any, kernel: Any) -> tuple[Any, Callable[[Any], tuple[Any, 
 
 @keras.saving.register_keras_serializable("tf2rl_offpolicy")
 class EnsembleDense(keras.layers.Layer):
-    """``count`` dense layers side by side: (batch, in) or (count, batch, in) to (count, batch, units)."""
+    """``count`` dense layers side by side: (batch, in) or (count, batch, in) to (count, batch, units).
+
+    Dropout and then layer norm may follow, as in DroQ (Hiraoka et al. 2022, arXiv 2110.02034).
+    """
 
     def __init__(
-        self, count: int, units: int, initializer: str, layer_norm: bool = False, **kwargs: Any
+        self,
+        count: int,
+        units: int,
+        initializer: str,
+        layer_norm: bool = False,
+        dropout_rate: float = 0.0,
+        **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
         self.count, self.units, self.initializer, self.layer_norm = count, units, initializer, layer_norm
+        self.dropout_rate, self.noise_size = dropout_rate, int(dropout_rate > 0)
 
     def build(self, input_shape: tuple[int, ...]) -> None:
         fan_in, row = input_shape[-1], (self.count, 1, self.units)
@@ -69,6 +80,8 @@ class EnsembleDense(keras.layers.Layer):
             x = _thin_product(x, kernel) + self.bias
         else:
             x = tf.matmul(tf.stack([x] * self.count), kernel) + self.bias
+        if (noise := noise_of(self)) is not None:
+            x = dropout(x, self.dropout_rate, noise)
         if not self.layer_norm:
             return x
         x = tf.cast(x, tf.float32)
@@ -81,19 +94,27 @@ class EnsembleDense(keras.layers.Layer):
         return (self.count, input_shape[-2], self.units)
 
     def get_config(self) -> dict[str, Any]:
-        names = ("count", "units", "initializer", "layer_norm")
+        names = ("count", "units", "initializer", "layer_norm", "dropout_rate")
         return {**super().get_config(), **{name: getattr(self, name) for name in names}}
 
 
 def critics(
-    architecture: Architecture, trunk: Callable[[Any], Any], action_size: int, count: int
+    architecture: Architecture, trunk: Callable[[Any], Any], action_size: int, count: int, outputs: int = 1
 ) -> keras.Model:
-    """``[observation, action]`` to values of shape (count, batch, 1). The critics share the trunk."""
-    style = architecture.style
-    inputs, action = placeholders(architecture.inputs.shape), keras.Input((action_size,), dtype="float32")
-    x = flat([trunk(inputs), action])
+    """``[observation, action]`` to values of shape (count, batch, outputs). The critics share the trunk.
+
+    With an ``action_size`` of 0 they take the observation alone.
+    """
+    style, rate = architecture.style, architecture.options.dropout_rate
+    inputs = placeholders(architecture.inputs.shape)
+    x = trunk(inputs)
+    if action_size:
+        action = keras.Input((action_size,), dtype="float32")
+        inputs, x = [inputs, action], flat([x, action])
     for units in architecture.critic_layers:
-        x = keras.layers.Activation(style.activation)(
-            EnsembleDense(count, units, style.initializer, style.layer_norm)(x)
+        x = EnsembleDense(count, units, style.initializer, style.layer_norm, rate)(
+            style.renormalized(x, count)
         )
-    return keras.Model([inputs, action], EnsembleDense(count, 1, style.initializer, dtype="float32")(x))
+        x = keras.layers.Activation(style.activation)(x)
+    head = EnsembleDense(count, outputs, style.initializer, dtype="float32")
+    return keras.Model(inputs, head(style.renormalized(x, count)))

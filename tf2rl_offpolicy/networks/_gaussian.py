@@ -41,6 +41,8 @@ def squash(unsquashed: Any, standardized: Any, log_std: Any) -> Draw:
 class GaussianPolicy(Policy):
     """u = μ(s) + σ(s)·ξ and a = tanh u. ``extra_variance`` widens the density, which bounds log π."""
 
+    adjustable = False
+
     def __init__(
         self, inputs: Inputs, actions: Actions, network: keras.Model, softplus: bool, extra_variance: float
     ) -> None:

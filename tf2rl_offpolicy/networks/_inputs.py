@@ -9,7 +9,7 @@ import numpy as np
 import tensorflow as tf
 from gymnasium import spaces
 
-from tf2rl_offpolicy._errors import UsageError
+from tf2rl_offpolicy._errors import UsageError, suggest
 from tf2rl_offpolicy._spaces import Leaf, Observations, Space
 
 Shape = tuple[int, ...]
@@ -19,17 +19,28 @@ InputShape = Shape | dict[str, Shape]
 class Inputs:
     """One-hot encodes discrete leaves, scales images to [0, 1] with channels last, and casts to float32.
 
-    A network gets one tensor, or for Dict and Tuple observations a flat dict of them.
+    A network gets one tensor, or for Dict and Tuple observations a flat dict of them: those under ``keys``.
     """
 
-    def __init__(self, space: Space, normalize_images: bool = True) -> None:
+    def __init__(
+        self, space: Space, normalize_images: bool = True, keys: Sequence[str] | None = None
+    ) -> None:
         self.observations = Observations(space)
         self._normalize_images = normalize_images
         self.leaves = self.observations.leaves
-        keys = [leaf.key for leaf in self.leaves]
-        for key in (key for key in keys if keys.count(key) > 1):
-            raise UsageError(f"Two parts of the observation are both named {key!r}. Rename a Dict key.")
-        self.shape: InputShape = self._structure([_shape(leaf) for leaf in self.leaves])
+        names = [leaf.key for leaf in self.leaves]
+        for name in (name for name in names if names.count(name) > 1):
+            raise UsageError(f"Two parts of the observation are both named {name!r}. Rename a Dict key.")
+        if keys is not None and not isinstance(space, spaces.Dict):
+            raise UsageError(f"observation_keys needs Dict observations, but the env's are {space}.")
+        known = list(getattr(space, "spaces", ()))
+        for key in (key for key in keys or () if key not in known):
+            raise UsageError(
+                f"observation_keys has {key!r}, which the observation lacks. {suggest(key, known)}"
+            )
+        # The leaves that networks read, by their index among all.
+        self.read = {i: leaf for i, leaf in enumerate(self.leaves) if keys is None or leaf.path[0] in keys}
+        self.shape: InputShape = self._structure([_shape(leaf) for leaf in self.read.values()])
         # What a compiled step is handed: floats arrive as float32, so that they can share one tensor.
         self.dtypes = [
             np.dtype(np.float32) if not leaf.is_image and not hasattr(leaf.space, "start") else leaf.dtype
@@ -39,15 +50,13 @@ class Inputs:
     def _structure(self, parts: Sequence[Any]) -> Any:
         if self.observations.plain:
             return parts[0]
-        return {leaf.key: part for leaf, part in zip(self.leaves, parts, strict=True)}
+        return {leaf.key: part for leaf, part in zip(self.read.values(), parts, strict=True)}
 
     def __call__(self, leaves: Sequence[Any]) -> Any:
-        return self._structure(
-            [self._encode(part, leaf) for part, leaf in zip(leaves, self.leaves, strict=True)]
-        )
+        return self._structure([self._encode(leaves[i], leaf) for i, leaf in self.read.items()])
 
     def zeros(self, count: int) -> Any:
-        return self._structure([tf.zeros((count, *_shape(leaf))) for leaf in self.leaves])
+        return self._structure([tf.zeros((count, *_shape(leaf))) for leaf in self.read.values()])
 
     def _encode(self, part: Any, leaf: Leaf) -> Any:
         space = leaf.space

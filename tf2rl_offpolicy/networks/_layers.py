@@ -5,16 +5,19 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import random
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import keras
 
 from tf2rl_offpolicy._errors import UsageError
 from tf2rl_offpolicy.networks._inputs import InputShape
+from tf2rl_offpolicy.networks._random_layers import NoisyDense
+from tf2rl_offpolicy.networks._renormalization import BatchRenormalization
 
-_NATURE_CONVOLUTIONS = ((32, 8, 4), (64, 4, 2), (64, 3, 1))  # Mnih et al. 2015.
-_SMALLEST_NATURE_IMAGE = 36
+Convolutions = Sequence[Sequence[int]]  # Filters, kernel size and stride of each layer.
+
+NATURE_CONVOLUTIONS = ((32, 8, 4), (64, 4, 2), (64, 3, 1))  # Mnih et al. 2015.
 
 
 @contextlib.contextmanager
@@ -45,6 +48,8 @@ class Style:
     activation: Any = "relu"
     layer_norm: bool = False
     initializer: str = "glorot_uniform"
+    noisy_std: float | None = None  # With it, every dense layer is noisy.
+    renormalization: Mapping[str, Any] | None = None  # The arguments of `BatchRenormalization`.
 
     def _initializers(self, fan_in: int) -> dict[str, Any]:
         if self.initializer != "fan_in":
@@ -56,7 +61,13 @@ class Style:
         }
 
     def linear(self, x: Any, units: int, **options: Any) -> Any:
-        return keras.layers.Dense(units, **self._initializers(x.shape[-1]), **options)(x)
+        options.update(self._initializers(x.shape[-1]))
+        if self.noisy_std:
+            return NoisyDense(units, self.noisy_std, **options)(x)
+        return keras.layers.Dense(units, **options)(x)
+
+    def renormalized(self, x: Any, count: int | None = None) -> Any:
+        return BatchRenormalization(**self.renormalization, count=count)(x) if self.renormalization else x
 
     def head(self, x: Any, units: int) -> Any:
         """An output layer. It is float32 at any precision: values need more than bfloat16's three digits."""
@@ -64,22 +75,29 @@ class Style:
 
     def hidden(self, x: Any, sizes: Sequence[int]) -> Any:
         for size in sizes:
+            x = self.renormalized(x)
             if self.layer_norm:
                 x = keras.layers.LayerNormalization(epsilon=1e-5)(self.linear(x, size))
                 x = keras.layers.Activation(self.activation)(x)
             else:
                 x = self.linear(x, size, activation=self.activation)
-        return x
+        return self.renormalized(x)
 
-    def q_head(self, x: Any, sizes: Sequence[int], actions: int, dueling: bool) -> Any:
-        advantages = self.head(self.hidden(x, sizes), actions)
-        return (
-            Dueling(dtype="float32")(self.head(self.hidden(x, sizes), 1), advantages)
-            if dueling
-            else advantages
-        )
+    def q_head(
+        self, x: Any, sizes: Sequence[int], actions: int, dueling: bool, quantiles: int | None = None
+    ) -> Any:
+        """Values of shape (batch, actions), or (batch, actions, quantiles)."""
 
-    def convolutions(self, x: Any, convs: Sequence[Sequence[int]], padding: str) -> Any:
+        def stream(count: int) -> Any:
+            outputs = self.head(self.hidden(x, sizes), count * (quantiles or 1))
+            return (
+                keras.layers.Reshape((count, quantiles), dtype="float32")(outputs) if quantiles else outputs
+            )
+
+        advantages = stream(actions)
+        return Dueling(dtype="float32")(stream(1), advantages) if dueling else advantages
+
+    def convolutions(self, x: Any, convs: Convolutions, padding: str) -> Any:
         if len(x.shape) == 3:
             x = keras.layers.Reshape((*x.shape[1:], 1))(x)
         if len(x.shape) != 4:
@@ -89,22 +107,30 @@ class Style:
             )
         if x.shape[1] < min(x.shape[2:]):
             x = keras.layers.Permute((2, 3, 1))(x)
+        if padding == "valid" and not fits(x.shape[1:], convs):
+            raise UsageError(
+                f"The images are too small for these convolutions, which need {_smallest(convs)} pixels each "
+                "way. Use 'MlpPolicy', or smaller ones: features_extractor_kwargs={'convolutions': [[16, 3, 1]]}."
+            )
         for filters, kernel, stride in convs:
-            if padding == "valid" and min(x.shape[1:3]) < kernel:
-                raise UsageError(
-                    f"The images are too small for the Nature network, which needs {_SMALLEST_NATURE_IMAGE} "
-                    "pixels each way. Use 'MlpPolicy', or your own policy_kwargs={'encoder': ...}."
-                )
             initializers = self._initializers(kernel * kernel * x.shape[-1])
             x = keras.layers.Conv2D(filters, kernel, stride, padding, activation="relu", **initializers)(x)
         return keras.layers.Flatten()(x)
 
-    def nature(self, x: Any, features: int) -> Any:
-        return self.linear(self.convolutions(x, _NATURE_CONVOLUTIONS, "valid"), features, activation="relu")
+    def nature(self, x: Any, features: int, convs: Convolutions = NATURE_CONVOLUTIONS) -> Any:
+        return self.linear(self.convolutions(x, convs, "valid"), features, activation="relu")
 
 
-def fits_nature(shape: Sequence[int]) -> bool:
-    return len(shape) == 3 and min(shape[:2]) >= _SMALLEST_NATURE_IMAGE
+def _smallest(convs: Convolutions) -> int:
+    """The side of the image that they shrink to one pixel."""
+    side = 1
+    for _, kernel, stride in reversed(convs):
+        side = (side - 1) * stride + kernel
+    return side
+
+
+def fits(shape: Sequence[int], convs: Convolutions) -> bool:
+    return len(shape) == 3 and min(shape[:2]) >= _smallest(convs)
 
 
 def placeholders(shape: InputShape) -> Any:

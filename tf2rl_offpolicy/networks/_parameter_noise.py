@@ -37,6 +37,7 @@ class ParameterNoise:
     """``q_values(weights, leaves)`` is tensor code; ``variables`` hold the network's own weights.
 
     The perturbed copy keeps the weights that it was drawn from. With ``follow``, it keeps only the noise.
+    ``choose`` takes the same arguments and gives actions; by default, those with the highest value.
     """
 
     def __init__(
@@ -48,6 +49,7 @@ class ParameterNoise:
         device: str,
         rng: np.random.Generator,
         follow: bool = False,
+        choose: Callable[[list[Any], Sequence[Any]], Any] | None = None,
     ) -> None:
         self.scale, self.threshold = 0.01, 0.05
         self.chosen = list(chosen)
@@ -62,19 +64,23 @@ class ParameterNoise:
         def own() -> Any:
             return flatten([variables[i] for i in copied])
 
-        def q_with(flat: Any, leaves: Sequence[Any]) -> Any:
+        def weights_of(flat: Any) -> list[Any]:
             replaced = dict(zip(copied, unflatten(flat, shapes), strict=True))
-            return q_values([replaced.get(i, variable) for i, variable in enumerate(variables)], leaves)
+            return [replaced.get(i, variable) for i, variable in enumerate(variables)]
 
         def distance(noise: Any, *leaves: Any) -> list[Any]:
-            plain, noisy = (tf.nn.log_softmax(q_with(flat, leaves)) for flat in (own(), own() + noise))
+            plain, noisy = (
+                tf.nn.log_softmax(q_values(weights_of(flat), leaves)) for flat in (own(), own() + noise)
+            )
             return [tf.reduce_mean(tf.reduce_sum(tf.exp(plain) * (plain - noisy), 1))]
+
+        def choices(flat: Any, *leaves: Any) -> list[Any]:
+            weights = weights_of(own() + flat if follow else flat)
+            return [choose(weights, leaves) if choose else tf.argmax(q_values(weights, leaves), 1)]
 
         specs = [tf.TensorSpec([self._size]), *specs]
         self._own = compile_function(lambda: [own()], [], device)
-        self._q_values = compile_function(
-            lambda flat, *leaves: [q_with(own() + flat if follow else flat, leaves)], specs, device
-        )
+        self._choices = compile_function(choices, specs, device)
         self._distance = compile_function(distance, specs, device)
 
     def _noise(self) -> Array:
@@ -96,10 +102,11 @@ class ParameterNoise:
         self.scale = self.scale * 1.01 if distance < self.threshold else self.scale / 1.01
         return distance
 
-    def q_values(self, leaves: Leaves) -> Array:
+    def choices(self, leaves: Leaves) -> Array:
+        """The perturbed copy's actions."""
         if self._copy is None:
             self._copy = self._noise() if self._follow else self._own([])[0] + self._noise()
-        return self._q_values(self._tensors(self._copy, leaves))[0]
+        return self._choices(self._tensors(self._copy, leaves))[0]
 
     def get_state(self) -> State:
         return {"scale": self.scale, "threshold": self.threshold, "copy": self._copy}

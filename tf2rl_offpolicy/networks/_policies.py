@@ -11,11 +11,14 @@ import tensorflow as tf
 
 from tf2rl_offpolicy._spaces import Actions
 from tf2rl_offpolicy.networks._inputs import Inputs
+from tf2rl_offpolicy.networks._masks import ActionMask
 
 
 class Policy(abc.ABC):
     outputs: tuple[str, ...] = ("action",)  # The keys of what `greedy` returns.
     stochastic = True  # Whether `predict` samples unless it is told not to.
+    adjustable = True  # Whether `sample` has a use for `exploration`.
+    mask: ActionMask | None = None
 
     def __init__(self, inputs: Inputs, actions: Actions, network: keras.Model) -> None:
         self.inputs, self.actions, self.network = inputs, actions, network
@@ -41,22 +44,6 @@ class Policy(abc.ABC):
 
 def float32(outputs: Any) -> Any:
     return tf.nest.map_structure(lambda tensor: tf.cast(tensor, tf.float32), outputs)
-
-
-class EpsilonGreedyPolicy(Policy):
-    outputs = ("action", "q_values")
-
-    def __init__(self, inputs: Inputs, actions: Actions, network: keras.Model) -> None:
-        super().__init__(inputs, actions, network)
-        self.randoms = 2
-
-    def greedy(self, leaves: Sequence[Any], training: bool = False) -> dict[str, Any]:
-        q_values = self.forward(leaves, training)
-        return {"action": tf.argmax(q_values, 1), "q_values": q_values}
-
-    def sample(self, leaves: Sequence[Any], uniform: Any, exploration: Any) -> Any:
-        any_action = tf.minimum(tf.cast(uniform[:, 1] * self.actions.size, tf.int64), self.actions.size - 1)
-        return tf.where(uniform[:, 0] < exploration, any_action, self.greedy(leaves)["action"])
 
 
 class DeterministicPolicy(Policy):

@@ -10,23 +10,13 @@ from typing import Any
 import keras
 
 from tf2rl_offpolicy._errors import UsageError, suggest
-from tf2rl_offpolicy._settings import Expected, checked, flag, integer, refuse_unknown, sizes
+from tf2rl_offpolicy._settings import checked, flag, integer, refuse_unknown, sizes
 from tf2rl_offpolicy.networks import _architecture
 from tf2rl_offpolicy.networks._inputs import InputShape
 from tf2rl_offpolicy.networks._layers import Style, flat, placeholders
 from tf2rl_offpolicy.networks._own_models import own_model
 
 QFunction = Callable[[InputShape, int], keras.Model]
-
-
-def _convolutions(value: Any) -> list[tuple[int, ...]]:
-    try:
-        convs = [sizes(each) for each in value]
-    except (Expected, TypeError):
-        convs = [()]
-    if any(len(each) != 3 for each in convs):
-        raise Expected("a list of (filters, kernel size, stride), such as [(32, 8, 4)]")
-    return convs
 
 
 def _q_function(
@@ -64,7 +54,7 @@ def cnn_to_mlp(
 
 
 def _conv_only(convs: Sequence[Sequence[int]] = ((32, 8, 4), (64, 4, 2), (64, 3, 1))) -> Callable[[Any], Any]:
-    convs = checked("convs", convs, _convolutions)
+    convs = checked("convs", convs, _architecture.convolutions)
     return lambda inputs: Style().convolutions(_single(inputs), convs, "same")
 
 
