@@ -1,18 +1,30 @@
-"""The commands and their options."""
+"""The commands. Each imports what it needs as it runs, so that ``--help`` is quick."""
 
+import json
+import math
 import os
+import re
 import sys
 import warnings
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer import Argument, Option
 
-from tf2rl_offpolicy._errors import ExportError, NonFiniteError, UsageError
+from tf2rl_offpolicy._errors import ExportError, NonFiniteError, UsageError, WorkerError
 from tf2rl_offpolicy._version import __version__
+from tf2rl_offpolicy.cli import _options as options
+from tf2rl_offpolicy.cli import _process
+
+_WRONG_PATH = (FileNotFoundError, FileExistsError, IsADirectoryError, NotADirectoryError, PermissionError)
 
 app = typer.Typer(
-    add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
 )
 
 
@@ -22,53 +34,192 @@ def _show_version(wanted: bool) -> None:
         raise typer.Exit
 
 
+def _print(as_json: bool, result: Any, text: str) -> None:
+    print(json.dumps(result, default=str, allow_nan=False) if as_json else text)
+
+
 @app.callback()
 def _root(
     version: Annotated[
-        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
+        bool, Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
     ] = False,
 ) -> None:
     """Off-policy reinforcement learning for TensorFlow 2, Keras 3 and Gymnasium."""
 
 
 @app.command()
+def check(env: options.Env, env_kwargs: options.EnvKwargs = None, as_json: options.Json = False) -> None:
+    """Say whether an env is fit to train on."""
+    from tf2rl_offpolicy.cli import _check
+
+    with _process.output_kept_clean():
+        report = _check.examine(env, options.env_arguments(env_kwargs))
+    _print(as_json, report, _check.describe(report))
+
+
+@app.command()
 def train(
-    algo: Annotated[str, typer.Argument(help="dqn, sac, td3 or ddpg.")],
-    env: Annotated[str, typer.Argument(help="A Gymnasium id, or module:factory.")],
+    algo: options.Algo,
+    env: options.Env,
     run_dir: Annotated[
-        Path | None, typer.Option(metavar="D", help="The run folder. Default: runs/ALGO-ENV-seedS.")
+        Path | None, Option(metavar="D", help="The run folder. Default: runs/ALGO-ENV-seedS.")
     ] = None,
-    steps: Annotated[str | None, typer.Option(metavar="N", help="Env steps in all. Default: 100000.")] = None,
-    seed: Annotated[int | None, typer.Option(metavar="S", help="Default: 0.")] = None,
-    n_envs: Annotated[
-        int | None, typer.Option(metavar="N", help="Envs to step together. Default: 1.")
+    steps: options.Steps = None,
+    seed: Annotated[int | None, Option(metavar="S", help="Default: 0.")] = None,
+    n_envs: options.NEnvs = None,
+    presets: options.Presets = None,
+    config: options.Config = None,
+    assignments: options.Assignments = None,
+    prefill: options.Prefill = None,
+    actors: Annotated[int | None, Option(metavar="N", help="Play in this many Dask workers.")] = None,
+    scheduler: Annotated[
+        str | None, Option(metavar="ADDRESS", help="Their Dask scheduler. Default: one on this machine.")
     ] = None,
-    config: Annotated[
-        Path | None, typer.Option(metavar="F", help="A YAML file of settings, such as a run's config.yaml.")
-    ] = None,
-    assignments: Annotated[
-        list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="One setting; may be repeated.")
-    ] = None,
+    as_json: options.Json = False,
 ) -> None:
     """Train, evaluate and export. The same line again resumes."""
-    from tf2rl_offpolicy.cli import _config, _yaml
+    from tf2rl_offpolicy.cli import _config
 
-    flags = {"steps": steps and _yaml.parse(steps, "--steps"), "seed": seed, "n_envs": n_envs}
-    plan = _config.plan(
-        algo, env, config, assignments or [], {k: v for k, v in flags.items() if v is not None}
+    with _process.output_kept_clean(as_json):
+        flags = options.flags(steps=steps, seed=seed, n_envs=n_envs, prefill=prefill, actors=actors)
+        plan = _config.plan(algo, env, config, assignments or [], flags, presets or [])
+        _process.start_tensorflow(plan)
+        from tf2rl_offpolicy.cli import _train
+
+        folder = run_dir or plan.default_folder()
+        result = _train.train(plan, folder, scheduler=scheduler)
+    lines = [
+        f"Exported model.zip to {result.export}",
+        f'See the curves with: tensorboard --logdir "{folder / "tensorboard"}" --host 127.0.0.1',
+    ]
+    if result.mean_return is not None:
+        success = "" if result.success_rate is None else f", {result.success_rate:.0%} successes"
+        scores = f"{result.mean_return:.1f}{success} (model.zip), {result.best_return:.1f} (best_model.zip)"
+        lines.insert(0, f"Mean return of {plan.run.eval_episodes} episodes: {scores}")
+    summary = {name: value for name, value in result._asdict().items() if name != "stopped"}
+    _print(as_json, {"run_dir": folder, **summary}, "\n".join(lines))
+
+
+@app.command("eval")
+def evaluate(
+    model: options.Model,
+    env: options.OtherEnv = None,
+    env_kwargs: options.EnvKwargs = None,
+    episodes: Annotated[int, Option(metavar="N", min=1, help="Episodes to play.")] = 10,
+    seed: options.Seed = 0,
+    stochastic: options.Stochastic = False,
+    min_return: Annotated[
+        float | None, Option(metavar="X", help="Exit with 1 if the mean return is below this.")
+    ] = None,
+    as_json: options.Json = False,
+) -> None:
+    """Score a policy."""
+    from tf2rl_offpolicy.cli import _play
+
+    if min_return is not None and math.isnan(min_return):
+        raise UsageError("--min-return must be a number, but is nan.")
+    with _process.output_kept_clean():
+        found = _play.evaluate(model, env, options.env_arguments(env_kwargs), episodes, seed, stochastic)
+    mean = found["mean_return"]
+    success = f", {found['success_rate']:.0%} successes" if "success_rate" in found else ""
+    text = f"Mean return of {episodes} episodes of {found['env']}: {mean:.2f} +/- {found['std_return']:.2f}"
+    _print(as_json, found, text + success)
+    if min_return is not None and mean < min_return:
+        print(f"The mean return {mean:g} is below --min-return {min_return:g}.", file=sys.stderr)
+        raise typer.Exit(1)
+
+
+@app.command()
+def export(
+    model: Annotated[Path, Argument(metavar="MODEL", help="A run folder or a model file.")],
+    directory: Annotated[Path, Argument(metavar="DIR", help="The folder that holds the versions.")],
+    format: Annotated[str, Option(metavar="F", help="saved_model, tflite or onnx.")] = "saved_model",
+    as_json: options.Json = False,
+) -> None:
+    """Write the next version of a policy, and verify it."""
+    from tf2rl_offpolicy.cli import _play
+
+    with _process.output_kept_clean():
+        path = _play.export(model, directory, format)
+    _print(as_json, {"path": path}, f"Exported to {path}, and verified it")
+
+
+@app.command()
+def plot(
+    runs: Annotated[
+        list[str], Argument(metavar="RUN...", help="Run folders, folders of them, or LABEL=RUN.")
+    ],
+    out: Annotated[Path, Option(metavar="F", help="The picture to write: PNG, SVG or PDF.")],
+    metrics: Annotated[
+        list[str] | None,
+        Option(
+            "--metric", metavar="M", help="A column of progress.csv, or return or length. May be repeated."
+        ),
+    ] = None,
+    window: Annotated[
+        int | None, Option(metavar="N", min=1, help="Smooth over this many points or episodes.")
+    ] = None,
+    title: Annotated[str | None, Option(metavar="T", help="Default: the env.")] = None,
+    as_json: options.Json = False,
+) -> None:
+    """Draw learning curves, with intervals over seeds."""
+    from tf2rl_offpolicy.cli import _curves, _plot
+
+    rows = _plot.plot(_curves.groups_in(runs), out, metrics or [], window, title)
+    _print(as_json, {"out": out, "curves": rows}, f"{_plot.describe(rows)}\nWrote {out}")
+
+
+@app.command()
+def record(
+    model: options.Model,
+    out: Annotated[Path, Option(metavar="F", help="The video to write: MP4 or GIF.")],
+    env: options.OtherEnv = None,
+    env_kwargs: options.EnvKwargs = None,
+    episodes: Annotated[int, Option(metavar="N", min=1, help="Episodes to show.")] = 1,
+    seed: options.Seed = 0,
+    stochastic: options.Stochastic = False,
+    fps: Annotated[
+        float | None, Option(metavar="X", min=0.1, max=1000, help="Steps a second. Default: the env's.")
+    ] = None,
+    as_json: options.Json = False,
+) -> None:
+    """Film a policy. No display is needed."""
+    from tf2rl_offpolicy.cli import _play
+
+    with _process.output_kept_clean():
+        made = _play.record(
+            model, env, options.env_arguments(env_kwargs), out, episodes, seed, stochastic, fps
+        )
+    returns = ", ".join(f"{each:.1f}" for each in made["returns"])
+    _print(
+        as_json, made, f"Wrote {out}: {made['frames']:,} steps in {made['seconds']:.1f} s, return {returns}"
     )
 
-    from tf2rl_offpolicy.cli import _train
 
-    _train.train(plan, run_dir or plan.default_folder())
+@app.command()
+def presets(
+    name: Annotated[str | None, Argument(metavar="[NAME]", help="Show this one's settings.")] = None,
+    as_json: options.Json = False,
+) -> None:
+    """List the presets, with their measured scores."""
+    from tf2rl_offpolicy.cli import _presets
+
+    if name:
+        _print(as_json, vars(preset := _presets.find(name)), _presets.as_config(preset))
+    else:
+        _print(as_json, [vars(each) for each in _presets.shipped().values()], _presets.listing())
 
 
 def main() -> None:
-    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")  # A silent start needs both of these.
-    os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")
-    warnings.formatwarning = lambda message, *_, **__: f"Warning: {message}\n"
+    os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
+    warnings.formatwarning = lambda message, *_, **__: f"Warning: {_plain(message)}\n"
     try:
         app(prog_name="tf2rl-offpolicy")
-    except (UsageError, NonFiniteError, ExportError, OSError) as error:
+    except (UsageError, NonFiniteError, ExportError, WorkerError, OSError) as error:
         print(f"Error: {error}", *getattr(error, "__notes__", ()), sep="\n", file=sys.stderr)
-        sys.exit(2 if isinstance(error, UsageError) else 1)
+        sys.exit(2 if isinstance(error, (UsageError, *_WRONG_PATH)) else 1)
+
+
+def _plain(message: object) -> str:
+    """Gymnasium colours its warnings, even for a pipe."""
+    return re.sub(r"\x1b\[[\d;]*m|WARN: ", "", str(message))

@@ -2,121 +2,252 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import math
+import shutil
+import sys
+import warnings
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
+from tf2rl_offpolicy._errors import UsageError
 from tf2rl_offpolicy._settings import refuse_unknown
-from tf2rl_offpolicy.cli import _yaml
+from tf2rl_offpolicy._spaces import Observations
+from tf2rl_offpolicy.cli import _folder, _yaml
 from tf2rl_offpolicy.cli._config import NOT_FOR_RUNS, Plan, RunSettings
-from tf2rl_offpolicy.envs import DummyVecEnv, VecEnv, VecMonitor, VecNormalize
-from tf2rl_offpolicy.models._algorithms import DDPG, DQN, SAC, TD3
+from tf2rl_offpolicy.cli._folder import Result
+from tf2rl_offpolicy.distributed import Actors
+from tf2rl_offpolicy.envs import VecEnv, VecMonitor, VecNormalize
 from tf2rl_offpolicy.models._callbacks import CallbackHook
 from tf2rl_offpolicy.models._evaluation_callbacks import EvalCallback
 from tf2rl_offpolicy.models._model import OffPolicyAlgorithm, Resume
 from tf2rl_offpolicy.networks._inputs import Inputs
-from tf2rl_offpolicy.networks._layers import fits_nature
+from tf2rl_offpolicy.networks._layers import NATURE_CONVOLUTIONS, fits
 from tf2rl_offpolicy.serving._assets import versions
-from tf2rl_offpolicy.state._checkpoints import FolderLock
+from tf2rl_offpolicy.state._checkpoints import Checkpoints, FolderLock
 from tf2rl_offpolicy.state._files import atomic_write
 from tf2rl_offpolicy.training import Logger, configure
 from tf2rl_offpolicy.training._hooks import Hook
 from tf2rl_offpolicy.training._runner import Runner
 
-_MODELS: dict[str, type[OffPolicyAlgorithm]] = {"dqn": DQN, "sac": SAC, "td3": TD3, "ddpg": DDPG}
+# Gets the step, the mean return and the success rate. False stops the run.
+OnEvaluation = Callable[[int, float, float | None], bool | None]
+
+# Run settings that change what is learned or which model is the best, so that a resume must keep them.
+_IDENTITY = ("env_kwargs", "eval_env_kwargs", "eval_freq", "eval_episodes", "pretrain_epochs")
+_PRETRAIN_RATE = 1e-3
 
 
 def _policy_for(env: VecEnv) -> str:
     inputs = Inputs(env.observation_space)
     if isinstance(inputs.shape, dict):
         return "MultiInputPolicy"
-    return "CnnPolicy" if inputs.leaves[0].is_image and fits_nature(inputs.shape) else "MlpPolicy"
+    is_picture = inputs.leaves[0].is_image and fits(inputs.shape, NATURE_CONVOLUTIONS)
+    return "CnnPolicy" if is_picture else "MlpPolicy"
 
 
-def _model(plan: Plan, env: VecEnv) -> OffPolicyAlgorithm:
-    env = VecNormalize(env, norm_reward=False) if plan.run.normalize else env
-    return _MODELS[plan.algo](**{"policy": _policy_for(env), **plan.model_arguments(), "env": env})
+def _normalized(env: VecEnv, plan: Plan) -> VecEnv:
+    keys = plan.run.normalize
+    if not keys:
+        return env
+    if isinstance(keys, list):  # A mask has to stay a mask.
+        keys = [key for key in keys if key != plan.model.get("action_mask_key")]
+    elif mask := plan.model.get("action_mask_key"):
+        keys = [leaf.key for leaf in Observations(env.observation_space).leaves if leaf.key != mask]
+    try:
+        return VecNormalize(env, norm_reward=False, norm_obs_keys=keys if isinstance(keys, list) else None)
+    except UsageError as error:
+        message = (
+            str(error).replace("norm_obs_keys", "normalize").replace("Pass norm_obs=F", "Set normalize=f")
+        )
+        raise UsageError(message) from None
+
+
+def make_model(plan: Plan, env: VecEnv) -> OffPolicyAlgorithm:
+    known = [*RunSettings.fields(), *plan.model_class._algorithm_class.config_class.fields()]
+    refuse_unknown(f"train {plan.algo}", plan.model, known)
+    env = _normalized(env, plan)
+    return plan.model_class(**{"policy": _policy_for(env), **plan.model_arguments(), "env": env})
+
+
+def start_from_log(plan: Plan, model: OffPolicyAlgorithm) -> int:
+    """Returns how many transitions the plan's log has given."""
+    if not plan.run.prefill:
+        return 0
+    count = model.prefill(plan.run.prefill)
+    if plan.run.pretrain_epochs:
+        model.pretrain(plan.run.prefill, plan.run.pretrain_epochs, _PRETRAIN_RATE)
+    return count
 
 
 class _Record(Hook):
     """Writes ``config.yaml`` once the run is known to go ahead, so that a refused one changes nothing."""
 
-    def __init__(self, plan: Plan, model: OffPolicyAlgorithm, folder: Path) -> None:
-        defaults = {
-            name: value for name, value in model._config.as_dict().items() if name not in NOT_FOR_RUNS
-        }
-        settings = {name: plan.model.get(name, value) for name, value in defaults.items()}
-        resolved = {
-            "algo": plan.algo,
-            "env": plan.env,
-            **plan.run.as_dict(),
-            **settings,
-            "versions": versions(),
-        }
-        self._text, self._path = _yaml.dump(resolved), folder / "config.yaml"
+    def __init__(self, plan: Plan, model: OffPolicyAlgorithm, folder: Path, say: Callable[[str], None]):
+        self._plan, self._model, self._folder, self._say = plan, model, folder, say
 
     def on_start(self, run: Runner) -> None:
-        with atomic_write(self._path) as file:
-            file.write(self._text.encode())
+        plan, config = self._plan, self._model._config
+        resolved = {
+            **{"algo": plan.algo, "env": plan.env, "preset": list(plan.presets), **plan.run.as_dict()},
+            **{key: plan.model.get(key, value) for key, value in config.as_dict().items()},
+            "versions": versions(),
+        }
+        text = _yaml.dump({key: value for key, value in resolved.items() if key not in NOT_FOR_RUNS})
+        _folder.mark(self._folder, plan, None)
+        with atomic_write(self._folder / _folder.CONFIG) as file:
+            file.write(text.encode())
+        presets = " and ".join(plan.presets) or "none"
+        self._say(f"Training {self._model._name} on {plan.env} in {self._folder} (preset: {presets})")
+        if config.learning_starts >= plan.run.steps:
+            warnings.warn(
+                f"Nothing will be learned: the run has {plan.run.steps:,} steps, and learning_starts is "
+                f"{config.learning_starts:,}. Give more --steps, or --set learning_starts lower.",
+                stacklevel=1,
+            )
 
 
 class _Evaluation(EvalCallback):
-    def _on_training_end(self) -> None:
-        self.num_timesteps = self.model.num_timesteps
-        self._evaluate()
+    success_rate: float | None = None
+    halted = False
+
+    def __init__(self, plan: Plan, env: VecEnv, folder: Path, listener: OnEvaluation | None) -> None:
+        run, self._listener = plan.run, listener
+        options: dict[str, Any] = {"best_model_save_path": folder, "verbose": 0, "video": run.eval_video}
+        super().__init__(env, None, None, run.eval_episodes, math.ceil(run.eval_freq / run.n_envs), **options)
 
     def _on_step(self) -> bool:
         """The last step's evaluation is left to the end, when its updates have run."""
         return self.num_timesteps >= self.locals["total_timesteps"] or super()._on_step()
 
+    def _on_training_end(self) -> None:
+        if not self.halted:
+            self.num_timesteps = self.model.num_timesteps
+            self._evaluate()
 
-def train(plan: Plan, folder: Path) -> None:
-    run = plan.run
-    known = [*RunSettings.fields(), *_MODELS[plan.algo]._algorithm_class.config_class.fields()]
-    refuse_unknown(f"train {plan.algo}", plan.model, known)
-    envs = DummyVecEnv([plan.make_env] * run.n_envs)
-    if not folder.exists():  # So that bad settings leave no folder behind.
-        _model(plan, envs)
+    def catch_up(self) -> bool:
+        """A run that is extended has not had the evaluation that was due at its former end."""
+        self.num_timesteps = self.model.num_timesteps
+        done = self.num_timesteps in (0, *self.evaluations_timesteps[-1:])
+        return done or super()._on_step()
+
+    def _evaluate(self) -> bool:
+        self.model._record_weights()
+        earlier = len(self.evaluations_successes)
+        super()._evaluate()
+        successes = self.evaluations_successes[earlier:]
+        self.success_rate = sum(successes[0]) / len(successes[0]) if successes else None
+        if self._listener:
+            self.halted = (
+                self._listener(self.num_timesteps, self.last_mean_reward, self.success_rate) is False
+            )
+        return not self.halted
+
+
+class _CatchUp(Hook):
+    def __init__(self, evaluation: _Evaluation) -> None:
+        self._evaluation, self._done = evaluation, False
+
+    def before_step(self, run: Runner) -> None:
+        if not self._done:
+            self._done = True
+            if not self._evaluation.catch_up():
+                run.stop()
+
+
+def _has_begun(folder: Path) -> bool:
+    return (folder / "checkpoints").is_dir() and bool(Checkpoints(folder / "checkpoints")._files())
+
+
+@contextlib.contextmanager
+def _held(folder: Path) -> Iterator[None]:
+    """Locks ``folder``. A run that fails before its first checkpoint leaves nothing behind."""
+    new = [each for each in (folder, *folder.parents) if not each.exists()]
+    before = set(folder.iterdir()) if folder.is_dir() else set()
     with FolderLock(folder):
-        model = _model(plan, VecMonitor(envs, folder / "monitor.csv"))
-        formats = [
-            configure(folder, ["csv", *["stdout"] * bool(model.verbose)]),
-            configure(folder / "tensorboard", ["tensorboard"]),
-        ]
-        model.set_logger(Logger(folder, [writer for each in formats for writer in each.output_formats]))
-        hooks: list[Hook] = [_Record(plan, model, folder)]
+        try:
+            yield
+        except BaseException:
+            if not _has_begun(folder):
+                with contextlib.suppress(OSError):
+                    for path in set(folder.iterdir()) - before:
+                        shutil.rmtree(path) if path.is_dir() else path.unlink()
+                    for each in new:
+                        each.rmdir()
+            raise
+
+
+def _logger(folder: Path, verbose: bool) -> Logger:
+    parts = (
+        configure(folder, ["csv", *["stdout"] * verbose]),
+        configure(folder / "tensorboard", ["tensorboard"]),
+    )
+    return Logger(folder, [writer for each in parts for writer in each.output_formats])
+
+
+def train(
+    plan: Plan,
+    folder: Path,
+    *,
+    quiet: bool = False,
+    on_evaluation: OnEvaluation | None = None,
+    scheduler: str | None = None,
+) -> Result:
+    run = plan.run
+    if scheduler and not run.actors:
+        raise UsageError("--scheduler has no effect without --actors.")
+
+    def say(line: str) -> None:
+        if not quiet:
+            print(line, file=sys.stderr, flush=True)
+
+    with contextlib.ExitStack() as stack:
+        envs = stack.enter_context(contextlib.closing(plan.maker.vector(run.n_envs)))
+        stack.enter_context(_held(folder))
+        model = make_model(plan, VecMonitor(envs, folder / "monitor.csv"))
+        model.set_logger(_logger(folder, bool(model.verbose)))
+        hooks: list[Hook] = [_Record(plan, model, folder, say)]
         evaluation = None
         if run.eval_episodes:
-            options: dict[str, Any] = {
-                "n_eval_episodes": run.eval_episodes,
-                "eval_freq": math.ceil(run.eval_freq / run.n_envs),
-            }
-            evaluation = _Evaluation(plan.make_env(), best_model_save_path=folder, verbose=0, **options)
-            hooks.append(CallbackHook(model, evaluation, {"total_timesteps": run.steps}))
-        identity = {
-            name: json.dumps(getattr(run, name), sort_keys=True, default=str)
-            for name in ("env_kwargs", "eval_freq", "eval_episodes")
-        }
-        resume = Resume(folder / "checkpoints", run.checkpoint_freq, run.strict_resume, identity)
-        print(f"Training {model._name} on {plan.env} in {folder}", flush=True)
-        model._run(run.steps, hooks, resume, restart=True, log_interval=4, progress_bar=True)
-        model.save(folder / "model.zip")
-        export = _export(model, folder / "export")
-    envs.close()
+            eval_env = run.eval_maker(plan.env, run.eval_video).vector()
+            stack.callback(eval_env.close)
+            evaluation = _Evaluation(plan, eval_env, folder, on_evaluation)
+            hooks += [CallbackHook(model, evaluation, {"total_timesteps": run.steps}), _CatchUp(evaluation)]
+        if not _has_begun(folder) and (count := start_from_log(plan, model)):
+            say(f"Read {count:,} transitions from {run.prefill}")
 
-    if evaluation:
-        last, best = evaluation.last_mean_reward, evaluation.best_mean_reward
-        print(
-            f"Mean return of {run.eval_episodes} episodes: {last:.1f} (model.zip), {best:.1f} (best_model.zip)"
+        identity = {name: json.dumps(getattr(run, name), sort_keys=True, default=str) for name in _IDENTITY}
+        identity["prefill"] = Path(run.prefill or "none").name
+        model._run(
+            run.steps,
+            hooks,
+            Resume(folder / "checkpoints", run.checkpoint_freq, run.strict_resume, identity),
+            restart=True,
+            log_interval=4,
+            progress_bar=not quiet,
+            actors=Actors(run.actors, env=plan.maker, scheduler=scheduler) if run.actors else None,
         )
-    print(f"Exported model.zip to {export}")
-    print(f'See the curves with: tensorboard --logdir "{folder / "tensorboard"}" --host 127.0.0.1')
+        model.save(folder / "model.zip")
+        stopped = model.num_timesteps < run.steps
+        result = Result(
+            model.num_timesteps,
+            evaluation.last_mean_reward if evaluation else None,
+            evaluation.best_mean_reward if evaluation else None,
+            evaluation.success_rate if evaluation else None,
+            None if stopped else _export(model, folder / "export"),
+            stopped,
+        )
+        _folder.mark(folder, plan, result)
+    return result
 
 
 def _export(model: OffPolicyAlgorithm, directory: Path) -> Path:
     """A finished run that is started again keeps its export."""
-    for manifest in directory.glob("[0-9]*/assets.extra/manifest.json"):
-        if json.loads(manifest.read_bytes())["steps"] == model.num_timesteps:
-            return manifest.parents[1]
+    for manifest in sorted(directory.glob("[0-9]*/assets.extra/manifest.json")):
+        version = manifest.parents[1]
+        is_saved_model = (version / "saved_model.pb").is_file()
+        if is_saved_model and json.loads(manifest.read_bytes())["steps"] == model.num_timesteps:
+            return version
     return model.export(directory)

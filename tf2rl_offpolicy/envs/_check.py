@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+import collections
+import itertools
 import math
 import numbers
+import time
 import warnings
-from typing import Any
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 import gymnasium as gym
 import numpy as np
 
 from tf2rl_offpolicy._errors import UsageError
-from tf2rl_offpolicy._spaces import Actions, Observations, Space, require_same_spaces
+from tf2rl_offpolicy._spaces import Actions, Leaves, Observations, Space, require_same_spaces
 from tf2rl_offpolicy.envs._member import Member
 
 _STEPS = 50
@@ -37,22 +41,49 @@ def check_env(
             env.action_space if action_space is None else action_space,
         )
         return
-    member = Member(env)
-    codec, actions = Observations(env.observation_space), Actions(env.action_space)
-    rng = np.random.default_rng(0)
-    _check_observation(codec, member.reset(seed=0)[0], "reset")
-    for step in range(1, _STEPS + 1):
-        observation, reward, done, info, _ = member.step(actions.to_env(actions.uniform(rng, 1))[0])
-        _check_observation(codec, info["terminal_observation"] if done else observation, f"step {step}")
-        if not isinstance(reward, numbers.Real) or not math.isfinite(reward):
-            raise UsageError(f"The reward from step {step} must be a finite number, but is {reward!r}.")
+    collections.deque(itertools.islice(checked_steps(Member(env)), _STEPS), maxlen=0)
     if not skip_render_check and env.render_mode is not None:
         gym.utils.passive_env_checker.env_render_passive_checker(env)
-    for leaf in codec.leaves if warn else ():
-        if len(leaf.shape) == 3 and leaf.dtype.kind == "f" and leaf.space.high.max() == 255:
-            warnings.warn(
-                f"The {leaf.field} looks like an image. As uint8 it would be scaled to [0, 1].", stacklevel=2
-            )
+    for note in unwise(env.observation_space) if warn else ():
+        warnings.warn(note, stacklevel=2)
+
+
+def unwise(space: Space) -> list[str]:
+    return [
+        f"The {leaf.field} looks like an image. As uint8 it would be scaled to [0, 1]."
+        for leaf in Observations(space).leaves
+        if len(leaf.shape) == 3 and leaf.dtype.kind == "f" and leaf.space.high.max() == 255
+    ]
+
+
+class RandomStep(NamedTuple):
+    observation: Leaves
+    reward: float
+    done: bool
+    truncated: bool
+    seconds: float
+
+
+def checked_steps(member: Member) -> Iterator[RandomStep]:
+    """Random steps without end, the same every time. Anything that does not fit the spaces is an error."""
+    observation_space, action_space = member.spaces()
+    codec, actions = Observations(observation_space), Actions(action_space)
+    rng = np.random.default_rng(0)
+    _check_observation(codec, member.reset(seed=0)[0], "reset")
+    for step in itertools.count(1):
+        action, started = actions.to_env(actions.uniform(rng, 1))[0], time.perf_counter()
+        observation, reward, done, info, _ = member.step(action)
+        seconds, reached = (
+            time.perf_counter() - started,
+            info["terminal_observation"] if done else observation,
+        )
+        _check_observation(codec, reached, f"step {step}")
+        if done:
+            _check_observation(codec, observation, f"the reset after step {step}")
+        if not isinstance(reward, numbers.Real) or not math.isfinite(reward):
+            raise UsageError(f"The reward from step {step} must be a finite number, but is {reward!r}.")
+        leaves = tuple(map(np.array, codec.split(reached)))
+        yield RandomStep(leaves, float(reward), done, info["TimeLimit.truncated"], seconds)
 
 
 def _check_observation(codec: Observations, observation: Any, source: str) -> None:

@@ -11,14 +11,16 @@ from typing import Any
 import numpy as np
 
 from tf2rl_offpolicy._errors import UsageError
-from tf2rl_offpolicy._settings import checked, integer, number
+from tf2rl_offpolicy._settings import checked, flag, integer, number
 from tf2rl_offpolicy._spaces import require_same_spaces
 from tf2rl_offpolicy.envs._base import VecEnv
 from tf2rl_offpolicy.envs._make import as_vec_env, share_an_env
 from tf2rl_offpolicy.envs._normalize import find_normalizer
 from tf2rl_offpolicy.models._callbacks import BaseCallback, EventCallback
 from tf2rl_offpolicy.state._files import PathLike, atomic_write
-from tf2rl_offpolicy.training._evaluation import evaluate_policy
+from tf2rl_offpolicy.training._evaluation import Successes, evaluate_policy
+from tf2rl_offpolicy.training._logger import ONLY_TENSORBOARD
+from tf2rl_offpolicy.training._video import Clip, require_pictures
 
 
 def require_own_env(model: Any, env: VecEnv) -> None:
@@ -45,7 +47,8 @@ class EvalCallback(EventCallback):
     """Plays ``n_eval_episodes`` on ``eval_env`` every ``eval_freq`` calls (0 or less: never).
 
     The results go to the log and to ``log_path/evaluations.npz``. A strictly better mean is saved as
-    ``best_model_save_path/best_model.zip``, with its normaliser.
+    ``best_model_save_path/best_model.zip``, with its normaliser. With ``video``, TensorBoard also gets the
+    first episode of each evaluation; ``eval_env`` then needs ``render_mode="rgb_array"``.
     """
 
     _kept = (
@@ -66,6 +69,8 @@ class EvalCallback(EventCallback):
         render: bool = False,
         verbose: int = 1,
         warn: bool = True,
+        *,
+        video: bool = False,
     ) -> None:
         super().__init__(callback_after_eval, verbose)
         self.callback_on_new_best = self._adopt(callback_on_new_best)
@@ -76,6 +81,9 @@ class EvalCallback(EventCallback):
         self.log_path = None if log_path is None else os.fspath(Path(log_path, "evaluations"))
         self.best_model_save_path = None if best_model_save_path is None else os.fspath(best_model_save_path)
         self.deterministic, self.render, self.warn = deterministic, render, warn
+        self.video: bool = checked("video", video, flag)
+        if self.video:
+            require_pictures(self.eval_env)
         self.best_mean_reward = self.last_mean_reward = -math.inf
         self.evaluations_timesteps: list[int] = []
         self.evaluations_results: list[list[float]] = []
@@ -101,15 +109,16 @@ class EvalCallback(EventCallback):
         return self._evaluate() if self.eval_freq > 0 and self.n_calls % self.eval_freq == 0 else True
 
     def _evaluate(self) -> bool:
-        successes: list[bool] = []
+        successes, clip = Successes(), Clip(self.eval_env) if self.video else None
 
-        def note_success(known: dict[str, Any], _: dict[str, Any]) -> None:
-            if known["done"] and known["info"].get("is_success") is not None:
-                successes.append(bool(known["info"]["is_success"]))
+        def watch(known: dict[str, Any], more: dict[str, Any]) -> None:
+            successes.note(known, more)
+            if clip and known["i"] == self.eval_env.num_envs - 1:
+                clip.add_step(known["done"])
 
         options = {"deterministic": self.deterministic, "render": self.render, "warn": self.warn}
         returns, lengths = evaluate_now(
-            self.model, self.eval_env, self.n_eval_episodes, callback=note_success, **options
+            self.model, self.eval_env, self.n_eval_episodes, callback=watch, **options
         )
         self.last_mean_reward = float(np.mean(returns))
         self._write_results(returns, lengths, successes)
@@ -118,6 +127,8 @@ class EvalCallback(EventCallback):
         self.logger.record("eval/mean_ep_length", float(np.mean(lengths)))
         if successes:
             self.logger.record("eval/success_rate", float(np.mean(successes)))
+        if clip:
+            self.logger.record("eval/video", clip.video(), ONLY_TENSORBOARD)
         self.logger.record("time/total_timesteps", self.num_timesteps, exclude="tensorboard")
         self.logger.dump(self.num_timesteps)
 

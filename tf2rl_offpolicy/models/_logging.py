@@ -6,7 +6,7 @@ from pathlib import Path
 
 from tf2rl_offpolicy._errors import UsageError
 from tf2rl_offpolicy.models._acting import ActingModel
-from tf2rl_offpolicy.training._logger import Logger, configure
+from tf2rl_offpolicy.training._logger import ONLY_TENSORBOARD, Logger, configure
 from tf2rl_offpolicy.training._reports import Reporter
 from tf2rl_offpolicy.training._tensorboard import run_folder
 
@@ -62,7 +62,17 @@ class LoggingModel(ActingModel):
 
     def _new_reporter(self, interval: int | None) -> Reporter:
         hyperparameters = {"algorithm": self._name, "env": self._about()["env"], **self._described()}
-        return Reporter(self._learner, self.logger, interval, hyperparameters, self._log_more)
+        return Reporter(self._learner, self.logger, interval, hyperparameters, self._before_dump)
+
+    def _before_dump(self, logger: Logger) -> None:
+        if self._config.full_tensorboard_log:
+            self._record_weights()
+        self._log_more(logger)
+
+    def _record_weights(self) -> None:
+        for name, value in self.get_parameters().items():
+            if "target" not in name:
+                self.logger.record(f"weights/{name}", value, ONLY_TENSORBOARD)
 
     def _log_more(self, logger: Logger) -> None:
         """For a subclass: record further values just before a dump."""

@@ -23,6 +23,14 @@ def safe_mean(values: Collection[float]) -> float:
     return math.fsum(values) / len(values) if len(values) else math.nan
 
 
+class Successes(list[bool]):
+    """``is_success`` of each episode that reports it. Pass ``note`` to ``evaluate_policy`` as its callback."""
+
+    def note(self, known: dict[str, Any], _: dict[str, Any]) -> None:
+        if known["done"] and known["info"].get("is_success") is not None:
+            self.append(bool(known["info"]["is_success"]))
+
+
 @contextlib.contextmanager
 def _frozen(env: VecEnv) -> Iterator[None]:
     learning = [layer for layer in layers(env) if isinstance(layer, VecNormalize) and layer.training]

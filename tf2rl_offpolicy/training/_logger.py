@@ -15,6 +15,7 @@ from tf2rl_offpolicy._errors import UsageError, suggest
 from tf2rl_offpolicy.state._files import PathLike, naming
 from tf2rl_offpolicy.state._tree import ARRAY_KINDS, State
 from tf2rl_offpolicy.training._tensorboard import HParam, Image, TensorBoardWriter
+from tf2rl_offpolicy.training._video import Video
 from tf2rl_offpolicy.training._writers import (
     CsvWriter,
     JsonWriter,
@@ -32,6 +33,7 @@ _IN_FOLDER: dict[str, Callable[[Path], Writer]] = {
 }
 
 Exclude = str | Sequence[str] | None
+ONLY_TENSORBOARD: Exclude = ("stdout", "log", "csv", "json")
 
 
 class Logger:
@@ -120,6 +122,8 @@ def _packed(value: Any) -> Any:
         return {"hparams": value._plain(), "metrics": {k: float(v) for k, v in value.metric_dict.items()}}
     if isinstance(value, Image):
         return {"image": np.asarray(value.image), "dataformats": value.dataformats}
+    if isinstance(value, Video):
+        return {"frames": value._pixels(), "fps": value.fps}
     if isinstance(value, str):
         return value
     if (number := scalar(value)) is not None:
@@ -132,9 +136,11 @@ def _packed(value: Any) -> Any:
 
 
 def _unpacked(value: Any) -> Any:
-    if isinstance(value, dict):
-        return Image(**value) if "image" in value else HParam(value["hparams"], value["metrics"])
-    return value
+    if not isinstance(value, dict):
+        return value
+    if "hparams" in value:
+        return HParam(value["hparams"], value["metrics"])
+    return Image(**value) if "image" in value else Video(**value)
 
 
 def configure(folder: PathLike | None = None, format_strings: Sequence[str] | None = None) -> Logger:

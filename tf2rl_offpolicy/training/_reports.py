@@ -10,12 +10,11 @@ from tf2rl_offpolicy.state._tree import State
 from tf2rl_offpolicy.training._evaluation import safe_mean
 from tf2rl_offpolicy.training._hooks import Hook, crossed
 from tf2rl_offpolicy.training._learner import Learner
-from tf2rl_offpolicy.training._logger import Logger
+from tf2rl_offpolicy.training._logger import ONLY_TENSORBOARD, Logger
 from tf2rl_offpolicy.training._runner import Runner
 from tf2rl_offpolicy.training._tensorboard import HParam
 
 _LONGEST_SILENCE = 10_000  # Steps, for envs whose episodes are long or never end.
-_ONLY_TENSORBOARD = ("stdout", "log", "csv", "json")
 
 
 class Reporter(Hook):
@@ -63,7 +62,7 @@ class Reporter(Hook):
         if not self._introduced:
             self._introduced = True
             rows = "".join(f"| {name} | `{value}` |\n" for name, value in self._hyperparameters.items())
-            record("hyperparameters", f"| Setting | Value |\n|---|---|\n{rows}", _ONLY_TENSORBOARD)
+            record("hyperparameters", f"| Setting | Value |\n|---|---|\n{rows}", ONLY_TENSORBOARD)
             self._record_hparams()
         if recent := learner.episodes.recent:
             record("rollout/ep_rew_mean", safe_mean([episode["r"] for episode in recent]))
@@ -84,7 +83,8 @@ class Reporter(Hook):
                 record("train/prioritized_replay_beta", learner.updater.beta())
             for name, value in metrics.items():
                 record(f"train/{name}", value)
-        self._extra(self._logger)
+        for report in (*learner.reports, self._extra):
+            report(self._logger)
         self._logger.dump(clock.steps)
 
     def _record_hparams(self) -> None:
@@ -93,7 +93,7 @@ class Reporter(Hook):
         key = next((key for key, value in pending.items() if isinstance(value, HParam)), None)
         own = HParam({}, {}) if key is None else pending[key]
         joined = HParam({**self._hyperparameters, **own.hparam_dict}, own.metric_dict)
-        self._logger.record(key or "_hparams", joined, _ONLY_TENSORBOARD)
+        self._logger.record(key or "_hparams", joined, ONLY_TENSORBOARD)
 
     def _seconds(self) -> float:
         return self._earlier_seconds + time.perf_counter() - self._started

@@ -16,6 +16,7 @@ import numpy as np
 from tf2rl_offpolicy._errors import UsageError
 from tf2rl_offpolicy.state._files import cut, naming, sync
 from tf2rl_offpolicy.state._tree import State
+from tf2rl_offpolicy.training._video import Video, as_bytes, gif
 from tf2rl_offpolicy.training._writers import Writer, scalar
 
 _OURS = re.compile(r"events\.out\.tfevents\.(\d+)\.tf2rl_offpolicy\.(\d+)\.\w+")
@@ -139,10 +140,14 @@ def _rich_summary(tag: str, value: Any) -> bytes:
         pixels = np.atleast_3d(
             np.transpose(value.image, [value.dataformats.index(a) for a in "HWC" if a in value.dataformats])
         )
-        pixels = pixels if pixels.dtype == np.uint8 else (255 * pixels.clip(0, 1)).astype(np.uint8)
         image = summary.value.add(tag=tag).image
         image.height, image.width, image.colorspace = pixels.shape
-        image.encoded_image_string = tf.io.encode_png(pixels).numpy()
+        image.encoded_image_string = tf.io.encode_png(as_bytes(pixels)).numpy()
+        return summary.SerializeToString()
+    if isinstance(value, Video):
+        frames, image = value._pixels(), summary.value.add(tag=tag).image
+        image.height, image.width, image.colorspace = frames.shape[1:]
+        image.encoded_image_string = gif(frames, value.fps)
         return summary.SerializeToString()
     try:
         numbers = np.asarray(value, np.float64).ravel()

@@ -4,20 +4,19 @@ from __future__ import annotations
 
 import abc
 import csv
-import io
 import itertools
 import json
 import math
 import numbers
 import warnings
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, TextIO
 
 import numpy as np
 
 from tf2rl_offpolicy.state._files import PARTIAL_SUFFIX, atomic_write, cut, naming, sync
-from tf2rl_offpolicy.state._text import cell
+from tf2rl_offpolicy.state._text import csv_lines
 from tf2rl_offpolicy.state._tree import State
 
 
@@ -138,14 +137,6 @@ class JsonWriter(Appender, Writer):
         self.append(json.dumps(plain) + "\n")
 
 
-def csv_lines(rows: Iterable[Iterable[Any]]) -> str:
-    def line(row: Iterable[Any]) -> str:
-        csv.writer(text := io.StringIO()).writerow(row)  # Only its own line ending has it quote both kinds.
-        return text.getvalue().removesuffix("\r\n") + "\n"
-
-    return "".join(map(line, rows))
-
-
 class CsvWriter(Writer):
     """A new key adds a column, and the file is then written anew."""
 
@@ -165,8 +156,8 @@ class CsvWriter(Writer):
                 _warn_of_gap(self.path)
         width, self._rows = len(self._keys), len(rows)
         with atomic_write(self.path) as out:
-            header = [map(cell, self._keys)] if width else []
-            out.write(csv_lines([*header, *((row + [""] * width)[:width] for row in rows)]).encode())
+            out.write(csv_lines([self._keys] if width else []).encode())
+            out.write(csv_lines(((row + [""] * width)[:width] for row in rows), escape=False).encode())
 
     def write(self, values: Mapping[str, Any], step: int) -> None:
         if not (values := _printable(values)):
@@ -175,7 +166,7 @@ class CsvWriter(Writer):
             self._keys += new
             self._rewrite()
         with naming(self.path), self.path.open("ab") as file:
-            file.write(csv_lines([[cell(values.get(key, "")) for key in self._keys]]).encode())
+            file.write(csv_lines([[values.get(key, "") for key in self._keys]]).encode())
         self._rows += 1
 
     def get_state(self) -> State:

@@ -1,0 +1,233 @@
+"""Learning curves from logs on disk: finding runs, grouping them by settings, and statistics over seeds."""
+
+from __future__ import annotations
+
+import collections
+import csv
+import dataclasses
+import functools
+import itertools
+import json
+import math
+import os
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tf2rl_offpolicy._errors import FileFormatError, MissingFileError, UsageError, suggest
+from tf2rl_offpolicy._spaces import Array
+from tf2rl_offpolicy.cli import _folder
+from tf2rl_offpolicy.state._text import open_text
+
+EPISODIC = {"return": "r", "length": "l"}  # The columns of a Monitor's file.
+
+_STEP = "time/total_timesteps"
+_EPISODES_SMOOTHED = 20
+_MOST_POINTS = 200
+_RESAMPLES = 2000
+_LONGEST_LABEL = 4  # Settings.
+# Runs that differ only in these are repeats of one experiment.
+_NOT_COMPARED = (
+    *("seed", "versions", "preset", "verbose", "device", "checkpoint_freq", "strict_resume"),
+    *("eval_freq", "eval_episodes", "eval_video", "full_tensorboard_log"),
+)
+_SEED_IN_NAME = re.compile(r"(^|[-_/ .]+)(seed|run|s)?[-_= ]?\d+$|seed\d+$", re.IGNORECASE)
+
+
+def _read(path: Path) -> tuple[dict[str, Any], list[dict[str, str]]]:
+    """A Monitor's note in the first line, if there is one, and the rows. A row still being written is left out."""
+    with open_text(path) as file:
+        lines = file.readlines()
+    try:
+        note = json.loads(lines.pop(0)[1:]) if lines and lines[0].startswith("#{") else {}
+        rows = list(csv.DictReader(lines))
+    except (ValueError, csv.Error) as error:
+        raise FileFormatError(f"{path} is not a log: {error}.") from None
+    return note, rows[:-1] if rows and None in rows[-1].values() else rows
+
+
+def _numbers(path: Path, rows: Sequence[dict[str, str]], *names: str) -> Array:
+    """A row for each of ``names``. What is not there is NaN."""
+    try:
+        return np.array([[float(row.get(name) or math.nan) for row in rows] for name in names])
+    except ValueError as error:
+        raise FileFormatError(f"{path} has something other than a number in {names[-1]}: {error}.") from None
+
+
+@dataclasses.dataclass
+class Run:
+    path: Path
+    progress_file: Path | None
+    monitor_files: list[Path]
+    config: dict[str, Any] | None
+
+    @classmethod
+    def at(cls, path: Path) -> Run | None:
+        if path.is_file():
+            note, rows = _read(path)
+            is_monitor = note or (rows and rows[0].keys() >= {"r", "l"})
+            return cls(path, None if is_monitor else path, [path] if is_monitor else [], None)
+        progress, monitors = path / "progress.csv", sorted(path.glob("*monitor.csv"))
+        if not progress.is_file() and not monitors:
+            return None
+        return cls(path, progress if progress.is_file() else None, monitors, _folder.read_config(path))
+
+    @functools.cached_property
+    def _progress(self) -> list[dict[str, str]]:
+        return _read(self.progress_file)[1] if self.progress_file else []
+
+    @functools.cached_property
+    def _monitors(self) -> list[tuple[dict[str, Any], list[dict[str, str]]]]:
+        return list(map(_read, self.monitor_files))
+
+    @property
+    def env(self) -> str:
+        if self.config:
+            return str(self.config["env"])
+        return next((str(note["env_id"]) for note, _ in self._monitors if note.get("env_id")), "")
+
+    def metrics(self) -> list[str]:
+        logged = [name for name in self._progress[0] if name and name != _STEP] if self._progress else []
+        episodes = next((rows[0] for _, rows in self._monitors if rows), None)
+        extra = [name for name in episodes or () if name and name not in ("r", "l", "t")]
+        return [*logged, *(EPISODIC if episodes else ()), *extra]
+
+    def curve(self, metric: str, window: int | None = None) -> tuple[Array, Array]:
+        """Steps and values. Each value is the mean of up to ``window`` points that end there."""
+        if metric not in self.metrics():
+            fix = suggest(metric, self.metrics()) if self.metrics() else "It has logged nothing yet."
+            raise UsageError(f"{self.path} has no {metric!r}. {fix}")
+        if self.progress_file and self._progress and metric in self._progress[0]:
+            steps, values = _numbers(self.progress_file, self._progress, _STEP, metric)
+        else:
+            steps, values = self._episodes(EPISODIC.get(metric, metric))
+            window = window or _EPISODES_SMOOTHED
+        known = np.isfinite(steps) & np.isfinite(values)
+        steps, totals = steps[known], np.concatenate([[0], np.cumsum(values[known])])
+        ends = np.arange(1, len(totals))
+        starts = np.maximum(ends - (window or 1), 0)
+        return steps, (totals[ends] - totals[starts]) / (ends - starts)
+
+    def _episodes(self, column: str) -> tuple[Array, Array]:
+        """The episodes of several envs are joined in the order of their ends."""
+        parts = []
+        for path, (note, rows) in zip(self.monitor_files, self._monitors, strict=True):
+            parts.append(_numbers(path, rows, "t", "l", column))
+            parts[-1][0] += note.get("t_start", 0)
+        times, lengths, values = np.concatenate(parts, axis=1)
+        order = np.argsort(times, kind="stable") if len(parts) > 1 else slice(None)
+        return np.cumsum(lengths[order]), values[order]
+
+
+@dataclasses.dataclass
+class Group:
+    """Runs that differ only in their seed."""
+
+    label: str
+    runs: list[Run]
+
+    @property
+    def env(self) -> str:
+        return self.runs[0].env
+
+
+def _runs_in(path: Path, depth: int = 3) -> Iterator[Run]:
+    if run := Run.at(path):
+        yield run
+    elif depth:
+        for child in sorted(path.glob("[!.]*/")):
+            yield from _runs_in(child, depth - 1)
+
+
+def _flat(values: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
+    for key, value in values.items():
+        if isinstance(value, dict) and str(key).endswith("kwargs"):
+            yield from _flat(value, f"{prefix}{key}.")
+        elif value is not None and f"{prefix}{key}" not in _NOT_COMPARED:
+            yield f"{prefix}{key}", f"{value:g}" if isinstance(value, float) else str(value).replace("'", "")
+
+
+def groups_in(arguments: Sequence[str]) -> list[Group]:
+    """Each argument is a run, a folder of runs or a CSV file, perhaps with ``LABEL=`` before it."""
+    found: dict[tuple[str, str, Any], dict[Path, Run]] = collections.defaultdict(dict)
+    for argument in arguments:
+        label, _, name = argument.rpartition("=")
+        while label and not (name and Path(name).exists()):  # The path may have an equals sign of its own.
+            label, _, more = label.rpartition("=")
+            name = f"{more}={name}"
+        label, path = ("", Path(argument)) if Path(argument).exists() or not label else (label, Path(name))
+        if not path.exists():
+            raise MissingFileError(f"There is no {path}. Name run folders, or a folder that holds them.")
+        runs = list(_runs_in(path))
+        if not runs:
+            raise MissingFileError(f"{path} holds no progress.csv and no monitor.csv. Name a run folder.")
+        for run in runs:
+            stem = re.sub(r"[./]?(monitor|progress)?\.csv$", "", run.path.resolve().as_posix())
+            settings = frozenset(_flat(run.config)) if run.config else _SEED_IN_NAME.sub("", stem)
+            found[label, run.env, None if label else settings][run.path.resolve()] = run
+    groups = [Group(label, list(runs.values())) for (label, *_), runs in found.items()]
+    names = [key for _, _, key in found if isinstance(key, str)]
+    root = os.path.commonpath([Path(name).parent for name in names]) if names else ""
+    configured = [each.runs[0].config for each in groups if not each.label and each.runs[0].config]
+    for group, (_, _, key) in zip(groups, found, strict=True):
+        if config := group.runs[0].config:
+            group.label = group.label or _label(config, configured)
+        else:
+            group.label = group.label or Path(os.path.relpath(key, root)).as_posix()
+    return groups
+
+
+def _label(config: dict[str, Any], everyone: Sequence[Any]) -> str:
+    """The algorithm, and then whatever sets these settings apart from the others for it on this env."""
+    peers = [each for each in everyone if (each["algo"], each["env"]) == (config["algo"], config["env"])]
+    presets = [set(each.get("preset") or ()) for each in peers]
+    words = [
+        config["algo"],
+        *(name for name in config.get("preset") or () if name not in set.intersection(*presets)),
+    ]
+    own = dict(_flat(config))
+    others = [dict(_flat(each)) for each in peers if each.get("preset") == config.get("preset")]
+    keys = [
+        key for key in dict.fromkeys(itertools.chain(*others)) if len({each.get(key) for each in others}) > 1
+    ]
+    shown = keys[:_LONGEST_LABEL]
+    for key in keys[_LONGEST_LABEL:]:  # More only where two labels would be the same.
+        if len({tuple(map(each.get, [*shown, key])) for each in others}) > len(
+            {tuple(map(each.get, shown)) for each in others}
+        ):
+            shown.append(key)
+    settings = [f"{key.rpartition('.')[2]}={own.get(key)}" for key in shown] + ["…"] * (
+        len(shown) < len(keys)
+    )
+    return ", ".join([*words, *settings])
+
+
+def _iqm(values: Array) -> Array:
+    """Along the last axis. A quarter, rounded down, is dropped at each end, so below 4 values it is the mean."""
+    count = values.shape[-1]
+    return np.sort(values)[..., count // 4 : count - count // 4].mean(-1)
+
+
+def iqm_interval(values: Any) -> tuple[Array, Array, Array]:
+    """The interquartile mean over the last axis, and its 95% percentile bootstrap interval."""
+    values = np.asarray(values, np.float64)
+    draws = np.random.default_rng(0).integers(values.shape[-1], size=(_RESAMPLES, values.shape[-1]))
+    low, high = np.percentile(_iqm(values[..., draws]), [2.5, 97.5], axis=-1)
+    return _iqm(values), low, high
+
+
+def aligned(group: Group, metric: str, window: int | None) -> tuple[Array, Array]:
+    """The steps that every run covers, and at each of them a value for each run."""
+    curves = [run.curve(metric, window) for run in group.runs]
+    for run, (steps, _) in zip(group.runs, curves, strict=True):
+        if not len(steps):
+            raise UsageError(f"{run.path} has no {metric!r} by {_STEP} yet. Leave that run out.")
+    last = min(steps.max() for steps, _ in curves)
+    first = min(last, max(steps.min() for steps, _ in curves))
+    grid = np.unique(np.concatenate([steps for steps, _ in curves]).clip(first, last))
+    if len(grid) > _MOST_POINTS:
+        grid = np.linspace(first, last, _MOST_POINTS)
+    return grid, np.stack([np.interp(grid, *curve) for curve in curves], axis=1)

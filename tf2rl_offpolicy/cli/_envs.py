@@ -1,0 +1,140 @@
+"""From ENV on a command line to envs."""
+
+from __future__ import annotations
+
+import dataclasses
+import importlib
+import inspect
+import sys
+import warnings
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import gymnasium as gym
+
+from tf2rl_offpolicy._errors import MissingFileError, UsageError, missing_extra, suggest
+from tf2rl_offpolicy.envs import DummyVecEnv, Monitor, VecEnv
+from tf2rl_offpolicy.envs._atari import make_game
+from tf2rl_offpolicy.envs._make import Env, is_atari, make_env
+from tf2rl_offpolicy.envs._member import require_gymnasium
+from tf2rl_offpolicy.envs._recorder import chain
+
+
+def _import(module: str) -> Any:
+    folder = Path.cwd()  # An installed command does not look there by itself.
+    if module.endswith(".py"):
+        if not Path(module).is_file():
+            raise MissingFileError(f"There is no file {module}.")
+        folder, module = Path(module).resolve().parent, Path(module).stem
+    if not module or module.startswith("."):
+        raise UsageError("Name the env's module in full, as in my_package.envs:make or envs/tank.py:make.")
+    if str(folder) not in sys.path:
+        sys.path.append(str(folder))
+    try:
+        return importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        itself = f"{module}.".startswith(f"{error.name}.")
+        fix = "Run from its folder, or give its path, as in envs/tank.py:make." if itself else "Install that."
+        raise UsageError(f"The env's module {module!r} cannot be imported: {error}. {fix}") from None
+
+
+def resolve(name: str) -> str | Callable[..., Any]:
+    """The id that Gymnasium has registered by now, or else the user's function or class."""
+    source, colon, last = name.rpartition(":")
+    if not colon:
+        if name.endswith(".py"):
+            raise UsageError(f"Name the function or class that makes the env too, as in {name}:make.")
+        return name
+    module = _import(source)
+    if callable(factory := getattr(module, last, None)):
+        return factory
+    if not last.isidentifier() or any(spec.name == last for spec in gym.registry.values()):
+        return last
+    own = [
+        key
+        for key, value in vars(module).items()
+        if callable(value) and str(getattr(value, "__module__", "")).startswith(module.__name__)
+    ]
+    raise UsageError(f"{source} has no function or class {last!r}. {suggest(last, own) if own else ''}")
+
+
+def _takes_render_mode(factory: Callable[..., Any]) -> bool:
+    parameters = inspect.signature(factory).parameters.values()
+    return any(each.name == "render_mode" or each.kind is each.VAR_KEYWORD for each in parameters)
+
+
+class _Patience(gym.wrappers.TimeLimit[Any, Any]):
+    """Ends an episode that might otherwise go on for ever, and says so."""
+
+    def step(self, action: Any) -> Any:
+        result = super().step(action)
+        if self._elapsed_steps == self._max_episode_steps:
+            warnings.warn(
+                f"An evaluation episode was cut after {self._max_episode_steps:,} steps. Give the env a time "
+                "limit, or set eval_max_steps higher.",
+                stacklevel=1,
+            )
+        return result
+
+
+@dataclasses.dataclass(frozen=True)
+class EnvMaker:
+    """Makes the envs of a run, in this process or in another."""
+
+    name: str
+    kwargs: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    eval_max_steps: int | None = None  # None: the env is for training.
+    pictures: bool = False
+
+    def __call__(self) -> Env:
+        kwargs = dict(self.kwargs)
+        source = resolve(self.name)
+        atari = isinstance(source, str) and is_atari(source)
+        if self.pictures and (isinstance(source, str) or _takes_render_mode(source)):
+            kwargs["render_mode"] = "rgb_array"
+        try:
+            if callable(source):
+                env = source(**kwargs)
+            elif atari:
+                env = make_game(source, training=not self.eval_max_steps, **kwargs)
+            else:
+                env = make_env(source, **kwargs)
+        except TypeError as error:
+            if "render_mode" in str(error) and self.pictures:
+                raise self._cannot_render() from None
+            if "argument" not in str(error):
+                raise
+            cause = str(error).partition(" was raised from")[0]
+            raise UsageError(f"env_kwargs {dict(self.kwargs)} do not fit {self.name}: {cause}.") from None
+        except gym.error.Error as error:
+            raise UsageError(f"The env {self.name!r} cannot be made. {error}") from None
+        require_gymnasium(env)
+        if self.pictures:
+            self._require_pictures(env)
+        if self.eval_max_steps and not any(isinstance(layer, Monitor) for layer in chain(env)):
+            limited = any(isinstance(layer, gym.wrappers.TimeLimit) for layer in chain(env))
+            env = Monitor(env if limited else _Patience(env, self.eval_max_steps))
+        return env
+
+    def _cannot_render(self) -> UsageError:
+        return UsageError(
+            f"{self.name} cannot make a video. It needs to take render_mode='rgb_array', and a render method "
+            "that then returns a picture."
+        )
+
+    def _require_pictures(self, env: Env) -> None:
+        if env.render_mode is None and "rgb_array" in env.metadata.get("render_modes", ()):
+            env.unwrapped.render_mode = "rgb_array"  # Its factory takes no such argument.
+        if env.render_mode != "rgb_array":
+            raise self._cannot_render()
+        try:
+            env.reset(seed=0)
+            env.render()
+        except NotImplementedError:
+            raise self._cannot_render() from None
+        except gym.error.DependencyNotInstalled as error:
+            raise missing_extra(f"A video of {self.name}", "video") from error
+
+    def vector(self, count: int = 1) -> VecEnv:
+        return DummyVecEnv([self] * count)

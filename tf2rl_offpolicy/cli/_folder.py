@@ -1,0 +1,56 @@
+"""Reading a run folder, without TensorFlow."""
+
+from __future__ import annotations
+
+import json
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from tf2rl_offpolicy.cli import _yaml
+from tf2rl_offpolicy.state._files import atomic_write
+
+if TYPE_CHECKING:
+    from tf2rl_offpolicy.cli._config import Plan
+
+CONFIG = "config.yaml"
+_FINISHED = Path("checkpoints", "finished.json")  # Only a shortcut: a run without it is resumed to its end.
+
+
+class Result(NamedTuple):
+    steps: int
+    mean_return: float | None  # Of the last evaluation, if there was one.
+    best_return: float | None
+    success_rate: float | None
+    export: Path | None
+    stopped: bool = False
+
+
+def read_config(folder: Path) -> dict[str, Any] | None:
+    """The settings that ``train`` has recorded there, or None if that is no run folder."""
+    config = _yaml.read(folder / CONFIG) if (folder / CONFIG).is_file() else {}
+    return config if config.keys() >= {"algo", "env", "versions"} else None
+
+
+def _described(plan: Plan) -> str:
+    return json.dumps(plan.settings(), sort_keys=True, default=str)
+
+
+def mark(folder: Path, plan: Plan, result: Result | None) -> None:
+    """Note that the run has finished with ``result``, or with None that it is under way."""
+    if result is None or result.export is None:
+        (folder / _FINISHED).unlink(missing_ok=True)
+        return
+    with atomic_write(folder / _FINISHED) as file:
+        noted = {"plan": _described(plan), "result": result[:4], "export": result.export.name}
+        file.write(json.dumps(noted).encode())
+
+
+def finished(plan: Plan, folder: Path) -> Result | None:
+    """The result of the run in ``folder``, if it has these settings and is complete."""
+    try:
+        noted = json.loads((folder / _FINISHED).read_bytes())
+        export = folder / "export" / noted["export"]
+        whole = noted["plan"] == _described(plan) and export.is_dir() and (folder / "model.zip").is_file()
+        return Result._make([*noted["result"], export, False]) if whole else None
+    except (OSError, ValueError, KeyError, TypeError):
+        return None

@@ -1,0 +1,54 @@
+"""The arguments and options that several commands share."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+Algo = Annotated[str, Argument(metavar="ALGO", help="dqn, sac, tqc, crossq, td3 or ddpg.")]
+Env = Annotated[str, Argument(metavar="ENV", help="A Gymnasium id, or module:factory.")]
+Model = Annotated[Path, Argument(metavar="MODEL", help="A run folder, a model file or an export.")]
+
+Steps = Annotated[
+    str | None, Option("--steps", metavar="N", help="Env steps in all. Default: the preset's, or 100000.")
+]
+NEnvs = Annotated[int | None, Option("--n-envs", metavar="N", help="Envs to step together. Default: 1.")]
+Presets = Annotated[
+    list[str] | None,
+    Option("--preset", metavar="P", help="One of `presets`, or none. May be repeated. Default: the env's."),
+]
+Config = Annotated[
+    Path | None, Option("--config", metavar="F", help="A YAML file of settings, such as a run's config.yaml.")
+]
+Assignments = Annotated[
+    list[str] | None, Option("--set", metavar="KEY=VALUE", help="One setting. May be repeated.")
+]
+Prefill = Annotated[
+    str | None, Option("--prefill", metavar="F", help="Logged transitions to start from: CSV, npz or Minari.")
+]
+
+OtherEnv = Annotated[
+    str | None, Option("--env", metavar="ENV", help="An id, or module:factory. Default: the model's env.")
+]
+EnvKwargs = Annotated[
+    str | None, Option("--env-kwargs", metavar="YAML", help="Arguments for the env, as in '{g: 9.81}'.")
+]
+Seed = Annotated[int, Option("--seed", metavar="S", min=0, help="Fixes the episodes' starts.")]
+Stochastic = Annotated[bool, Option("--stochastic", help="Take exploring actions, not the best ones.")]
+Json = Annotated[bool, Option("--json", help="Print the result as JSON, and nothing else.")]
+
+
+def flags(**given: Any) -> dict[str, Any]:
+    """The options that were given, as settings. ``--steps`` is read as YAML, so that it can be ``1e6``."""
+    from tf2rl_offpolicy.cli import _yaml
+
+    if given.get("steps") is not None:
+        given["steps"] = _yaml.parse(given["steps"], "--steps")
+    return {name: value for name, value in given.items() if value is not None}
+
+
+def env_arguments(text: str | None) -> dict[str, Any]:
+    from tf2rl_offpolicy._settings import checked, mapping
+    from tf2rl_offpolicy.cli import _yaml
+
+    return checked("--env-kwargs", _yaml.parse(text, "--env-kwargs"), mapping) if text else {}

@@ -1,0 +1,7 @@
+description: The original SAC with a V network, in Stable Baselines 2's sizes.
+algos: [sac]
+settings:
+  value_network: true
+  buffer_size: 50_000
+  batch_size: 64
+  policy_kwargs: {net_arch: [64, 64]}
