@@ -182,7 +182,7 @@ class VecMonitor(VecEnvWrapper):
         self._returns += rewards * real
         self._lengths += real
         for i in dones.nonzero()[0]:
-            counted = {"r": float(self._returns[i]), "l": int(self._lengths[i])}
+            counted: dict[str, Any] = {"r": float(self._returns[i]), "l": int(self._lengths[i])}
             if episode := infos[i].get("episode") if self._relays else counted:
                 infos[i]["episode"] = {**episode, **self._log.add(episode["r"], episode["l"], infos[i])}
             self._returns[i] = self._lengths[i] = 0

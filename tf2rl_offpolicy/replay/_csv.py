@@ -138,15 +138,13 @@ class _Rows:
             filled.pop()
         if not filled:
             return False
-        if filled[0].startswith("#") and (len(filled) < self._least or header.delimiter == " "):
+        if filled[0].startswith("#") and (
+            len(filled) == 1 or len(row) < self._least or header.delimiter == " "
+        ):
             return False
         if [filled[0].removeprefix("# "), *filled[1:]] == header.names[: self._named]:
             return False
-        if (
-            self._is_first
-            and line == header.line + 1
-            and _holds_units([filled[i] for i in header.columns if i < len(filled)])
-        ):
+        if line == header.line + 1 and _holds_units([filled[i] for i in header.columns if i < len(filled)]):
             return False
         if self._is_first:
             # A row may leave out a remark at its end, but a number that is missing could be any of them.
