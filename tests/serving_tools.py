@@ -55,6 +55,16 @@ def batch_of(space, count, seed=0):
     return batched.sample()
 
 
+def inputs_of(observation, prefix=""):
+    """The names of the contract, worked out independently of the package."""
+    if isinstance(observation, tuple):
+        return {f"observation_{i}": part for i, part in enumerate(observation)}
+    if not isinstance(observation, dict):
+        return {prefix[:-1] or "observation": observation}
+    parts = (inputs_of(part, f"{prefix}{key}.") for key, part in observation.items())
+    return {name: value for part in parts for name, value in part.items()}
+
+
 def same_weights(one, other):
     assert one.keys() == other.keys()
     return all(np.array_equal(one[name], other[name]) for name in one)

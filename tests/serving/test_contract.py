@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from gymnasium import spaces
-from serving_tools import Task, batch_of, box, meta_graph, run_in_c, signatures
+from serving_tools import Task, batch_of, box, inputs_of, meta_graph, run_in_c, signatures
 
 from tf2rl_offpolicy import DQN, SAC, TD3, ActWrapper, DummyVecEnv, NormalActionNoise, VecNormalize
 
@@ -85,16 +85,6 @@ class Exported(NamedTuple):
     def seen_by_predict(self, observations):
         normalizer = self.model.get_vec_normalize_env()
         return normalizer.normalize_obs(observations) if normalizer else observations
-
-
-def inputs_of(observation, prefix=""):
-    """The names of the contract, worked out independently of the package."""
-    if isinstance(observation, tuple):
-        return {f"observation_{i}": part for i, part in enumerate(observation)}
-    if not isinstance(observation, dict):
-        return {prefix[:-1] or "observation": observation}
-    parts = (inputs_of(part, f"{prefix}{key}.") for key, part in observation.items())
-    return {name: value for part in parts for name, value in part.items()}
 
 
 def example_inputs(folder):

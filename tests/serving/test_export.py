@@ -11,7 +11,8 @@ from gymnasium import spaces
 from serving_tools import Task, batch_of, box, run_in_c
 
 from tf2rl_offpolicy import DQN, TD3, ActWrapper, DeepqLearner, ExportError, UsageError, mlp
-from tf2rl_offpolicy.serving import _assets, _export, _saved_model
+from tf2rl_offpolicy.serving import _assets, _saved_model
+from tf2rl_offpolicy.serving._verification import Verifier
 
 
 def serve(folder, observations):
@@ -41,14 +42,14 @@ def test_each_export_gets_the_number_after_the_highest(model, tmp_path):
 
 
 def test_a_version_appears_only_after_its_check_and_never_over_another(model, tmp_path, monkeypatch):
-    seen, verify = [], _export._verify
+    seen, verify = [], Verifier.check
 
     def watch(*arguments):
         verify(*arguments)
         seen.extend(names(tmp_path))
         (tmp_path / "1" / "from another process").mkdir(parents=True)
 
-    monkeypatch.setattr(_export, "_verify", watch)
+    monkeypatch.setattr(Verifier, "check", watch)
     assert model.export(tmp_path) == tmp_path / "2"
     assert [name[0] for name in seen] == ["."]
     assert names(tmp_path / "1") == ["from another process"]
@@ -104,7 +105,7 @@ def test_mistaken_arguments_are_named(model, tmp_path):
     (tmp_path / "file").touch()
     with pytest.raises(UsageError, match="is a file"):
         model.export(tmp_path / "file")
-    with pytest.raises(UsageError, match="format must be 'saved_model'"):
+    with pytest.raises(UsageError, match=r"format must be .*'saved_model'.*'onnx'"):
         model.export(tmp_path, format="pickle")
     with pytest.raises(UsageError, match="directory must be a path"):
         model.export(None)

@@ -16,12 +16,12 @@ from tf2rl_offpolicy.envs._base import layers
 from tf2rl_offpolicy.envs._member import HARMLESS_WRAPPERS
 from tf2rl_offpolicy.envs._normalize import Normalizer, VecNormalize
 from tf2rl_offpolicy.models._attributes import ModelAttributes
-from tf2rl_offpolicy.networks._calls import Call, compile_function
 from tf2rl_offpolicy.serving._act_wrapper import ActWrapper, Origin
 from tf2rl_offpolicy.serving._acting import acting_of
-from tf2rl_offpolicy.serving._export import Reference
+from tf2rl_offpolicy.serving._caller import Caller
 from tf2rl_offpolicy.state._files import PathLike
 from tf2rl_offpolicy.training._logger import Logger
+from tf2rl_offpolicy.training._program import wants_xla
 
 
 class ActingModel(ModelAttributes):
@@ -64,7 +64,7 @@ class ActingModel(ModelAttributes):
         chosen = np.zeros(len(leaves[0]), np.int64) if action is None else actions.from_env(action)
         if len(chosen) != len(leaves[0]):
             raise UsageError(f"There are {len(leaves[0])} observations but {len(chosen)} actions.")
-        values = self._q_values([tf.constant(each) for each in (chosen, *leaves)])[0]
+        values = self._q_values([chosen, *leaves])[0]
         if actions.discrete and action is not None:
             values = values[np.arange(len(chosen)), chosen]
         return np.array(values[0] if single else values)
@@ -84,13 +84,16 @@ class ActingModel(ModelAttributes):
     def act(self) -> ActWrapper:
         """The policy as a function of raw observations. It follows further training."""
         normalizer = self._normalizer
-        key = normalizer and (normalizer, normalizer.norm_obs, normalizer.clip_obs)
+        key = normalizer and (normalizer, normalizer.norm_obs)
         if self._act is None or self._act[0] != key:
             self._act = key, self._wrapper(normalizer, "act")
         return self._act[1]
 
     def export(self, directory: PathLike, format: str = "saved_model") -> Path:
-        """Write ``directory/<n>/`` for TF Serving, checked against this model, and return that folder."""
+        """Write ``directory/<n>/``, checked against this model, and return the path that a runtime loads.
+
+        That is the folder itself for ``"saved_model"``, and the file in it for ``"tflite"`` and ``"onnx"``.
+        """
         return self.act.export(directory, format)
 
     @functools.cached_property
@@ -98,23 +101,15 @@ class ActingModel(ModelAttributes):
         return self._wrapper(None, "predict")
 
     @functools.cached_property
-    def _q_values(self) -> Call:
+    def _q_values(self) -> Caller:
         algorithm, actions = self._learner.algorithm, self._learner.actions
         specs = [tf.TensorSpec((None, *actions.shape), actions.dtype), *self._predictor._acting.specs]
-        return compile_function(
-            lambda action, *leaves: [algorithm.q_values(leaves, action)], specs, algorithm.device
+        return Caller(
+            lambda action, *leaves: [algorithm.q_values(leaves, action)], specs, algorithm.device, jit=False
         )
 
     def _wrapper(self, normalizer: Normalizer | None, stream: str) -> ActWrapper:
         learner, algorithm = self._learner, self._learner.algorithm
-
-        def greedy(raw: Leaves) -> list[Array]:
-            """By training's own route, which shares only the network with the acting graph."""
-            leaves = normalizer._normalize(raw) if normalizer else raw
-            with tf.device(algorithm.device):
-                outputs = algorithm.policy.greedy([tf.constant(part) for part in leaves])
-            first, *rest = (outputs[name].numpy() for name in algorithm.policy.outputs)
-            return [learner.actions.to_env(first), *rest]
 
         def seen(count: int) -> Leaves | None:
             if learner._experience is None or not len(buffer := learner.experience.buffer):
@@ -127,9 +122,11 @@ class ActingModel(ModelAttributes):
             noise=algorithm.acting_noise if stream == "act" else lambda: None,
             about=self._about,
             folder=lambda: self._logger.get_dir() if self._logger else None,
-            reference=Reference(greedy, seen),
+            seen=seen,
         )
-        return ActWrapper(acting_of(algorithm.policy, normalizer, algorithm.device), origin)
+        # XLA rounds bfloat16 at other places than a server does.
+        jit = wants_xla(algorithm) and not self._config.run_eagerly and self._config.precision == "float32"
+        return ActWrapper(acting_of(algorithm.policy, normalizer, algorithm.device, jit), origin)
 
     def _about(self) -> dict[str, Any]:
         """For an export's manifest. The caller has to apply ``wrappers_outside`` as training did."""

@@ -5,21 +5,22 @@ from __future__ import annotations
 import dataclasses
 import functools
 import types
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import tensorflow as tf
 
 from tf2rl_offpolicy._errors import UsageError
 from tf2rl_offpolicy._settings import checked, number, path
-from tf2rl_offpolicy._spaces import Array, Leaf, Leaves, Space
-from tf2rl_offpolicy.networks._calls import Call, compile_function, resolve_device
+from tf2rl_offpolicy._spaces import Array, Leaves, Space
+from tf2rl_offpolicy.networks._calls import resolve_device
 from tf2rl_offpolicy.networks._parameter_noise import ParameterNoise
 from tf2rl_offpolicy.serving import _export
-from tf2rl_offpolicy.serving._acting import Acting
+from tf2rl_offpolicy.serving._acting import Acting, checked_leaves
+from tf2rl_offpolicy.serving._caller import Caller
 from tf2rl_offpolicy.serving._graph_file import acting_from_state, acting_to_state
+from tf2rl_offpolicy.serving._verification import probes
 from tf2rl_offpolicy.state import _archive
 from tf2rl_offpolicy.state._files import PathLike
 
@@ -33,7 +34,7 @@ class Origin:
     noise: Callable[[], dict[str, Any] | None]  # Parameter noise: chosen weights, scale and threshold.
     about: Callable[[], dict[str, Any]]  # For the manifest of an export.
     folder: Callable[[], str | None] = lambda: None  # Where `save` writes by default.
-    reference: _export.Reference | None = None
+    seen: Callable[[int], Leaves | None] = lambda count: None  # That many observations from training.
 
 
 class ActWrapper:
@@ -81,6 +82,7 @@ class ActWrapper:
         are for parameter noise: redraw the perturbed copy, set the threshold, and adapt the scale once.
         """
         leaves, single = self._leaves(ob)
+        inputs = self._acting.normalize(leaves)
         if update_eps != -1 and (eps := checked("update_eps", _plain(update_eps), number(most=1))) >= 0:
             if not self._acting.adjustable:
                 raise UsageError(
@@ -88,18 +90,17 @@ class ActWrapper:
                 )
             self._explorer.exploration = eps
         if reset or update_param_noise_scale or update_param_noise_threshold is not False:
-            self._steer_noise(leaves, reset, update_param_noise_threshold, update_param_noise_scale)
+            self._steer_noise(inputs, reset, update_param_noise_threshold, update_param_noise_scale)
         if not stochastic:
-            actions = self._run_greedy(leaves)[0]
+            actions = self._greedy(inputs)[0]
         elif noise := self._current_noise():
-            actions = noise.q_values(leaves).argmax(1)
-            explores = self._origin.rng.random(len(actions)) < self.eps
-            actions = np.where(
-                explores, self._acting.actions.uniform(self._origin.rng, len(actions)), actions
-            )
-            actions = self._acting.actions.to_env(actions)
+            explores = self._origin.rng.random(len(inputs[0])) < self.eps
+            actions = noise.choices(inputs)
+            if explores.any():
+                actions = np.where(explores, self._draw(inputs, 1.0), actions)
         else:
-            actions = self._run_sample(leaves, self._origin.rng.integers(2**63, size=len(leaves[0])))
+            actions = self._draw(inputs, self._explorer.exploration)
+        actions = self._acting.actions.to_env(actions)
         return np.array(actions[0] if single else actions)
 
     def predict(
@@ -134,16 +135,17 @@ class ActWrapper:
             )
             act = cls(acting_from_state(state, resolve_device("auto")), origin)
             # A graph that cannot run fails here.
-            act._run_greedy(_export.probes(act._acting.observations, 1))
+            act._run_greedy(probes(act._acting.observations, 2))
             return act
 
     def export(self, directory: PathLike, format: str = "saved_model") -> Path:
-        """Write ``directory/<n>/`` for TF Serving, with the next free ``n``, and return that folder."""
-        reference = self._origin.reference or _export.Reference(self._run_greedy, lambda count: None)
-        exploration, folder = float(self._origin.explorer.exploration), checked("directory", directory, path)
-        return _export.export(
-            self._acting, exploration, self._origin.about(), reference, Path(folder), format
-        )
+        """Write ``directory/<n>/`` with the next free ``n``, and return the path that a runtime loads.
+
+        That is the folder itself for ``"saved_model"``, and the file in it for ``"tflite"`` and ``"onnx"``.
+        """
+        origin, folder = self._origin, Path(checked("directory", directory, path))
+        exploration = float(origin.explorer.exploration)
+        return _export.export(self._acting, exploration, origin.about(), origin.seen, folder, format)
 
     def _get_state(self) -> dict[str, Any]:
         return {
@@ -161,34 +163,29 @@ class ActWrapper:
         return state and {**state, "eps": self.eps}
 
     def _leaves(self, observation: Any) -> tuple[Leaves, bool]:
-        observations = self._acting.observations
-        leaves, single = observations.as_batch(observation)
-        self._acting.refresh()
-        return tuple(
-            [_in_dtype(part, leaf) for part, leaf in zip(leaves, observations.leaves, strict=True)]
-        ), single
+        return checked_leaves(self._acting.observations, observation)
 
     @functools.cached_property
-    def _greedy(self) -> Call:
+    def _greedy(self) -> Caller:
         acting = self._acting
-        return compile_function(
-            lambda *leaves: acting.greedy(acting.variables, leaves), acting.specs, acting.device
-        )
+        return Caller(lambda *a: acting.greedy(acting.variables, a), acting.specs, acting.device, acting.jit)
 
     @functools.cached_property
-    def _sample(self) -> Call:
+    def _sample(self) -> Caller:
         acting = self._acting
-        return compile_function(
-            lambda *a: acting.sample(acting.variables, a[:-2], a[-2], a[-1]),
-            acting.sample_specs,
-            acting.device,
+        return Caller(
+            lambda *a: acting.sample(acting.variables, a[:-2], *a[-2:]),
+            *(acting.sample_specs, acting.device, acting.jit),
         )
 
-    def _run_greedy(self, leaves: Sequence[Array]) -> list[Array]:
-        return self._greedy([tf.constant(part) for part in leaves])
+    def _run_greedy(self, leaves: Leaves) -> list[Array]:
+        """The outputs of an export's ``serving_default``."""
+        action, *rest = self._greedy(self._acting.normalize(leaves))
+        return [self._acting.actions.to_env(action), *rest]
 
-    def _run_sample(self, leaves: Leaves, seeds: Array) -> Array:
-        return self._sample([tf.constant(part) for part in (*leaves, seeds, np.float32(self.eps))])[0]
+    def _draw(self, inputs: Leaves, exploration: float) -> Array:
+        uniform = self._origin.rng.random((len(inputs[0]), self._acting.randoms), np.float32)
+        return self._sample([*inputs, uniform, exploration])[0]
 
     @functools.cached_property
     def _noise(self) -> ParameterNoise | None:
@@ -199,9 +196,10 @@ class ActWrapper:
         chosen = [*state["chosen"], *[False] * (len(acting.variables) - len(state["chosen"]))]
         index = acting.outputs.index("q_values")
         return ParameterNoise(
-            lambda weights, leaves: acting.greedy(weights, leaves)[index],
+            lambda weights, inputs: acting.greedy(weights, inputs)[index],
             *(acting.variables, chosen, acting.specs, acting.device, self._origin.rng),
             follow=True,
+            choose=lambda weights, inputs: acting.greedy(weights, inputs)[0],
         )
 
     def _current_noise(self) -> ParameterNoise | None:
@@ -212,7 +210,7 @@ class ActWrapper:
             noise.forget()
         return noise
 
-    def _steer_noise(self, leaves: Leaves, reset: bool, threshold: float | bool, adapt: bool) -> None:
+    def _steer_noise(self, inputs: Leaves, reset: bool, threshold: float | bool, adapt: bool) -> None:
         noise = self._current_noise()
         if not noise:
             raise UsageError(
@@ -226,23 +224,9 @@ class ActWrapper:
         if reset:
             noise.forget()
         if adapt:
-            noise.adapt(leaves)
+            noise.adapt(inputs)
 
 
 def _plain(value: Any) -> Any:
     """Scripts for Baselines pass their numbers as tensors."""
     return np.asarray(value).item() if getattr(value, "shape", None) == () else value
-
-
-def _in_dtype(part: Array, leaf: Leaf) -> Array:
-    if part.dtype.kind == "f" and not np.isfinite(part).all():
-        raise UsageError(f"The {leaf.field} holds a NaN or an infinity.")
-    if part.dtype == leaf.dtype:
-        return part
-    with np.errstate(over="ignore", invalid="ignore"):
-        converted = part.astype(leaf.dtype)
-    if (np.isinf(converted) if leaf.dtype.kind == "f" else converted != part).any():
-        raise UsageError(
-            f"The {leaf.field} has values that its space, {leaf.space}, cannot hold. Pass it raw."
-        )
-    return converted

@@ -11,11 +11,15 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from tf2rl_offpolicy._errors import FileFormatError, MissingFileError, NewerFormatError
 from tf2rl_offpolicy._spaces import Array, Leaves, space_to_json
 from tf2rl_offpolicy._version import __version__
 from tf2rl_offpolicy.serving._acting import Acting
+from tf2rl_offpolicy.serving._signatures import GREEDY, SAMPLE, input_names
+from tf2rl_offpolicy.state._archive import blaming
 
-MANIFEST_VERSION = 1
+MANIFEST = Path("assets.extra", "manifest.json")
+MANIFEST_FORMAT, MANIFEST_VERSION = "tf2rl_offpolicy.export", 1
 
 
 def _field(number: int, *parts: bytes) -> bytes:
@@ -46,31 +50,48 @@ def versions() -> dict[str, str]:
     return found | {name: metadata.version(name) for name in ("keras", "gymnasium", "numpy")}
 
 
-def write(acting: Acting, exploration: float, about: dict[str, Any], examples: Leaves, folder: Path) -> None:
+def write(acting: Acting, exploration: float, about: dict[str, Any], examples: Leaves, version: Path) -> None:
+    folder = version / MANIFEST.parent
     folder.mkdir()
-    leaves = acting.observations.leaves
-    inputs = {leaf.input_name: part for leaf, part in zip(leaves, examples, strict=True)}
+    inputs = {name: examples[i] for i, name in input_names(acting).items()}
 
     with tf.io.TFRecordWriter(str(folder / "tf_serving_warmup_requests")) as records:
         first = {name: part[:1] for name, part in inputs.items()}
-        records.write(_prediction_log("serving_default", first))
-        records.write(_prediction_log("sample", {**first, "seed": np.zeros(1, np.int64)}))
+        records.write(_prediction_log(GREEDY, first))
+        records.write(_prediction_log(SAMPLE, {**first, "seed": np.zeros(1, np.int64)}))
 
     rows = [{name: part[i].tolist() for name, part in inputs.items()} for i in range(len(examples[0]))]
     instances = [row["observation"] for row in rows] if acting.observations.plain else rows
     (folder / "example_request.json").write_text(json.dumps({"instances": instances}) + "\n")
 
     manifest = {
-        "format": "tf2rl_offpolicy.export",
+        "format": MANIFEST_FORMAT,
         "version": MANIFEST_VERSION,
         **about,
         "observation_space": space_to_json(acting.observations.space),
         "action_space": space_to_json(acting.actions.space),
         "inputs": {
-            leaf.input_name: {"dtype": leaf.dtype.name, "shape": [None, *leaf.shape]} for leaf in leaves
+            name: {"dtype": part.dtype.name, "shape": [None, *part.shape[1:]]}
+            for name, part in inputs.items()
         },
         "outputs": acting.outputs,
         "exploration": exploration,
         "versions": versions(),
     }
-    (folder / "manifest.json").write_text(json.dumps(manifest, indent=2) + "\n")
+    (version / MANIFEST).write_text(json.dumps(manifest, indent=2) + "\n")
+
+
+def read_manifest(version: Path) -> dict[str, Any]:
+    file = version / MANIFEST
+    if not file.is_file():
+        raise MissingFileError(f"There is no {file}. Copy an export's version folder whole.")
+    with blaming(file):
+        manifest = json.loads(file.read_bytes())
+        if manifest.get("format") != MANIFEST_FORMAT:
+            raise FileFormatError(f"{file} was not written by tf2rl_offpolicy.")
+        if manifest["version"] > MANIFEST_VERSION:
+            raise NewerFormatError(
+                f"{file} has format version {manifest['version']}, and this release reads up to version "
+                f"{MANIFEST_VERSION}. Upgrade tf2rl_offpolicy."
+            )
+    return manifest

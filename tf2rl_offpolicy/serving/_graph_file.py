@@ -1,4 +1,4 @@
-"""An acting graph as state: two serialised ``GraphDef``s and the weights that they take.
+"""An acting graph as state: two serialised ``GraphDef``s, the weights that they take, and the normaliser.
 
 A graph may only compute. One with an op that has state or takes free text, which is how a graph would reach
 files, the network or Python, is refused both when it is saved and when it is loaded.
@@ -14,6 +14,7 @@ import tensorflow as tf
 
 from tf2rl_offpolicy._errors import UsageError
 from tf2rl_offpolicy._spaces import Actions, Observations, space_from_json, space_to_json
+from tf2rl_offpolicy.envs._normalize import Normalizer
 from tf2rl_offpolicy.networks._calls import trace
 from tf2rl_offpolicy.serving._acting import Acting
 from tf2rl_offpolicy.state._tree import State
@@ -71,8 +72,12 @@ def _serialize(function: Callable[..., list[Any]], specs: Sequence[Any]) -> Stat
     }
 
 
+def graph_def_of(state: State) -> Any:
+    return tf.compat.v1.GraphDef.FromString(state["graph"].tobytes())
+
+
 def _deserialize(state: State) -> Callable[..., list[Any]]:
-    graph_def = tf.compat.v1.GraphDef.FromString(state["graph"].tobytes())
+    graph_def = graph_def_of(state)
     require_pure(graph_def)
 
     def function(*tensors: Any) -> list[Any]:
@@ -86,8 +91,7 @@ def _deserialize(state: State) -> Callable[..., list[Any]]:
     return function
 
 
-def acting_to_state(acting: Acting) -> State:
-    acting.refresh()
+def graphs_of(acting: Acting) -> dict[str, State]:
     weights = [tf.TensorSpec(variable.shape, variable.dtype) for variable in acting.variables]
     n = len(weights)
     acting.graphs = acting.graphs or {
@@ -96,13 +100,35 @@ def acting_to_state(acting: Acting) -> State:
             lambda *a: acting.sample(a[:n], a[n:-2], a[-2], a[-1]), weights + acting.sample_specs
         ),
     }
+    return acting.graphs
+
+
+def leaves_read(acting: Acting) -> list[int]:
+    """The indices of the observation's leaves that any output depends on."""
+
+    def node_of(tensor: str) -> str:
+        return tensor.lstrip("^").partition(":")[0]
+
+    indices, read = range(len(acting.dtypes)), set[int]()
+    for state in graphs_of(acting).values():
+        unvisited = {node.name: node.input for node in graph_def_of(state).node}
+        pending = list(state["outputs"])
+        while pending:
+            pending.extend(unvisited.pop(node_of(pending.pop()), ()))
+        inputs = state["inputs"][len(acting.variables) :]
+        read.update(i for i in indices if node_of(inputs[i]) not in unvisited)
+    return sorted(read or indices)
+
+
+def acting_to_state(acting: Acting) -> State:
     return {
         "observation_space": space_to_json(acting.observations.space),
         "action_space": space_to_json(acting.actions.space),
+        "normalizer": acting.normalizer._describe() if acting.normalizer else None,
+        "dtypes": [dtype.name for dtype in acting.dtypes],
         "weights": [np.asarray(variable.numpy()) for variable in acting.variables],
-        "outputs": acting.outputs,
-        "adjustable": acting.adjustable,
-        **acting.graphs,
+        **{name: getattr(acting, name) for name in ("outputs", "randoms", "adjustable", "jit")},
+        **graphs_of(acting),
     }
 
 
@@ -111,13 +137,17 @@ def acting_from_state(state: State, device: str) -> Acting:
     with tf.device(device):
         variables = [tf.Variable(weight, trainable=False) for weight in state["weights"]]
     return Acting(
-        Observations(space_from_json(state["observation_space"])),
-        Actions(space_from_json(state["action_space"])),
-        variables,
-        list(state["outputs"]),
-        lambda weights, leaves: greedy(*weights, *leaves),
-        lambda weights, leaves, seed, exploration: sample(*weights, *leaves, seed, exploration),
-        device,
-        bool(state["adjustable"]),
+        observations=Observations(space_from_json(state["observation_space"])),
+        normalizer=Normalizer._from(state["normalizer"]) if state["normalizer"] else None,
+        dtypes=[np.dtype(name) for name in state["dtypes"]],
+        actions=Actions(space_from_json(state["action_space"])),
+        variables=variables,
+        outputs=list(state["outputs"]),
+        greedy=lambda weights, inputs: greedy(*weights, *inputs),
+        sample=lambda weights, inputs, *rest: sample(*weights, *inputs, *rest),
+        randoms=int(state["randoms"]),
+        adjustable=bool(state["adjustable"]),
+        device=device,
+        jit=bool(state["jit"]),
         graphs={name: state[name] for name in ("greedy", "sample")},
     )

@@ -6,54 +6,43 @@ Python, but fails in TF Serving's loader with a missing variable.
 
 from __future__ import annotations
 
-import contextlib
 import copy
 import keyword
-from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 import tensorflow as tf
 from tensorflow.core.protobuf import saved_model_pb2
 
-from tf2rl_offpolicy._errors import UsageError
-from tf2rl_offpolicy._spaces import Array
 from tf2rl_offpolicy.networks._calls import trace
 from tf2rl_offpolicy.serving._acting import Acting
-from tf2rl_offpolicy.serving._graph_file import all_nodes, require_pure
+from tf2rl_offpolicy.serving._graph_file import all_nodes
+from tf2rl_offpolicy.serving._signatures import Arithmetic, Run, Signature, signatures
 
 
 def write(acting: Acting, exploration: float, folder: Path) -> None:
-    names = [leaf.input_name for leaf in acting.observations.leaves]
-    if len({*names, "seed"}) <= len(names):
-        raise UsageError(f"An export's inputs need different names, and not 'seed', but they are {names}.")
-    traced = _argument_names(names)
-    specs = [tf.TensorSpec.from_spec(spec, name) for spec, name in zip(acting.specs, traced, strict=True)]
-
     module = tf.Module()
     with tf.device("CPU:0"):
         module.weights = [tf.Variable(variable.numpy(), trainable=False) for variable in acting.variables]
+    save(module, signatures(acting, module.weights, exploration, Arithmetic()), folder)
 
-    def serve(*leaves: Any) -> dict[str, Any]:
-        return dict(zip(acting.outputs, acting.greedy(list(module.weights), leaves), strict=True))
 
-    def sample(*inputs: Any) -> dict[str, Any]:
-        scale = tf.constant(exploration, tf.float32)
-        return {"action": acting.sample(list(module.weights), inputs[:-1], inputs[-1], scale)[0]}
-
-    weights = [tf.TensorSpec(variable.shape, variable.dtype) for variable in acting.variables]
-    require_pure(trace(acting.greedy, [weights, acting.specs]).graph.as_graph_def())
-    signatures = {
-        "serving_default": trace(serve, specs),
-        "sample": trace(sample, [*specs, tf.TensorSpec([None], tf.int64, "seed")]),
+def save(module: Any, signatures: dict[str, Signature], folder: Path) -> None:
+    names = list({name: None for each in signatures.values() for name in each.inputs if name != "seed"})
+    arguments = dict(zip(names, _argument_names(names), strict=True))
+    traced = {
+        key: trace(
+            function, [tf.TensorSpec.from_spec(spec, arguments.get(n, n)) for n, spec in inputs.items()]
+        )
+        for key, (inputs, function) in signatures.items()
     }
     tf.saved_model.save(
-        module, str(folder), signatures, tf.saved_model.SaveOptions(experimental_custom_gradients=False)
+        module, str(folder), traced, tf.saved_model.SaveOptions(experimental_custom_gradients=False)
     )
 
     file = folder / "saved_model.pb"
     model = saved_model_pb2.SavedModel.FromString(file.read_bytes())
-    _rename_inputs(model.meta_graphs[0], dict(zip(traced, names, strict=True)))
+    _rename_inputs(model.meta_graphs[0], {argument: name for name, argument in arguments.items()})
     _leave_xla_to_the_server(model.meta_graphs[0].graph_def)
     file.write_bytes(model.SerializeToString(deterministic=True))
     (folder / "fingerprint.pb").unlink(missing_ok=True)  # It describes the file as it was, and is optional.
@@ -90,21 +79,14 @@ def _leave_xla_to_the_server(graph_def: Any) -> None:
             del each.attr["_XlaMustCompile"]
 
 
-@contextlib.contextmanager
-def running(folder: Path) -> Iterator[Callable[[str, dict[str, Array]], dict[str, Array]]]:
-    """Runs signatures in a session, as TF Serving does. ``tf.saved_model.load`` accepts broken exports."""
+def runner(folder: Path, name: str) -> Run:
+    """Runs a signature in a session, as TF Serving does. ``tf.saved_model.load`` accepts broken exports."""
     model = saved_model_pb2.SavedModel.FromString((folder / "saved_model.pb").read_bytes()).meta_graphs[0]
     with tf.Graph().as_default() as graph:
         tf.graph_util.import_graph_def(model.graph_def, name="")
-    with contextlib.closing(tf.compat.v1.Session(graph=graph)) as session:
-        session.run(
-            model.saver_def.restore_op_name,
-            {model.saver_def.filename_tensor_name: str(folder / "variables" / "variables")},
-        )
-
-        def run(name: str, feeds: dict[str, Array]) -> dict[str, Array]:
-            signature = model.signature_def[name]
-            fetches = {key: output.name for key, output in signature.outputs.items()}
-            return session.run(fetches, {signature.inputs[key].name: value for key, value in feeds.items()})
-
-        yield run
+    session, saver, signature = tf.compat.v1.Session(graph=graph), model.saver_def, model.signature_def[name]
+    session.run(saver.restore_op_name, {saver.filename_tensor_name: str(folder / "variables" / "variables")})
+    inputs, outputs = (
+        {key: info.name for key, info in each.items()} for each in (signature.inputs, signature.outputs)
+    )
+    return lambda feeds: session.run(outputs, {inputs[key]: part for key, part in feeds.items()})

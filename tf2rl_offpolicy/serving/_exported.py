@@ -1,0 +1,99 @@
+"""An export as a policy in Python, run by the runtime that it is meant for."""
+
+from __future__ import annotations
+
+import functools
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tf2rl_offpolicy._errors import MissingFileError, UsageError
+from tf2rl_offpolicy._settings import checked, integer, one_of, optional
+from tf2rl_offpolicy._settings import path as a_path
+from tf2rl_offpolicy._spaces import Array, Leaves, Observations, Space, space_from_json
+from tf2rl_offpolicy.serving import _assets, _formats
+from tf2rl_offpolicy.serving._acting import checked_leaves
+from tf2rl_offpolicy.serving._conversion import silence
+from tf2rl_offpolicy.serving._export import versions_in
+from tf2rl_offpolicy.serving._signatures import GREEDY, SAMPLE, Run
+from tf2rl_offpolicy.serving._verification import probes
+from tf2rl_offpolicy.state._archive import blaming
+from tf2rl_offpolicy.state._files import PathLike
+
+_BY_SUFFIX = {".pb": _formats.SAVED_MODEL, ".tflite": "tflite", ".onnx": "onnx"}
+
+
+class ExportedPolicy:
+    """Maps raw observations to actions in env units, exactly as the deployed export will. Get one from ``load``."""
+
+    def __init__(self, path: Path, seed: int | None) -> None:
+        self._folder = path if path.is_dir() else path.parent
+        self.manifest = _assets.read_manifest(self._folder)
+        with blaming(self._folder / _assets.MANIFEST):
+            self.observation_space: Space = space_from_json(self.manifest["observation_space"])
+            self.action_space: Space = space_from_json(self.manifest["action_space"])
+            self.env_id: str | None = self.manifest.get("env")
+            written = checked(
+                "exported_as", self.manifest.get("exported_as", "saved_model"), one_of(*_formats.FORMATS)
+            )
+            self._observations = Observations(self.observation_space)
+            names = enumerate(leaf.input_name for leaf in self._observations.leaves)
+            self._names = {i: name for i, name in names if name in self.manifest["inputs"]}
+        self.format: str = written if path.is_dir() else _BY_SUFFIX[path.suffix]
+        self.path = _formats.path_of(self._folder, self.format)
+        if path.suffix in (".tflite", ".onnx") and path.is_file() and path.stem != SAMPLE:
+            self.path = path  # It may have been renamed.
+        self._rng = np.random.default_rng(seed)
+        self._greedy = self._open(self.path, GREEDY)
+
+    @staticmethod
+    def find(path: PathLike) -> Path | None:
+        """The export that ``path`` names, or None. For a folder of versions it is the highest."""
+        path = Path(checked("path", path, a_path))
+        if not path.is_dir():
+            return path if path.suffix in _BY_SUFFIX and path.is_file() else None
+        folders = [path, *(folder for _, folder in sorted(versions_in(path).items(), reverse=True))]
+        return next((folder for folder in folders if (folder / _assets.MANIFEST).is_file()), None)
+
+    @classmethod
+    def load(cls, path: PathLike, seed: int | None = None) -> ExportedPolicy:
+        """Open what ``export`` returned, a version folder, or the folder of all versions.
+
+        A folder runs in the format that it was exported as. ``seed`` is for exploring actions.
+        """
+        if found := cls.find(path):
+            return cls(found, checked("seed", seed, optional(integer())))
+        if not Path(path).exists():
+            raise MissingFileError(f"There is no export at {path}.")
+        raise UsageError(
+            f"{path} is not an export. Pass the path that export() returned, or the folder that it was given."
+        )
+
+    def predict(
+        self, observation: Any, state: Any = None, episode_start: Any = None, deterministic: bool = False
+    ) -> tuple[Array, None]:
+        """The action for one raw observation, or the actions for a batch, and None."""
+        leaves, single = checked_leaves(self._observations, observation)
+        signature = GREEDY if deterministic else SAMPLE
+        actions = (self._greedy if deterministic else self._sample)(self._feeds(leaves, signature))["action"]
+        return np.array(actions[0] if single else actions), None
+
+    @functools.cached_property
+    def _sample(self) -> Run:
+        return self._open(_formats.path_of(self._folder, self.format, SAMPLE), SAMPLE)
+
+    def _feeds(self, leaves: Leaves, signature: str) -> dict[str, Array]:
+        feeds = {name: leaves[i] for i, name in self._names.items()}
+        if signature == SAMPLE:
+            feeds["seed"] = self._rng.integers(2**63, size=len(leaves[0]))
+        return feeds
+
+    def _open(self, path: Path, signature: str) -> Run:
+        if not path.exists():
+            raise MissingFileError(f"There is no {path}. Copy an export's version folder whole.")
+        _formats.require(self.format, converter=False)
+        with blaming(path), silence():
+            run = _formats.runner(path, self.format, signature)
+            run(self._feeds(probes(self._observations, 1), signature))  # One that cannot run fails here.
+        return run

@@ -1,0 +1,107 @@
+"""TFLite files of built-in ops, and running them in LiteRT."""
+
+from __future__ import annotations
+
+import re
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tf2rl_offpolicy._errors import ExportError, import_extra
+from tf2rl_offpolicy._spaces import Actions, Array
+from tf2rl_offpolicy.serving import _saved_model
+from tf2rl_offpolicy.serving._signatures import Arithmetic, Run, Signature
+
+_EXTRA_BITS = 2**29  # A float64 has 29 bits of mantissa more than a float32.
+_LARGEST = float(np.finfo(np.float32).max)
+
+
+def _split(x: Any) -> tuple[Any, Any]:
+    """A float64 as the sum of two float32s, to 47 bits."""
+    bits = tf.bitcast(x, tf.int64)
+    rest = bits % _EXTRA_BITS
+    high, beyond = (
+        tf.clip_by_value(tf.cast(tf.bitcast(each, tf.float64), tf.float32), -_LARGEST, _LARGEST)
+        for each in (bits - rest, bits - rest + _EXTRA_BITS)
+    )
+    return high, tf.cast(rest, tf.float32) / _EXTRA_BITS * (beyond - high)
+
+
+class WithoutFloat64(Arithmetic):
+    """TFLite can cast a float64 and read its bits, but not compute with it.
+
+    A plain cast will not do: float32 has no number between 1,000,000 and 1,000,000.06.
+    """
+
+    def standardize(self, part: Any, mean: Array, std: Array) -> Any:
+        fits = np.can_cast(part.dtype.as_numpy_dtype, np.float32)
+        high, low = (tf.cast(part, tf.float32), 0.0) if fits else _split(tf.cast(part, tf.float64))
+        with tf.init_scope():
+            mean_high, mean_low = (each.numpy() for each in _split(tf.constant(mean, tf.float64)))
+        # The maximum keeps the converter from adding the mean's two parts up again.
+        return (tf.maximum(high - mean_high, -_LARGEST) + (low - mean_low)) / np.float32(std)
+
+    def rescale(self, action: Any, actions: Actions) -> Any:
+        if actions.space.dtype != np.float64:
+            return tf.minimum(tf.maximum(action * actions.radius + actions.centre, actions.low), actions.high)
+        # Count in whole units of the bounds' last bit. A unit is a power of two, which adds to the exponent.
+        unit = np.spacing(np.maximum(abs(actions.low), abs(actions.high)).clip(1e-200))
+        centre, low, high, exponent = (
+            each.astype(np.int64)
+            for each in (
+                np.round(actions.centre / unit),
+                np.ceil(actions.low / unit),
+                np.floor(actions.high / unit),
+                np.log2(unit),
+            )
+        )
+        units = tf.minimum(
+            tf.maximum(tf.cast(action * (actions.radius / unit), tf.int64) + centre, low), high
+        )
+        bits = tf.bitcast(tf.cast(units, tf.float64), tf.int64) + exponent * 2**52
+        return tf.bitcast(tf.where(tf.equal(units, 0), units, bits), tf.float64)
+
+
+def runtime() -> Any:
+    return import_extra("ai_edge_litert.interpreter", "tflite", "TFLite")
+
+
+def convert(name: str, signature: Signature) -> bytes:
+    with tempfile.TemporaryDirectory() as folder:  # Only from a SavedModel does a file get a signature.
+        _saved_model.save(tf.Module(), {name: signature}, Path(folder))
+        converter = tf.lite.TFLiteConverter.from_saved_model(folder, [name])
+        converter.target_spec.supported_ops = [tf.lite.OpsSet.TFLITE_BUILTINS]
+        try:
+            return converter.convert()
+        except Exception as error:
+            if ops := sorted(set(re.findall(r"'tf\.(\w+)' op", str(error)))):
+                raise ExportError(f"TFLite has no built-in op for the network's {', '.join(ops)}") from error
+            raise
+
+
+def runner(file: Path, name: str) -> Run:
+    interpreter = runtime().Interpreter(model_content=file.read_bytes())
+    # LiteRT's own runner takes the inputs as keywords, and allocates on every call.
+    signature = interpreter.get_signature_runner(name)
+    inputs, outputs = (
+        {key: each["index"] for key, each in details.items()}
+        for details in (signature.get_input_details(), signature.get_output_details())
+    )
+    rows = None
+
+    def run(feeds: dict[str, Array]) -> dict[str, Array]:
+        nonlocal rows
+        if rows != (count := len(next(iter(feeds.values())))):
+            for key, part in feeds.items():
+                interpreter.resize_tensor_input(inputs[key], part.shape, strict=True)
+            interpreter.allocate_tensors()
+            rows = count
+        for key, part in feeds.items():
+            interpreter.set_tensor(inputs[key], part)
+        interpreter.invoke()
+        return {key: interpreter.get_tensor(index) for key, index in outputs.items()}
+
+    return run

@@ -1,0 +1,153 @@
+"""Checking an export, in its own runtime, against the policy that it was made from."""
+
+from __future__ import annotations
+
+import functools
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tf2rl_offpolicy._errors import ExportError
+from tf2rl_offpolicy._spaces import Array, Leaf, Leaves, Observations
+from tf2rl_offpolicy.networks._calls import compile_function
+from tf2rl_offpolicy.serving import _formats
+from tf2rl_offpolicy.serving._acting import Acting
+from tf2rl_offpolicy.serving._conversion import cause, silence
+from tf2rl_offpolicy.serving._signatures import GREEDY, SAMPLE, input_names, uniform_by_row
+
+Results = dict[str, dict[str, Array]]  # By signature and output.
+
+# By precision: the share of an output's range that it may be off by, and a generous error of one rounding.
+_TOLERANCES = {"float32": (1e-4, 2.0**-20), "bfloat16": (5e-2, 2.0**-7)}
+_SHAKES = 16
+
+
+def _probe(leaf: Leaf, count: int, rng: np.random.Generator) -> Array:
+    space, shape = leaf.space, (count, *leaf.shape)
+    if leaf.count is not None:
+        values = space.start + rng.integers(leaf.count, size=shape)
+    elif not hasattr(space, "low"):
+        values = rng.integers(2, size=shape)
+    else:
+        low, high = space.low.astype(np.float64), space.high.astype(np.float64)
+        bounded = np.maximum(abs(low), abs(high)) < 1e9
+        inside = rng.uniform(np.where(bounded, low, 0), np.where(bounded, high, 1), shape)
+        values = np.where(bounded, inside, rng.standard_normal(shape).clip(low, high))
+    return values.astype(leaf.dtype)
+
+
+def probes(observations: Observations, count: int) -> Leaves:
+    """Observations from the space, the same every time."""
+    rng = np.random.default_rng(0)
+    return tuple(_probe(leaf, count, rng) for leaf in observations.leaves)
+
+
+def typical(acting: Acting, count: int) -> Leaves:
+    """Like ``probes``, but around the normaliser's mean. Far from it, clipping would hide every error."""
+    parts, rng = list(probes(acting.observations, count)), np.random.default_rng(1)
+    for i, (mean, std) in (acting.normalizer._scales() if acting.normalizer else {}).items():
+        leaf = acting.observations.leaves[i]
+        parts[i] = (
+            rng.normal(mean, std, parts[i].shape).clip(leaf.space.low, leaf.space.high).astype(leaf.dtype)
+        )
+    return tuple(parts)
+
+
+class Verifier:
+    """What the policy answers to ``leaves``, by training's own normalisation and conversion to env units."""
+
+    def __init__(self, acting: Acting, exploration: float, precision: str, leaves: Leaves) -> None:
+        self._acting = acting
+        self._tolerance, self._rounding = _TOLERANCES[precision]
+        seeds = np.random.default_rng(0).integers(-(2**63), 2**63, len(leaves[0]))
+        feeds = {name: leaves[i] for i, name in input_names(acting).items()}
+        self._feeds = {GREEDY: feeds, SAMPLE: {**feeds, "seed": seeds}}
+
+        self._weights = [np.asarray(variable.numpy()) for variable in acting.variables]
+        inputs = [tf.constant(part) for part in map(np.asarray, acting.normalize(leaves), acting.dtypes)]
+        self._inputs = [*inputs, uniform_by_row(tf.constant(seeds), acting.randoms), tf.constant(exploration)]
+        n = len(self._weights)
+        self._call = compile_function(
+            lambda *a: [*acting.sample(a[:n], a[n:-2], *a[-2:]), *acting.greedy(a[:n], a[n:-2])],
+            [*(tf.TensorSpec(each.shape, each.dtype) for each in self._weights), *acting.sample_specs],
+            acting.device,
+        )
+        self._expected = self._answers(self._weights)
+
+    def _answers(self, weights: list[Array]) -> Results:
+        sampled, action, *rest = self._call([*map(tf.constant, weights), *self._inputs])
+        for name, each in zip(["action", *self._acting.outputs], [sampled, action, *rest], strict=True):
+            if not np.isfinite(each).all():
+                raise ExportError(f"The policy's {name!r} is not finite, so nothing was written.")
+        to_env = self._acting.actions.to_env
+        return {
+            GREEDY: dict(zip(self._acting.outputs, [to_env(action), *rest], strict=True)),
+            SAMPLE: {"action": to_env(sampled)},
+        }
+
+    @functools.cached_property
+    def _shaken(self) -> list[Results]:
+        """Answers from weights that are off by a rounding error.
+
+        Runtimes add in different orders. On large inputs, or where two actions nearly tie, that alone can
+        exceed any fixed tolerance, and these show where it does.
+        """
+        rng = np.random.default_rng(0)
+
+        def shake(weight: Array) -> Array:
+            if weight.dtype.kind != "f":
+                return weight
+            return np.asarray(weight * rng.normal(1, self._rounding, weight.shape), weight.dtype)
+
+        return [self._answers([shake(each) for each in self._weights]) for _ in range(_SHAKES)]
+
+    def check(self, folder: Path, format: str) -> None:
+        for signature, feeds in self._feeds.items():
+            for rows, served in _serve(folder, format, signature, feeds):
+                for name in self._expected[signature]:
+                    if name not in served or not self._agrees(signature, name, rows, served[name]):
+                        raise ExportError(
+                            f"The {format} export's {name!r} from {signature} differs from the policy's, so "
+                            "nothing was written."
+                        )
+
+    def _agrees(self, signature: str, name: str, rows: slice, found: Array) -> bool:
+        actions, wanted = self._acting.actions, self._expected[signature][name][rows]
+        if (found.shape, found.dtype) != (wanted.shape, wanted.dtype):
+            return False
+
+        def error(values: Array) -> Array:
+            return abs(values.astype(np.float64) - wanted).reshape(len(wanted), -1)
+
+        def spread() -> Array:
+            return np.max([error(each[signature][name][rows]) for each in self._shaken], 0)
+
+        slack: Any
+        if name != "action":
+            slack = self._tolerance * (1 + abs(wanted).reshape(len(wanted), -1).max(1, keepdims=True))
+        elif actions.discrete:
+            if not np.isin(found, range(actions.start, actions.start + actions.size)).all():
+                return False
+            return bool((found == wanted).all() or ((error(found) == 0) | (spread() > 0)).all())
+        else:
+            slack = self._tolerance * actions.radius + 4 * np.finfo(found.dtype).eps * abs(actions.centre)
+        return bool((error(found) <= slack).all() or (error(found) <= slack + 2 * spread()).all())
+
+
+def _serve(
+    folder: Path, format: str, signature: str, feeds: dict[str, Array]
+) -> list[tuple[slice, dict[str, Array]]]:
+    """The answers to one row, and to all."""
+    try:
+        with silence():
+            run = _formats.runner(_formats.path_of(folder, format, signature), format, signature)
+            return [
+                (rows, run({name: part[rows] for name, part in feeds.items()}))
+                for rows in (slice(1), slice(None))
+            ]
+    except Exception as error:  # The runtimes' exceptions have no common base.
+        raise ExportError(
+            f"The {format} export does not run, so nothing was written: {cause(error)}."
+        ) from error
