@@ -7,10 +7,18 @@ import threading
 import gymnasium as gym
 import numpy as np
 import pytest
-from model_tasks import ALGORITHMS, Cue, idle, small
-from remote_envs import Tagged
+from model_tasks import ALGORITHMS, DISCRETE, Cue, idle, small
+from remote_envs import Line, Tagged
 
-from tf2rl_offpolicy import DQN, TD3, NormalActionNoise, UsageError, VecEnvWrapper, make_vec_env
+from tf2rl_offpolicy import (
+    DQN,
+    TD3,
+    HerReplayBuffer,
+    NormalActionNoise,
+    UsageError,
+    VecEnvWrapper,
+    make_vec_env,
+)
 from tf2rl_offpolicy.distributed import Actors
 from tf2rl_offpolicy.distributed._host import Host
 from tf2rl_offpolicy.distributed._runner import RemoteRunner
@@ -25,7 +33,7 @@ CASES = {
 @pytest.mark.parametrize("name", CASES)
 def test_an_actor_explores_as_its_learner_would_and_holds_no_more(name):
     cls, settings = CASES[name]
-    make = functools.partial(Cue, discrete=cls is DQN, length=100)
+    make = functools.partial(Cue, discrete=cls is DQN or name in DISCRETE, length=100)
     model = small(cls, make(), learning_starts=0, **{**settings, "train_freq": 1})
     learner, rng = model._learner, np.random.default_rng(0)
     model.set_parameters({k: rng.normal(0, 0.5, v.shape) for k, v in model.get_parameters().items()})
@@ -35,7 +43,7 @@ def test_an_actor_explores_as_its_learner_would_and_holds_no_more(name):
     chunk = host.collect(request)
 
     learner.streams.reseed(request.start[2])
-    expected = [learner.explore((each,)).copy() for each in chunk.observations[0][:-1]]
+    expected = [learner.explore((each,), (each,)).copy() for each in chunk.observations[0][:-1]]
     np.testing.assert_array_equal(chunk.actions, expected)
     light = host._actor._learner
     assert light._experience is None and not light.algorithm.optimizers
@@ -87,6 +95,12 @@ def test_what_actors_cannot_do_is_refused_before_a_cluster_starts(env, options, 
     with pytest.raises(UsageError, match=message):
         model.learn(10, **options)
     assert model.learn(10).num_timesteps == 10
+
+
+def test_curiosity_is_refused():
+    model = idle(Line(), replay_buffer_class=HerReplayBuffer, goal_curiosity="mega")
+    with pytest.raises(UsageError, match="goal_curiosity sets goals in the model's own env"):
+        model.learn(10, actors=Actors(2, env=Line))
 
 
 def test_a_worker_with_another_release_is_refused():

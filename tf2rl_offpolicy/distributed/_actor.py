@@ -73,7 +73,8 @@ class Actor:
         normalizer = Normalizer._from(request.statistics) if request.statistics else None
         observations, steps = [self._raw], []
         for _ in range(recipe.chunk_size):
-            actions = learner.explore(normalizer._normalize(self._raw) if normalizer else self._raw).copy()
+            seen = normalizer._normalize(self._raw) if normalizer else self._raw
+            actions = learner.explore(seen, self._raw).copy()
             observation, rewards, dones, infos = env.step(learner.actions.to_env(actions))
             self._raw = self._leaves(observation)
             observations.append(self._raw)

@@ -89,6 +89,17 @@ def workers_of(client: Any) -> dict[str, int]:
     raise ConnectionError("The connection to the Dask scheduler is lost. Start it again, and then this run.")
 
 
+def cores() -> int:
+    """Those that this process may use, also in a container."""
+    return import_extra("dask.system", "distributed", "Running on Dask").cpu_count()
+
+
+def is_cancelled() -> bool:
+    """In a task: whether nobody waits for it any more. Dask cannot stop a task that has begun."""
+    worker = import_dask().get_worker()
+    return bool(worker.state.tasks[worker.get_current_task()].state == "cancelled")
+
+
 @contextlib.contextmanager
 def _local_cluster(workers: int, environ: Mapping[str, str]) -> Iterator[Any]:
     dask = import_dask()

@@ -38,7 +38,7 @@ class RemoteRunner(Runner):
     """For one run. The model's env is never stepped; it keeps the statistics and the monitor's log."""
 
     def __init__(self, learner: Learner, env: VecEnv, source: Any, actors: Actors, logger: Logger) -> None:
-        if getattr(learner.config, "goal_curiosity", None):
+        if learner.guide:
             raise UsageError(
                 "goal_curiosity sets goals in the model's own env, so it cannot go with actors. Leave one out."
             )

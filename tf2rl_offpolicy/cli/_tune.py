@@ -1,0 +1,224 @@
+"""``tune``: an Optuna study, whose trials are ordinary runs in folders that are thrown away.
+
+Only this process opens the study. A trial sends each evaluation here, and waits to hear whether it is pruned.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+import statistics
+import tempfile
+import uuid
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from tf2rl_offpolicy._errors import UsageError, WorkerError, import_extra
+from tf2rl_offpolicy.cli import _jobs, _search_spaces, _yaml
+from tf2rl_offpolicy.cli._config import Plan
+from tf2rl_offpolicy.cli._folder import Result
+from tf2rl_offpolicy.cli._search_spaces import SearchSpace
+from tf2rl_offpolicy.cli._table import table
+from tf2rl_offpolicy.distributed._cluster import import_dask
+from tf2rl_offpolicy.distributed._host import Failure
+from tf2rl_offpolicy.state._checkpoints import FolderLock
+from tf2rl_offpolicy.state._files import atomic_write
+
+_FORMAT = 1
+_FIRST_SEED = 1000  # Trial n has the seed 1000 + n, which leaves the usual seeds fresh for a check.
+_EVALUATIONS = 10  # In a trial, at least.
+_MOST_FAILURES = 4  # Before any trial has worked.
+_SHOWN = 5
+_ANSWER_SECONDS = 300
+
+
+def _optuna() -> Any:
+    return import_extra("optuna", "tune", "tune")
+
+
+def _trial(plan: Plan, channel: str, number: int) -> Result:
+    queue = import_dask().Queue
+    reports, answers = queue(channel), queue(f"{channel}-{number}")
+
+    def goes_on(step: int, mean: float) -> bool:
+        reports.put((number, step, mean))
+        return bool(answers.get(timeout=_ANSWER_SECONDS))
+
+    with tempfile.TemporaryDirectory(prefix="trial-") as folder:
+        return _jobs.train(plan, Path(folder), goes_on)
+
+
+def _open(path: Path, plan: Plan, space: SearchSpace) -> Any:
+    optuna = _optuna()
+    optuna.logging.set_verbosity(optuna.logging.ERROR)
+    from sqlalchemy.engine import URL  # Optuna's own way to its database.
+    from sqlalchemy.exc import DatabaseError
+
+    storage = URL.create("sqlite", database=str(path)).render_as_string()
+    try:
+        study = optuna.create_study(
+            storage=storage,
+            study_name="tune",
+            direction="maximize",
+            pruner=optuna.pruners.MedianPruner(n_startup_trials=4, n_warmup_steps=plan.run.steps // 3),
+            load_if_exists=True,
+        )
+    except DatabaseError as error:
+        raise UsageError(f"{path} is no study that can be opened: {error.orig}.") from None
+    now = json.loads(json.dumps({**plan.settings(), "space": space, "format": _FORMAT}, default=str))
+    before = study.user_attrs["settings"] if study.trials else now
+    # A run setting that only this side has is of a later release.
+    changed = [key for key in {**before, **plan.model} if before.get(key) != now.get(key)]
+    if (changed or _failed(study)) and not _has_searched(study):  # The cause may have been mended.
+        optuna.delete_study(study_name="tune", storage=storage)
+        return _open(path, plan, space)
+    if changed:
+        raise UsageError(
+            f"{path} holds a study with another {', '.join(changed)}. Use the same settings to resume it, or "
+            "another --run-dir."
+        )
+    study.set_user_attr("settings", now)
+    for trial in _tried(study, "RUNNING"):  # Its process was killed, so it does not count.
+        study.tell(trial.number, state=optuna.trial.TrialState.FAIL)
+    # The first trial has no parameters, so they are modelled one by one. A resumed study needs new draws.
+    seed = (plan.model["seed"] or 0) + len(study.trials)
+    study.sampler = optuna.samplers.TPESampler(seed=seed, multivariate=False, n_startup_trials=8)
+    return study
+
+
+def _tried(study: Any, *states: str) -> list[Any]:
+    return [trial for trial in study.get_trials(deepcopy=False) if trial.state.name in states]
+
+
+def _failed(study: Any) -> list[Any]:
+    return [trial for trial in _tried(study, "FAIL") if "error" in trial.user_attrs]
+
+
+def _counted(study: Any) -> list[Any]:
+    return [*_tried(study, "COMPLETE", "PRUNED", "RUNNING"), *_failed(study)]
+
+
+def _has_searched(study: Any) -> bool:
+    return any(trial.params for trial in _tried(study, "COMPLETE", "PRUNED"))
+
+
+class _Search:
+    def __init__(
+        self, study: Any, base: _jobs.Base, space: SearchSpace, jobs: _jobs.Jobs, best: Path
+    ) -> None:
+        self._study, self._base, self._space, self._jobs, self._best = study, base, space, jobs, best
+        self._channel = f"tune-{uuid.uuid4().hex}"
+        self._reports = import_dask().Queue(self._channel, jobs.client)
+        self._open: dict[int, tuple[Any, Any, dict[int, float]]] = {}  # Each trial, its queue and its scores.
+
+    def run(self, left: int) -> None:
+        while left > 0 or self._open:
+            while left > 0 and self._jobs.has_room():
+                self._start()
+                left -= 1
+            for report in self._reports.get(batch=True):
+                self._answer(*report)
+            for number, outcome in self._jobs.ended():
+                self._end(number, outcome)
+
+    def _start(self) -> None:
+        # The settings as given come first, so that the best is never worse than they were.
+        first = not any(trial.user_attrs.get("settings") == {} for trial in _counted(self._study))
+        trial = self._study.ask()
+        settings = {} if first else _search_spaces.draw(trial, self._space)
+        trial.set_user_attr("settings", settings)
+        plan = _jobs.seeded(self._base.plan(settings), _FIRST_SEED + trial.number)
+        steps = plan.run.steps
+        every = max(1, min(plan.run.eval_freq or steps, steps // _EVALUATIONS))
+        run = dataclasses.replace(plan.run, eval_freq=every, eval_video=False, checkpoint_freq=steps)
+        answers = import_dask().Queue(f"{self._channel}-{trial.number}", self._jobs.client)
+        self._open[trial.number] = trial, answers, {}
+        self._jobs.submit(
+            trial.number, _trial, dataclasses.replace(plan, run=run), self._channel, trial.number
+        )
+
+    def _answer(self, number: int, step: int, mean: float) -> None:
+        if number in self._open:
+            trial, answers, scores = self._open[number]
+            if step not in scores:  # A trial whose worker died begins again.
+                trial.report(mean, step)
+            scores[step] = mean
+            answers.put(not (trial.user_attrs["settings"] and trial.should_prune()))
+
+    def _end(self, number: int, outcome: Result | Failure) -> None:
+        (trial, answers, scores), states = self._open.pop(number), _optuna().trial.TrialState
+        answers.close()
+        name, settings = f"Trial {number}", trial.user_attrs["settings"]
+        if isinstance(outcome, Failure):
+            trial.set_user_attr("error", line := self._jobs.report(name, outcome))
+            self._study.tell(trial, state=states.FAIL)
+            if len(_failed(self._study)) >= _MOST_FAILURES and not _has_searched(self._study):
+                raise outcome.kind(f"The first {_MOST_FAILURES} trials have failed, the last with: {line}")
+        elif outcome.stopped:
+            self._study.tell(trial, state=states.PRUNED)
+            _jobs.say(f"{name}: pruned at step {outcome.steps:,}")
+        else:
+            # One evaluation may be luck, so a trial is worth the mean of those in its last third.
+            score = statistics.fmean(mean for step, mean in scores.items() if 3 * step > 2 * outcome.steps)
+            self._study.tell(trial, score)
+            _jobs.say(f"{name}: {score:.4g} with {_jobs.shown(settings) or 'the settings as given'}")
+            if self._study.best_trial.number == number:
+                _write_best(self._study, self._base, self._best)
+
+
+def _write_best(study: Any, base: _jobs.Base, path: Path) -> None:
+    best = study.best_trial
+    plan = base.plan(best.user_attrs["settings"])
+    settings = {key: value for key, value in plan.settings().items() if key != "seed"}
+    text = _yaml.dump({**settings, "preset": list(plan.presets)})
+    with atomic_write(path) as file:
+        file.write(f"# Trial {best.number} of tune, which scored {best.value:.4g}.\n{text}".encode())
+
+
+def tune(
+    base: _jobs.Base, trials: int, file: Path | None, folder: Path | None, workers: int | None, scheduler: Any
+) -> dict[str, Any]:
+    scheduler, plan = _jobs.checked_scheduler(scheduler, workers), base.plan()
+    if not plan.run.eval_episodes:
+        raise UsageError("tune scores trials by their evaluations, so eval_episodes must be above 0.")
+    space = _search_spaces.space_for(plan, file, base.held)
+    folder = folder or _jobs.default_folder(plan, "tune")
+    _optuna()
+    with FolderLock(folder):
+        study, best = _open(folder / "study.db", plan, space), folder / "best.yaml"
+        done = len(_counted(study))
+        _jobs.say(f"{trials} trials in {folder}" + f", of which {min(done, trials)} are done" * bool(done))
+        if done < trials:
+            with _jobs.jobs_on(scheduler, workers, trials - done) as jobs:
+                _Search(study, base, space, jobs, best).run(trials - done)
+        if not _tried(study, "COMPLETE"):
+            raise WorkerError("No trial has finished. The errors are above.")
+        _write_best(study, base, best)
+        rows = [
+            {
+                "trial": trial.number,
+                "state": trial.state.name.lower(),
+                "score": trial.value if trial.state.name == "COMPLETE" else None,
+                "settings": trial.user_attrs["settings"],
+            }
+            for trial in sorted(_counted(study), key=lambda trial: trial.number)
+        ]
+    return {"algo": plan.algo, "env": plan.env, "study": folder / "study.db", "best": best, "trials": rows}
+
+
+def describe(found: Mapping[str, Any]) -> str:
+    trials = found["trials"]
+    ranked = sorted((each for each in trials if each["score"] is not None), key=lambda each: -each["score"])
+    lines = [
+        (str(each["trial"]), f"{each['score']:.4g}", _jobs.shown(each["settings"]) or "as given")
+        for place, each in enumerate(ranked)
+        if place < _SHOWN or not each["settings"]
+    ]
+    pruned, failed = (sum(each["state"] == state for each in trials) for state in ("pruned", "fail"))
+    return (
+        f"{table([('Trial', 'Score', 'Settings'), *lines])}\n"
+        f"Of {len(trials)} trials, {pruned} were pruned and {failed} failed. The best score is partly luck; "
+        "check it on fresh seeds with:\n"
+        f'tf2rl-offpolicy sweep {found["algo"]} {found["env"]} --config "{found["best"]}"'
+    )
