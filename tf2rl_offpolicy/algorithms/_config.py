@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import numbers
 from collections.abc import Callable
 from typing import Any, ClassVar
 
@@ -34,6 +35,13 @@ rate = either(number(0), function)
 
 # How Pitis et al. 2020 relabel. A model with curiosity does so too, unless it is told otherwise.
 _CURIOUS_GOALS = {"goal_selection_strategy": "rfaab_1_4_3_1_1", "future_warm_up": 25_000}
+
+
+def bounds(value: Any) -> tuple[float, float]:
+    pair = isinstance(value, (tuple, list)) and len(value) == 2
+    if not (pair and all(isinstance(each, numbers.Real) for each in value) and value[0] < value[1]):
+        raise Expected("(low, high) with low < high, such as (-50, 0)")
+    return float(value[0]), float(value[1])
 
 
 def _train_freq(value: Any) -> Any:
@@ -69,6 +77,7 @@ class Config(Settings):
             "prioritized_replay_beta_iters",
             "prioritized_replay_eps",
             "action_noise",
+            "varied_action_noise",
             "random_exploration",
             "exploration_fraction",
             "exploration_initial_eps",
@@ -87,6 +96,15 @@ class Config(Settings):
     train_freq: Any = setting(1, _train_freq, "Train every n steps of the vector env, or `(n, 'episode')`.")
     gradient_steps: int = setting(1, integer(-1), "Updates each time; -1 for one per transition collected.")
     n_steps: int = setting(1, integer(1), "Steps of reward before bootstrapping.")
+    target_clip: tuple[float, float] | None = setting(
+        None, optional(bounds), "`(low, high)`: the range that TD targets are clipped to."
+    )
+    max_grad_norm: float | None = setting(
+        None, optional(positive), "The bound on the global norm of each network's gradient.", fixed=True
+    )
+    gradient_clip_value: float | None = setting(
+        None, optional(positive), "The bound on each component of each gradient, after that.", fixed=True
+    )
     prioritized_replay: bool = setting(False, flag, "Sample in proportion to TD error.", fixed=True)
     prioritized_replay_alpha: float = setting(0.6, number(0), "The exponent on priorities.", fixed=True)
     prioritized_replay_beta0: float = setting(

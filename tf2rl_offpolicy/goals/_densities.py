@@ -73,10 +73,11 @@ class RawJointKernelDensity(Part):
             self._fit = None
 
     def _fitted(self) -> State:
+        scene = self._scene
         if self._fit is None:
-            if not len(self._scene.buffer):
+            if not len(scene.buffer):
                 raise UsageError(f"{self.module_name} has no goals to fit yet: replay is empty.")
-            columns = np.ascontiguousarray(self._scene.draw(self.items, self.samples).T, np.float64)
+            columns = np.ascontiguousarray(scene.draw(self.items, self.samples).T, np.float64)
             mean, spread = np.zeros(len(columns)), np.ones(len(columns))
             if self.normalize:
                 mean, spread = columns.mean(1), columns.std(1) + 1e-4
@@ -145,7 +146,8 @@ class _LearnedDensity(Part, abc.ABC):
         return rows
 
     def evaluate_log_density(self, samples: Any) -> Array:
-        return self._network.evaluate(self._prepare(_rows(samples), learning=False))
+        rows = np.reshape(samples, (-1, self._scene.goal_size))
+        return self._network.evaluate(self._prepare(rows, learning=False))
 
     def _join(self, scene: Scene) -> None:
         super()._join(scene)

@@ -9,11 +9,11 @@ import numpy as np
 from tf2rl_offpolicy._spaces import Array
 from tf2rl_offpolicy.replay import HerReplayBuffer
 from tf2rl_offpolicy.training._hooks import crossed
+from tf2rl_offpolicy.training._logger import ONLY_TENSORBOARD, Logger
 from tf2rl_offpolicy.training._tensorboard import Image
 
 if TYPE_CHECKING:
     from tf2rl_offpolicy.training._learner import Learner
-    from tf2rl_offpolicy.training._logger import Logger
 
 _EVERY = 10_000  # Steps.
 _SIDE, _MARGIN = 320, 8  # Pixels.
@@ -33,19 +33,16 @@ def draw(achieved: Array, desired: Array, chosen: Array) -> Array:
     return picture
 
 
-class GoalPicture:
-    def __init__(self, learner: Learner) -> None:
-        self._learner, self._drawn_at = learner, 0
-
-    def __call__(self, logger: Logger) -> None:
-        buffer, steps = self._learner.experience.buffer, self._learner.clock.steps
-        before, self._drawn_at = self._drawn_at, steps
-        if not (isinstance(buffer, HerReplayBuffer) and len(buffer) and crossed(before, steps, _EVERY)):
-            return
-        if buffer._codec.leaves[buffer._desired].shape != (2,):
-            return
-        spread = np.linspace(0, len(buffer) - 1, min(_ACHIEVED, len(buffer))).astype(np.intp)
-        recent = (buffer.pos - 1 - np.arange(min(_RECENT, len(buffer)))) % len(buffer)
-        desired, pursued = buffer._goals("dg", recent), buffer._goals("bg", recent)
-        picture = draw(buffer._goals("ag", spread), desired, pursued[(pursued != desired).any(1)])
-        logger.record("Explore/goals", Image(picture), ("stdout", "log", "csv", "json"))
+def report(learner: Learner, logger: Logger, since: int = 0) -> None:
+    buffer = learner.experience.buffer
+    if not (
+        isinstance(buffer, HerReplayBuffer) and len(buffer) and crossed(since, learner.clock.steps, _EVERY)
+    ):
+        return
+    if buffer._codec.leaves[buffer._desired].shape != (2,):
+        return
+    spread = np.linspace(0, len(buffer) - 1, min(_ACHIEVED, len(buffer))).astype(np.intp)
+    recent = (buffer.pos - 1 - np.arange(min(_RECENT, len(buffer)))) % len(buffer)
+    desired, pursued = buffer._goals("dg", recent), buffer._goals("bg", recent)
+    picture = draw(buffer._goals("ag", spread), desired, pursued[(pursued != desired).any(1)])
+    logger.record("Explore/goals", Image(picture), ONLY_TENSORBOARD)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import inspect
 import warnings
 from collections.abc import Iterator
@@ -18,8 +19,8 @@ from tf2rl_offpolicy.algorithms._base import Algorithm
 from tf2rl_offpolicy.envs._base import VecEnv
 from tf2rl_offpolicy.envs._make import as_vec_env, share_an_env
 from tf2rl_offpolicy.envs._normalize import Normalizer, VecNormalize, find_normalizer
+from tf2rl_offpolicy.goals import _picture
 from tf2rl_offpolicy.goals._guide import CuriousGuide
-from tf2rl_offpolicy.goals._picture import GoalPicture
 from tf2rl_offpolicy.models import _policies, _portable
 from tf2rl_offpolicy.replay import ReplayBuffer
 from tf2rl_offpolicy.training._learner import Learner
@@ -141,7 +142,7 @@ class ModelCore:
                 self._algorithm_class, self._first_config, self.observation_space, self.action_space
             )
             if learner.config.hindsight:
-                learner.reports.append(GoalPicture(learner))
+                learner.reports.append(functools.partial(_picture.report, learner))
             if learner.config.goal_curiosity is not None:
                 learner.guide = CuriousGuide(learner)
             self._built = learner

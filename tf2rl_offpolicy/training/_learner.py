@@ -65,7 +65,8 @@ class Learner:
         self.pursued: dict[
             int, Array
         ] = {}  # By env: the goal that the guide has set in place of the env's own.
-        self.reports: list[Callable[[Logger], None]] = []  # Each adds to the standard log.
+        # Each adds to the standard log, and is told the step at which that was last written.
+        self.reports: list[Callable[[Logger, int], None]] = []
         self._env: Any = None
         self.owed = 0  # Updates that are due.
         self._experience: Experience | None = None
