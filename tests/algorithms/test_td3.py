@@ -63,7 +63,7 @@ def test_exploring_without_noise_warns():
 
 
 def test_losses_refuse_shapes_that_would_broadcast():
-    with pytest.raises(ValueError, match="rank"):
+    with pytest.raises(ValueError, match="incompatible"):
         _losses.td_target(tf.zeros(4), tf.zeros(4), tf.zeros((4, 1)))
     with pytest.raises(ValueError, match="rank"):
         _losses.squared_errors(tf.zeros((2, 4)), tf.zeros((4, 1)), None)

@@ -11,11 +11,11 @@ import tensorflow as tf
 
 from tf2rl_offpolicy._errors import UsageError
 from tf2rl_offpolicy._noise import ActionNoise, NoisePerEnv
-from tf2rl_offpolicy._settings import Expected, fraction, optional, setting
+from tf2rl_offpolicy._settings import Expected, flag, fraction, number, optional, setting
 from tf2rl_offpolicy._spaces import Actions, Array, Leaves, Space
 from tf2rl_offpolicy.algorithms import _losses
-from tf2rl_offpolicy.algorithms._base import Algorithm, Clock, Forward
-from tf2rl_offpolicy.algorithms._config import Config
+from tf2rl_offpolicy.algorithms._base import Algorithm, Clock, Forward, Step
+from tf2rl_offpolicy.algorithms._config import Config, Rate, rate
 from tf2rl_offpolicy.networks import _critics
 from tf2rl_offpolicy.networks._architecture import Architecture, Layers
 from tf2rl_offpolicy.networks._random_layers import RandomLayers
@@ -31,8 +31,27 @@ def _action_noise(value: Any) -> ActionNoise:
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class ActorCriticConfig(Config):
+    host_settings = Config.host_settings | {"actor_learning_rate", "softq_learning_rate"}
+
     action_noise: Any = setting(None, optional(_action_noise), "Added to actions, in the [-1, 1] scale.")
+    varied_action_noise: bool = setting(False, flag, "Scale that noise by env, evenly from 0 to 1.")
     random_exploration: float = setting(0.0, fraction, "The chance of a uniform action after warm-up.")
+    actor_learning_rate: Rate | None = setting(None, optional(rate), "None: `learning_rate`.")
+    softq_learning_rate: Rate | None = setting(None, optional(rate), "The critics'. None: `learning_rate`.")
+    actor_weight_decay: float | None = setting(
+        None, optional(number(0)), "None: that of `optimizer_kwargs`.", fixed=True
+    )
+    critic_weight_decay: float | None = setting(
+        None, optional(number(0)), "None: that of `optimizer_kwargs`.", fixed=True
+    )
+    action_l2: float = setting(0.0, number(0), "The weight of the mean squared action in the actor's loss.")
+    policy_opt_noise: float = setting(
+        0.0, number(0), "The scale of the noise on the actor's action in its own loss."
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.refuse_unused("action_noise", "varied_action_noise")
 
 
 C = TypeVar("C", bound=ActorCriticConfig)
@@ -68,14 +87,14 @@ class ActorCritic(Algorithm[C]):
             extra=["n_critics", "share_features_extractor", *extra],
         )
         self.actor_trunk = self.architecture.trunk()
-        self.n_critics = self.architecture.options.n_critics or critics
         self.networks["critic"] = _critics.critics(
             self.architecture,
             self.critic_trunk(),
             0 if self.discrete else actions.size,
-            self.n_critics,
+            self.architecture.options.n_critics or critics,
             self.critic_width(),
         )
+        self.n_critics: int = self.networks["critic"].output.shape[0]
         self.dropout = RandomLayers(self.networks["critic"])
         self._noise: NoisePerEnv | None = None
         self._action_noise()
@@ -97,6 +116,29 @@ class ActorCritic(Algorithm[C]):
         return [
             v for name in networks for v in self.networks[name].trainable_variables if id(v) not in shared
         ]
+
+    def add_optimizers(self, actor: Sequence[Any], critic: Sequence[Any]) -> None:
+        for name, variables, decay in (
+            ("actor", actor, self.config.actor_weight_decay),
+            ("critic", critic, self.config.critic_weight_decay),
+        ):
+            self.optimizers[name] = self.adam(variables, **({} if decay is None else {"weight_decay": decay}))
+
+    def learning_rates(self) -> dict[str, Rate]:
+        own = {"actor": self.config.actor_learning_rate, "critic": self.config.softq_learning_rate}
+        return {**super().learning_rates(), **{name: each for name, each in own.items() if each is not None}}
+
+    def noise_shapes(self, batch_size: int) -> dict[str, tuple[int, ...]]:
+        return {"actor": (batch_size, self.actions.size)} if self.config.policy_opt_noise else {}
+
+    def tried_action(self, action: Any, step: Step) -> Any:
+        """What the critics are asked about in the actor's loss."""
+        scale = self.config.policy_opt_noise
+        return tf.clip_by_value(action + scale * step.noise["actor"], -1.0, 1.0) if scale else action
+
+    def with_action_cost(self, loss: Any, action: Any) -> Any:
+        weight = self.config.action_l2
+        return loss + weight * tf.reduce_mean(tf.square(action), 1) if weight else loss
 
     def critic_outputs(
         self,
@@ -139,7 +181,10 @@ class ActorCritic(Algorithm[C]):
         count = len(leaves[0])
         actions = forward(self.act_noise(count, clock))
         if noise := self._action_noise():
-            actions = np.minimum(np.maximum(actions + noise.draw(count), -1), 1).astype(np.float32)
+            drawn = noise.draw(count)
+            if self.config.varied_action_noise and count > 1:
+                drawn = drawn * np.linspace(0, 1, count)[:, None]
+            actions = np.minimum(np.maximum(actions + drawn, -1), 1).astype(np.float32)
         return actions
 
     def explore(self, leaves: Leaves, clock: Clock, forward: Forward) -> Array:

@@ -101,10 +101,19 @@ class Algorithm(abc.ABC, Generic[C]):
         """The class to build for this action space, where a model has one for each kind."""
         return cls
 
-    def adam(self, variables: Sequence[Any], **clipping: float | None) -> Adam:
+    def adam(self, variables: Sequence[Any], **own: float | None) -> Adam:
         if not variables:
             raise UsageError("The network has no trainable weights.")
-        options = {**self.adam_defaults, **(self.architecture.options.optimizer_kwargs or {}), **clipping}
+        limits = {
+            "clip_global_norm": self.config.max_grad_norm,
+            "clip_value": self.config.gradient_clip_value,
+        }
+        options = {
+            **self.adam_defaults,
+            **(self.architecture.options.optimizer_kwargs or {}),
+            **limits,
+            **own,
+        }
         return Adam(variables, **options)
 
     # Tensor code.

@@ -22,7 +22,15 @@ from tf2rl_offpolicy.state._streams import Streams
 # The target entropy, as a share of a uniform policy's. With the paper's 0.98, α has to grow until the policy
 # is nearly uniform.
 _ENTROPY_SHARE = 0.5
-_BOX_SETTINGS = ("conventions", "use_sde", "action_noise", "value_network", "logprob_epsilon")
+_BOX_SETTINGS = (
+    "conventions",
+    "use_sde",
+    "action_noise",
+    "value_network",
+    "logprob_epsilon",
+    "action_l2",
+    "policy_opt_noise",
+)
 
 
 class DiscreteSoftActorCritic(Soft[SACConfig]):

@@ -54,9 +54,7 @@ class DQNConfig(Config):
     exploration_fraction: float = setting(0.1, fraction, "The share of the run over which ε falls.")
     exploration_initial_eps: float = setting(1.0, fraction, "The first ε.")
     exploration_final_eps: float = setting(0.05, fraction, "The last ε.")
-    max_grad_norm: float | None = setting(
-        10.0, optional(positive), "The gradient's largest norm.", fixed=True
-    )
+    max_grad_norm: float | None = with_default(Config, "max_grad_norm", 10.0)
     double_q: bool = setting(False, flag, "Choose the next action by the online network.")
     dueling: bool = setting(False, flag, "Separate hidden layers for value and advantages.", fixed=True)
     noisy: bool = setting(
@@ -104,8 +102,10 @@ class DQNConfig(Config):
 
 
 def _taken(values: Any, action: Any) -> Any:
-    """Each row's value of its action, or its quantiles in the shape (quantiles, batch)."""
-    return _losses.value_of(tf.transpose(values, [2, 0, 1]) if values.shape.rank == 3 else values, action)
+    """Each row's value of its action, or its quantiles."""
+    if values.shape.rank == 2:
+        return _losses.value_of(values, action)
+    return tf.reduce_sum(values * tf.one_hot(action, values.shape[1])[:, :, None], 1)
 
 
 class DeepQ(Algorithm[DQNConfig]):
@@ -134,9 +134,11 @@ class DeepQ(Algorithm[DQNConfig]):
         self.policy = EpsilonGreedyPolicy(self.architecture.inputs, actions, network, config.action_mask_key)
         self._baselines = config.conventions == "baselines"
         self.step_offset = int(self._baselines)
-        clipping = "clip_each_norm" if self._baselines else "clip_global_norm"
+        clipping = (
+            {"clip_each_norm": config.max_grad_norm, "clip_global_norm": None} if self._baselines else {}
+        )
         self.networks["q_net"], self.targets["q_net"] = network, Target(network)
-        self.optimizers["q_net"] = self.adam(network.trainable_variables, **{clipping: config.max_grad_norm})
+        self.optimizers["q_net"] = self.adam(network.trainable_variables, **clipping)
 
         self.noise = self._parameter_noise() if config.param_noise else None
         self._elapsed = 0  # Steps, for the target's cadence.
@@ -146,12 +148,14 @@ class DeepQ(Algorithm[DQNConfig]):
 
     def update(self, batch: Batch, step: Step) -> tuple[Metrics, Any]:
         policy, optimizer = self.policy, self.optimizers["q_net"]
-        target = _losses.td_target(batch.reward, batch.discount, self._next_value(batch, step))
+        target = _losses.td_target(
+            batch.reward, batch.discount, self._next_value(batch, step), self.config.target_clip
+        )
         with optimizer.tape() as tape, policy.noise.given(step.noise.get("online")):
             q = _taken(policy.forward(batch.observation, training=True), batch.action)
             if self.config.n_quantiles:
-                losses = tf.reduce_sum(_losses.quantile_huber(q, target), 0)
-                q, target = tf.reduce_mean(q, 0), tf.reduce_mean(target, 0)
+                losses = _losses.quantile_huber(q, target)
+                q, target = tf.reduce_mean(q, 1), tf.reduce_mean(target, 1)
             else:
                 losses = _losses.huber(q - target)
             loss = _losses.weighted(losses, batch.weight) + penalty(policy.network)

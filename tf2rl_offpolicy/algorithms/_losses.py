@@ -14,11 +14,14 @@ def _vectors(*tensors: Any) -> None:
         tensor.shape.assert_has_rank(1)
 
 
-def td_target(reward: Any, discount: Any, next_value: Any) -> Any:
-    """y = r + Γ·v(s'), where v has shape (batch,) or (atoms, batch)."""
+def td_target(reward: Any, discount: Any, next_value: Any, clip: tuple[float, float] | None = None) -> Any:
+    """y = r + Γ·v(s'), where v has shape (batch,) or (batch, atoms)."""
     _vectors(reward, discount)
-    next_value.shape[-1:].assert_is_compatible_with(reward.shape)
-    return tf.stop_gradient(reward + discount * next_value)
+    next_value.shape[:1].assert_is_compatible_with(reward.shape)
+    if next_value.shape.rank == 2:
+        reward, discount = reward[:, None], discount[:, None]
+    target = reward + discount * next_value
+    return tf.stop_gradient(tf.clip_by_value(target, *clip) if clip else target)
 
 
 def value_of(q_values: Any, action: Any) -> Any:
@@ -33,18 +36,17 @@ def huber(error: Any) -> Any:
 
 
 def quantile_huber(quantiles: Any, atoms: Any) -> Any:
-    """|τ − 1[u < 0]|·H(u) for u = atom − quantile, averaged over the atoms (Dabney et al. 2018).
+    """The mean over the atoms of |τ − 1[u < 0]|·H(u), with u = atom − quantile, summed over the quantiles.
 
-    ``quantiles`` has shape (..., N, batch), at τ = 0.5/N, 1.5/N, ..., and so has the result. ``atoms`` has
-    shape (atoms, batch).
+    ``quantiles`` has shape (..., batch, N), at τ = 0.5/N, 1.5/N, ..., and ``atoms`` has shape (batch, atoms).
     """
     atoms.shape.assert_has_rank(2)
-    count = quantiles.shape[-2]
-    tau = ((np.arange(count, dtype=np.float32) + 0.5) / count)[:, None, None]
-    errors = atoms - quantiles[..., None, :]
+    count = quantiles.shape[-1]
+    tau = ((np.arange(count, dtype=np.float32) + 0.5) / count)[:, None]
+    errors = atoms[:, None, :] - quantiles[..., None]
     clipped = tf.stop_gradient(tf.maximum(tf.minimum(errors, 1.0), -1.0))  # H'(u)
-    slopes = tf.stop_gradient(tf.where(errors < 0, 1 - tau, tau)) * clipped
-    return tf.reduce_mean(slopes * (errors - 0.5 * clipped), -2)
+    slopes = tf.stop_gradient(tf.where(errors < 0, 1 - tau, tau) * clipped)
+    return tf.reduce_sum(slopes * (errors - 0.5 * clipped), [-2, -1]) / atoms.shape[1]
 
 
 def weighted(losses: Any, weight: Any) -> Any:

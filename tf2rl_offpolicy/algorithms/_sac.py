@@ -16,6 +16,7 @@ from tf2rl_offpolicy.algorithms._base import Algorithm, Metrics, Step, penalty
 from tf2rl_offpolicy.algorithms._discrete_sac import DiscreteSoftActorCritic
 from tf2rl_offpolicy.algorithms._sac_config import SACConfig
 from tf2rl_offpolicy.algorithms._soft import GAUSSIAN_KEYS, SoftGaussian
+from tf2rl_offpolicy.networks._architecture import OWN_NETWORK_KEYS
 from tf2rl_offpolicy.networks._gaussian import Draw
 from tf2rl_offpolicy.networks._weights import Target
 from tf2rl_offpolicy.replay._views import Batch
@@ -40,7 +41,7 @@ class SoftActorCritic(SoftGaussian[SACConfig]):
             layers=[256, 256],
             critics=2,
             initializer="orthogonal" if self._yarll else "fan_in",
-            extra=GAUSSIAN_KEYS,
+            extra=[*GAUSSIAN_KEYS, *OWN_NETWORK_KEYS],
         )
         self.build_actor(self._yarll, config.logprob_epsilon)
         if config.value_network:

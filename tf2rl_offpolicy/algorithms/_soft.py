@@ -49,11 +49,7 @@ def _ent_coef(value: Any) -> Any:
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class SoftConfig(ActorCriticConfig):
     has_sde = True
-    host_settings = ActorCriticConfig.host_settings | {
-        "actor_learning_rate",
-        "softq_learning_rate",
-        "alpha_learning_rate",
-    }
+    host_settings = ActorCriticConfig.host_settings | {"alpha_learning_rate"}
 
     ent_coef: Any = setting(
         "auto", _ent_coef, "α: a number, `'auto'`, or `'auto_0.1'` to learn it from 0.1.", fixed=True
@@ -65,13 +61,8 @@ class SoftConfig(ActorCriticConfig):
     )
     policy_delay: int = setting(1, integer(1), "Critic updates per update of the actor and α.")
     sde_support: bool = with_default(ActorCriticConfig, "sde_support", True)
-    actor_learning_rate: Rate | None = setting(None, optional(rate), "None: `learning_rate`.")
-    softq_learning_rate: Rate | None = setting(None, optional(rate), "The critics'. None: `learning_rate`.")
     alpha_learning_rate: Rate | None = setting(None, optional(rate), "None: `learning_rate`.")
     reward_scale: float = setting(1.0, positive, "Multiplies rewards in the target.")
-    gradient_clip_value: float | None = setting(
-        None, optional(positive), "The bound on each component of each gradient.", fixed=True
-    )
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -95,8 +86,7 @@ class Soft(ActorCritic[C]):
         config, clip = self.config, self.config.gradient_clip_value
         trained = [v for v in self.policy.variables if v.trainable]
         valued = self.critic_variables(*(name for name in self.networks if name != "actor"))
-        self.optimizers["actor"] = self.adam(trained, clip_value=clip)
-        self.optimizers["critic"] = self.adam(valued, clip_value=clip)
+        self.add_optimizers(trained, valued)
         self.learns_alpha = isinstance(config.ent_coef, str)
         if self.learns_alpha:
             first = math.log(float(config.ent_coef[5:] or 1)) + (init_log_alpha or 0.0)
@@ -120,7 +110,8 @@ class Soft(ActorCritic[C]):
         return -float(self.actions.size) if wanted == "auto" else wanted
 
     def td_target(self, batch: Batch, next_value: Any) -> Any:
-        return _losses.td_target(self.config.reward_scale * batch.reward, batch.discount, next_value)
+        reward = self.config.reward_scale * batch.reward
+        return _losses.td_target(reward, batch.discount, next_value, self.config.target_clip)
 
     def fit_critics(self, values: Any, target: Any, batch: Batch, share: float = 0.5) -> tuple[Metrics, Any]:
         """Metrics and TD errors. ``critic_loss`` is ``share`` times the sum of the squared errors."""
@@ -146,18 +137,12 @@ class Soft(ActorCritic[C]):
     def noise_shapes(self, batch_size: int) -> dict[str, tuple[int, ...]]:
         """Each pass through the critics has a dropout mask of its own."""
         names = ("target_dropout", "critic_dropout", "actor_dropout")
-        return dict.fromkeys(names, (self.dropout.size,)) if self.dropout.size else {}
+        masks = dict.fromkeys(names, (self.dropout.size,)) if self.dropout.size else {}
+        return {**masks, **super().noise_shapes(batch_size)}
 
     def learning_rates(self) -> dict[str, Rate]:
-        config = self.config
-        own = {
-            "actor": config.actor_learning_rate,
-            "critic": config.softq_learning_rate,
-            "ent_coef": config.alpha_learning_rate,
-        }
-        return {
-            name: config.learning_rate if (each := own[name]) is None else each for name in self.optimizers
-        }
+        rates, own = super().learning_rates(), self.config.alpha_learning_rate
+        return {**rates, "ent_coef": own} if self.learns_alpha and own is not None else rates
 
 
 class SoftGaussian(Soft[C]):
@@ -197,8 +182,10 @@ class SoftGaussian(Soft[C]):
         with optimizer.tape() as tape:
             draw = self.policy.draw(batch.observation, step.noise["action"], training=True)
             regularizers = penalty(self.networks["actor"])
-            values = self.critics(batch.observation, draw.action, dropout=step.noise.get("actor_dropout"))
+            tried = self.tried_action(draw.action, step)
+            values = self.critics(batch.observation, tried, dropout=step.noise.get("actor_dropout"))
             loss = alpha * draw.log_prob - self.actors_value(values) + regularizers
+            loss = self.with_action_cost(loss, draw.action)
         optimizer.minimize(loss, tape, step.rates["actor"])
         metrics = {"actor_loss": loss, "log_prob_mean": draw.log_prob, "entropy": draw.entropy}
         return {**metrics, **self.tune_alpha(draw, batch, step)}

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import numbers
 import warnings
 from collections.abc import Sequence
 from typing import Any
@@ -11,22 +10,13 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tf2rl_offpolicy._settings import (
-    Expected,
-    flag,
-    integer,
-    number,
-    optional,
-    positive,
-    setting,
-    with_default,
-)
+from tf2rl_offpolicy._settings import flag, integer, number, optional, setting, with_default
 from tf2rl_offpolicy._spaces import Actions, Array, Leaves, Space
 from tf2rl_offpolicy.algorithms import _losses
 from tf2rl_offpolicy.algorithms._actor_critic import ActorCritic, ActorCriticConfig
 from tf2rl_offpolicy.algorithms._base import Clock, Forward, Metrics, Step, penalty
-from tf2rl_offpolicy.algorithms._config import Config, Rate, rate
-from tf2rl_offpolicy.networks._adam import Adam
+from tf2rl_offpolicy.algorithms._config import Config, Rate
+from tf2rl_offpolicy.networks._architecture import OWN_NETWORK_KEYS
 from tf2rl_offpolicy.networks._policies import DeterministicPolicy
 from tf2rl_offpolicy.networks._weights import Target
 from tf2rl_offpolicy.replay._views import Batch
@@ -35,26 +25,14 @@ from tf2rl_offpolicy.state._streams import Streams
 _PAPER_NOISE = 0.1  # How an export explores if the model's own noise has no scale to go by.
 
 
-def _bounds(value: Any) -> tuple[float, float]:
-    pair = isinstance(value, (tuple, list)) and len(value) == 2
-    if not (pair and all(isinstance(each, numbers.Real) for each in value) and value[0] < value[1]):
-        raise Expected("(low, high) with low < high, such as (-50, 0)")
-    return float(value[0]), float(value[1])
-
-
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class TD3Config(ActorCriticConfig):
-    host_settings = ActorCriticConfig.host_settings | {"actor_learning_rate", "softq_learning_rate"}
-
     learning_rate: Rate = with_default(Config, "learning_rate", 1e-3)
     policy_delay: int = setting(2, integer(1), "Critic updates per update of the actor and the targets.")
     target_policy_noise: float = setting(0.2, number(0), "The scale of the noise on the target's action.")
     target_noise_clip: float = setting(0.5, number(0), "The bound on that noise.")
     target_update_interval: int | None = setting(
         None, optional(integer(1)), "Updates between moves of the targets. None: `policy_delay`."
-    )
-    target_clip: tuple[float, float] | None = setting(
-        None, optional(_bounds), "`(low, high)`: the range that TD targets are clipped to."
     )
     use_actor_target: bool = setting(
         False, flag, "Explore with the target actor. `predict` and exports use the online one."
@@ -65,26 +43,8 @@ class TD3Config(ActorCriticConfig):
     actor_uses_min_q: bool = setting(
         False, flag, "The actor climbs the least of the critics, as in mrl's TD3, instead of the first."
     )
-    action_l2: float = setting(0.0, number(0), "The weight of the mean squared action in the actor's loss.")
     bc_loss: float = setting(
-        0.0, number(0), "The weight there of the mean squared distance from the stored action."
-    )
-    policy_opt_noise: float = setting(
-        0.0, number(0), "The scale of the noise on the actor's action in its own loss."
-    )
-    actor_learning_rate: Rate | None = setting(None, optional(rate), "None: `learning_rate`.")
-    softq_learning_rate: Rate | None = setting(None, optional(rate), "The critics'. None: `learning_rate`.")
-    actor_weight_decay: float | None = setting(
-        None, optional(number(0)), "None: that of `optimizer_kwargs`.", fixed=True
-    )
-    critic_weight_decay: float | None = setting(
-        None, optional(number(0)), "None: that of `optimizer_kwargs`.", fixed=True
-    )
-    max_grad_norm: float | None = setting(
-        None, optional(positive), "The bound on the global norm of each optimiser's gradient.", fixed=True
-    )
-    gradient_clip_value: float | None = setting(
-        None, optional(positive), "The bound on each component of each gradient, after that.", fixed=True
+        0.0, number(0), "The weight of the actor's mean squared distance from the stored action."
     )
 
 
@@ -104,23 +64,21 @@ class TwinDelayed(ActorCritic[TD3Config]):
     ):
         layers = [256, 256] if "Cnn" in config.policy else [400, 300]
         super().__init__(
-            config, observation_space, actions, streams, device, layers=layers, critics=self.default_critics
+            config,
+            observation_space,
+            actions,
+            streams,
+            device,
+            layers=layers,
+            critics=self.default_critics,
+            extra=OWN_NETWORK_KEYS,
         )
         self.networks["actor"] = actor = self.architecture.actor(self.actor_trunk, actions.size)
         self.policy = DeterministicPolicy(self.architecture.inputs, actions, actor)
         self.policy.exploration = float(np.mean(getattr(config.action_noise, "sigma", _PAPER_NOISE)))
         self.targets = {name: Target(network) for name, network in self.networks.items()}
-        self.optimizers["actor"] = self._adam(actor.trainable_variables, config.actor_weight_decay)
-        self.optimizers["critic"] = self._adam(self.critic_variables("critic"), config.critic_weight_decay)
+        self.add_optimizers(actor.trainable_variables, self.critic_variables("critic"))
         self._warned = False
-
-    def _adam(self, variables: Sequence[Any], weight_decay: float | None) -> Adam:
-        optimizer = self.adam(
-            variables, clip_global_norm=self.config.max_grad_norm, clip_value=self.config.gradient_clip_value
-        )
-        if weight_decay is not None:
-            optimizer.weight_decay = weight_decay
-        return optimizer
 
     def _action(self, leaves: Sequence[Any], *, target: bool) -> Any:
         if target:
@@ -134,9 +92,7 @@ class TwinDelayed(ActorCritic[TD3Config]):
             noise = config.target_policy_noise * step.noise["smoothing"]
             action = _losses.smoothed_action(action, noise, config.target_noise_clip)
         next_value = _losses.smallest(self.critics(batch.next_observation, action, target=True))
-        target = _losses.td_target(batch.reward, batch.discount, next_value)
-        if config.target_clip:
-            target = tf.clip_by_value(target, *config.target_clip)
+        target = _losses.td_target(batch.reward, batch.discount, next_value, config.target_clip)
         with optimizer.tape() as tape:
             values = self.critics(batch.observation, batch.action, training=True)
             squares, errors = _losses.squared_errors(values, target, batch.weight)
@@ -150,14 +106,11 @@ class TwinDelayed(ActorCritic[TD3Config]):
     def _update_actor(self, batch: Batch, step: Step) -> Metrics:
         config, optimizer = self.config, self.optimizers["actor"]
         with optimizer.tape() as tape:
-            action = tried = self.policy.greedy(batch.observation, training=True)["action"]
+            action = self.policy.greedy(batch.observation, training=True)["action"]
             loss = penalty(self.networks["actor"])
-            if config.policy_opt_noise:
-                tried = tf.clip_by_value(action + config.policy_opt_noise * step.noise["actor"], -1.0, 1.0)
-            values = self.critics(batch.observation, tried)
+            values = self.critics(batch.observation, self.tried_action(action, step))
             loss -= _losses.smallest(values) if config.actor_uses_min_q else values[0]
-            if config.action_l2:
-                loss += config.action_l2 * tf.reduce_mean(tf.square(action), 1)
+            loss = self.with_action_cost(loss, action)
             if config.bc_loss:
                 loss += config.bc_loss * tf.reduce_mean(tf.square(action - batch.action), 1)
         optimizer.minimize(loss, tape, step.rates["actor"])
@@ -173,12 +126,8 @@ class TwinDelayed(ActorCritic[TD3Config]):
         return self._action(leaves, target=self.config.use_actor_target)
 
     def noise_shapes(self, batch_size: int) -> dict[str, tuple[int, ...]]:
-        scales = {"smoothing": self.config.target_policy_noise, "actor": self.config.policy_opt_noise}
-        return {name: (batch_size, self.actions.size) for name, scale in scales.items() if scale}
-
-    def learning_rates(self) -> dict[str, Rate]:
-        own = {"actor": self.config.actor_learning_rate, "critic": self.config.softq_learning_rate}
-        return {name: self.config.learning_rate if each is None else each for name, each in own.items()}
+        own = {"smoothing": (batch_size, self.actions.size)} if self.config.target_policy_noise else {}
+        return {**own, **super().noise_shapes(batch_size)}
 
     def explore(self, leaves: Leaves, clock: Clock, forward: Forward) -> Array:
         if not (self._warned or self.config.action_noise or self.config.random_exploration):

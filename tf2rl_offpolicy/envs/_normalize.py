@@ -62,6 +62,10 @@ class RunningMeanStd:
         self.count = float(state["count"])
 
 
+def clip_limit(name: str, value: Any) -> float:
+    return float(value if value == np.inf else checked(name, value, positive))
+
+
 class Normalizer:
     """The statistics and settings of a ``VecNormalize``: all that a model or an export needs of it."""
 
@@ -75,13 +79,13 @@ class Normalizer:
         gamma: float,
         epsilon: float,
         norm_obs_keys: Sequence[str] | None,
+        clip_raw_obs: float = np.inf,
     ) -> None:
         self.norm_obs: bool = checked("norm_obs", norm_obs, flag)
         self.norm_reward: bool = checked("norm_reward", norm_reward, flag)
-        self.clip_obs: float = clip_obs if clip_obs == np.inf else checked("clip_obs", clip_obs, positive)
-        self.clip_reward: float = (
-            clip_reward if clip_reward == np.inf else checked("clip_reward", clip_reward, positive)
-        )
+        self.clip_obs = clip_limit("clip_obs", clip_obs)
+        self.clip_raw_obs = clip_limit("clip_raw_obs", clip_raw_obs)
+        self.clip_reward = clip_limit("clip_reward", clip_reward)
         self.gamma: float = checked("gamma", gamma, fraction)
         self.epsilon: float = checked("epsilon", epsilon, number(0))
         self.norm_obs_keys = None if norm_obs_keys is None else list(norm_obs_keys)
@@ -120,10 +124,14 @@ class Normalizer:
         moments = self._moments if self.norm_obs else {}
         return {i: (each.mean, np.sqrt(each.var + self.epsilon)) for i, each in moments.items()}
 
+    def _bounded(self, part: Array) -> Array:
+        limit = self.clip_raw_obs
+        return part if limit == np.inf else np.minimum(np.maximum(part, -limit), limit)
+
     def _normalize(self, leaves: Leaves) -> Leaves:
         parts = list(leaves)
         for i, (mean, std) in self._scales().items():
-            scaled = (parts[i] - mean) / std
+            scaled = (self._bounded(parts[i]) - mean) / std
             parts[i] = np.minimum(np.maximum(scaled, -self.clip_obs), self.clip_obs).astype(np.float32)
         return tuple(parts)
 
@@ -165,7 +173,8 @@ class Normalizer:
         return all(each.count in (_FIRST_COUNT, _FIXED) for each in (self.ret_rms, *self._moments.values()))
 
     def _describe(self) -> State:
-        names = ("norm_obs", "norm_reward", "clip_obs", "clip_reward", "gamma", "epsilon", "norm_obs_keys")
+        names = ["norm_obs", "norm_reward", "clip_obs", "clip_reward", "gamma", "epsilon", "norm_obs_keys"]
+        names += ["clip_raw_obs"] * (self.clip_raw_obs < np.inf)  # Runs from before it existed still resume.
         return {
             "space": space_to_json(self._raw.space),
             "settings": {name: getattr(self, name) for name in names},
@@ -191,7 +200,8 @@ class VecNormalize(Normalizer, VecEnvWrapper):
     """Standardises Box observations, and scales rewards by the spread of the discounted return.
 
     The statistics move only while ``training``. A model stores raw values in replay and normalises them as it
-    samples. Its saved file, its ``act`` and its exports all carry the statistics.
+    samples. Its saved file, its ``act`` and its exports all carry the statistics. ``clip_raw_obs`` clips values
+    before they are standardised, so that an outlier cannot spoil the statistics.
     """
 
     def __init__(
@@ -205,6 +215,7 @@ class VecNormalize(Normalizer, VecEnvWrapper):
         gamma: float = 0.99,
         epsilon: float = 1e-8,
         norm_obs_keys: Sequence[str] | None = None,
+        clip_raw_obs: float = np.inf,
     ) -> None:
         VecEnvWrapper.__init__(self, venv)
         Normalizer.__init__(
@@ -217,6 +228,7 @@ class VecNormalize(Normalizer, VecEnvWrapper):
             gamma,
             epsilon,
             norm_obs_keys,
+            clip_raw_obs,
         )
         self.training = training
         self.observation_space = self._normalized_space()
@@ -231,9 +243,9 @@ class VecNormalize(Normalizer, VecEnvWrapper):
         self.old_obs = observations
         if self.training and self.norm_obs:
             for i, moments in self._moments.items():
-                moments.update(leaves[i])
+                moments.update(self._bounded(leaves[i]))
                 if i in self._pooled:
-                    moments.update(leaves[self._pooled[i]])
+                    moments.update(self._bounded(leaves[self._pooled[i]]))
         return self._raw.join(self._normalize(leaves))
 
     def reset(self) -> Any:

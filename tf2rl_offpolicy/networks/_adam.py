@@ -34,7 +34,7 @@ class Adam:
         clip_value: float | None = None,
     ) -> None:
         self.variables = list(variables)
-        self._eps, self._betas, self.weight_decay = eps, tuple(betas), weight_decay
+        self._eps, self._betas, self._weight_decay = eps, tuple(betas), weight_decay
         self._clip_global_norm, self._clip_each_norm, self._clip_value = (
             clip_global_norm,
             clip_each_norm,
@@ -75,9 +75,9 @@ class Adam:
             packed = [g * scale for g in packed]
         if self._clip_value:
             packed = [tf.clip_by_value(g, -self._clip_value, self._clip_value) for g in packed]
-        if self.weight_decay:
+        if self._weight_decay:
             weights = self._packing.pack([variable.value for variable in self.variables])
-            packed = [g + self.weight_decay * weight for g, weight in zip(packed, weights, strict=True)]
+            packed = [g + self._weight_decay * weight for g, weight in zip(packed, weights, strict=True)]
         return packed
 
     def apply(self, gradients: list[Any], rate: Any) -> None:

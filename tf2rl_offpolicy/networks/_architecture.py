@@ -51,6 +51,7 @@ _COMMON = (
     "features_extractor_kwargs",
     "optimizer_kwargs",
 )
+OWN_NETWORK_KEYS = ("actor", "critic")
 BATCH_NORM_KEYS = ("batch_norm", "batch_norm_momentum", "batch_norm_eps", "renorm_warmup_steps")
 
 
@@ -159,6 +160,18 @@ class PolicyOptions(Settings):
     q_func: Any = setting(
         None, optional(function), "DQN's whole network: `q_func(input_shape, num_actions)`, or a Keras model."
     )
+    actor: Any = setting(
+        None,
+        optional(function),
+        "SAC, TD3, DDPG: the whole actor, `actor(input_shape, outputs)`. It gives the action before tanh; for "
+        "SAC, its mean and then its log deviation.",
+    )
+    critic: Any = setting(
+        None,
+        optional(function),
+        "SAC, TD3, DDPG: all critics, `critic(input_shape, action_size)`. It takes `[observation, action]`, and "
+        "gives a column for each critic.",
+    )
     observation_keys: Any = setting(
         None, optional(_names), "The keys of a Dict observation that the networks read. None: all."
     )
@@ -198,6 +211,14 @@ class PolicyOptions(Settings):
     def __post_init__(self) -> None:
         super().__post_init__()
         self.refuse_unused("batch_norm", *BATCH_NORM_KEYS[1:])
+        idle = ["share_features_extractor"] * bool(self.actor or self.critic)
+        idle += ["n_critics", "dropout_rate"] * bool(self.critic)
+        idle += ["net_arch", "activation_fn", "layer_norm", "initializer", "encoder"] * bool(
+            self.actor and self.critic
+        )
+        for name in idle:
+            if getattr(self, name) != self.fields()[name].default:
+                raise UsageError(f"{name} has no effect on an actor or critic of your own. Leave it out.")
 
 
 class Architecture:
@@ -255,14 +276,15 @@ class Architecture:
         )
 
     def own_model(self, name: str, factory: Any, **arguments: Any) -> keras.Model:
-        """The model that the user's ``factory`` makes, or is."""
+        """The model that the user's ``factory`` makes, or is. With an ``action_size``, it takes an action too."""
         model = own_model(name, factory, {"input_shape": self.inputs.shape, **arguments})
+        zeros, size = self.inputs.zeros(2), arguments.get("action_size")
         try:
-            model(self.inputs.zeros(2))
+            model([zeros, tf.zeros((2, size))] if size else zeros)
         except (ValueError, TypeError, AttributeError, LookupError, tf.errors.OpError) as error:
             raise UsageError(
                 f"The model from {name} must take inputs of shape {self.inputs.shape} after the batch axis, "
-                f"but failed on them: {error}"
+                f"{'and an action, ' if size else ''}but failed on them: {error}"
             ) from error
         require_float32(name, model)
         self.made.setdefault(name, model)
@@ -304,6 +326,18 @@ class Architecture:
         return model
 
     def actor(self, trunk: Callable[[Any], Any], outputs: int, with_features: bool = False) -> keras.Model:
+        if self.options.actor is not None:
+            if with_features:
+                raise UsageError(
+                    "use_sde needs the actor's last hidden layer, so it cannot go with your own actor."
+                )
+            model = self.own_model("actor", self.options.actor, outputs=outputs)
+            if (found := getattr(model(self.inputs.zeros(2)), "shape", None)) != (2, outputs):
+                raise UsageError(
+                    f"actor must give {outputs} numbers for each observation, but for two its output has shape "
+                    f"{found}. End it with keras.layers.Dense({outputs})."
+                )
+            return model
         inputs = placeholders(self.inputs.shape)
         features = self.style.hidden(trunk(inputs), self.actor_layers)
         head = self.style.head(features, outputs)

@@ -11,6 +11,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from tf2rl_offpolicy._errors import UsageError
 from tf2rl_offpolicy.networks._architecture import Architecture
 from tf2rl_offpolicy.networks._layers import flat, placeholders
 from tf2rl_offpolicy.networks._random_layers import dropout, noise_of
@@ -98,6 +99,20 @@ class EnsembleDense(keras.layers.Layer):
         return {**super().get_config(), **{name: getattr(self, name) for name in names}}
 
 
+def _own_critics(architecture: Architecture, action_size: int) -> keras.Model:
+    model = architecture.own_model("critic", architecture.options.critic, action_size=action_size)
+    inputs = [placeholders(architecture.inputs.shape), keras.Input((action_size,), dtype="float32")]
+    try:
+        values = model(inputs)
+    except ValueError as error:  # On real tensors, a model with one input only warns of a second.
+        raise UsageError(f"critic must take an observation and an action, as a list, but: {error}") from error
+    if len(shape := getattr(values, "shape", ())) != 2:
+        raise UsageError(
+            f"critic must give one tensor of shape (batch, critics), but gives {shape or values}."
+        )
+    return keras.Model(inputs, keras.ops.transpose(keras.ops.cast(values, "float32"))[..., None])
+
+
 def critics(
     architecture: Architecture, trunk: Callable[[Any], Any], action_size: int, count: int, outputs: int = 1
 ) -> keras.Model:
@@ -105,6 +120,8 @@ def critics(
 
     With an ``action_size`` of 0 they take the observation alone.
     """
+    if architecture.options.critic is not None:
+        return _own_critics(architecture, action_size)
     style, rate = architecture.style, architecture.options.dropout_rate
     inputs = placeholders(architecture.inputs.shape)
     x = trunk(inputs)
