@@ -56,7 +56,8 @@ class PointMaze(gym.Env[dict[str, Array], Array]):
             for cell in ((0, 0), maze.last)
         }
         place = gym.spaces.Box(-0.5, np.array(maze.last, np.float32) + 0.5, (2,), np.float32)
-        self.observation_space = gym.spaces.Dict(observation=place, achieved_goal=place, desired_goal=place)
+        goals: Any = gym.spaces.Dict(observation=place, achieved_goal=place, desired_goal=place)
+        self.observation_space = goals
         self.action_space = gym.spaces.Box(-_LONGEST_MOVE, _LONGEST_MOVE, (2,), np.float32)
         self._position = (0.0, 0.0)
         self._cell = (
