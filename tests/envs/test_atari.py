@@ -220,7 +220,7 @@ def test_replay_holds_each_frame_once_and_gives_back_what_the_env_showed(make):
         False,
     }  # Games and lives.
     table = storage.get_state()["observations"]["frames"]["observation"]["slots"]
-    assert table.columns["frame"].nbytes / 400 < 7400  # A step's other 70 bytes make no difference.
+    assert table.columns["frame"].nbytes / 400 < 7400  # Under 100 bytes of a step are not its frame.
 
 
 def test_a_killed_run_resumes_bit_for_bit(tmp_path):

@@ -103,6 +103,11 @@ class AtariFrames(gym.ObservationWrapper[Any, Any, Any]):
         self._stack = np.concatenate([self._stack[..., 1:], observation], -1)
         return self._stack.copy()
 
+    def close(self) -> None:
+        super().close()
+        # If anything still holds the env when Python exits, the emulator's bindings print a page about leaks.
+        vars(self.unwrapped).pop("ale", None)
+
 
 def _preprocessed(env_id: str | Callable[..., Env], options: AtariOptions, /, **kwargs: Any) -> Env:
     import_extra("cv2", "atari", "An Atari game")
