@@ -40,6 +40,10 @@ def anew(folder):
     return folder
 
 
+def weights(run):
+    return _archive.read(run / "model.zip", "model")["saved"]["learner"]["algorithm"]["parameters"]
+
+
 def in_turn(folder):
     runs, started = anew(folder / "in-turn"), time.perf_counter()
     for seed in range(SEEDS):
@@ -54,12 +58,7 @@ def sweep(folder):
     seconds, before = time.perf_counter() - started, float((folder / "in-turn/seconds").read_text())
     print(f"Sweep: {seconds:.1f} s, {before / seconds:.2f}x")
     for seed in range(SEEDS):
-        one, other = (
-            _archive.read(folder / kind / f"seed{seed}/model.zip", "model")["learner"]["algorithm"][
-                "parameters"
-            ]
-            for kind in ("in-turn", "sweep")
-        )
+        one, other = (weights(folder / kind / f"seed{seed}") for kind in ("in-turn", "sweep"))
         assert all(np.array_equal(one[name], other[name]) for name in one), f"seed {seed} differs"
     print("The weights are identical")
 

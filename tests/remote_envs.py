@@ -1,6 +1,7 @@
 """Envs for remote actors, in a module that workers can import without TensorFlow."""
 
 import os
+import threading
 import time
 
 import gymnasium as gym
@@ -11,11 +12,11 @@ from gymnasium import spaces
 class Tagged(gym.Env):
     """Shows a tag of its own and the steps that it has ever taken, so no two transitions are alike."""
 
-    def __init__(self, length=10, box=False, pause=0.0, nan_at=None):
+    def __init__(self, length=10, pause=0.0, nan_at=None, locked=False):
         self.observation_space = spaces.Box(0, 2**24, (2,))
-        self.action_space = spaces.Box(-2, 2, (1,)) if box else spaces.Discrete(3)
+        self.action_space = spaces.Discrete(3)
         self.length, self.pause, self.nan_at = length, pause, nan_at
-        self.tag, self.steps = None, 0
+        self.tag, self.steps, self.lock = None, 0, locked and threading.Lock()
 
     def observe(self):
         return np.float32([self.tag, np.nan if self.steps == self.nan_at else self.steps])
@@ -29,7 +30,7 @@ class Tagged(gym.Env):
         assert self.action_space.contains(action)
         time.sleep(self.pause)
         self.steps += 1
-        info = {"pid": os.getpid(), "is_success": True}
+        info = {"pid": os.getpid(), "is_success": True, "lock": self.lock}
         return self.observe(), 1.0, False, self.steps % self.length == 0, info
 
 

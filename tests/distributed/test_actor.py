@@ -36,7 +36,7 @@ def test_an_actor_explores_as_its_learner_would_and_holds_no_more(name):
     make = functools.partial(Cue, discrete=cls is DQN or name in DISCRETE, length=100)
     model = small(cls, make(), learning_starts=0, **{**settings, "train_freq": 1})
     learner, rng = model._learner, np.random.default_rng(0)
-    model.set_parameters({k: rng.normal(0, 0.5, v.shape) for k, v in model.get_parameters().items()})
+    model.set_parameters({k: v + rng.uniform(-0.3, 0.3, v.shape) for k, v in model.get_parameters().items()})
     learner.clock.steps = learner.clock.horizon
     runner = RemoteRunner(learner, model.env, None, Actors(1, env=make, chunk_size=12), model.logger)
     request, host = pickle.loads(pickle.dumps(runner._request(0, new=True))), Host()

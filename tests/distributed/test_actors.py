@@ -190,6 +190,8 @@ def test_a_signal_is_heard_while_the_learner_waits(two, tmp_path):
 def test_an_envs_exception_arrives_with_its_traceback(two):
     with pytest.raises(WorkerError, match=r"(?s)Actor \d on tcp.*counting_envs.py.*the motor is on fire"):
         idle(Counting()).learn(1000, actors=two(env=functools.partial(Counting, fail_at=20)))
+    with pytest.raises(WorkerError, match="cannot pickle"):
+        idle(Tagged()).learn(1000, actors=two(env=functools.partial(Tagged, locked=True)))
     with pytest.raises(NonFiniteError, match="observation is nan"):
         idle(Tagged()).learn(1000, actors=two(env=functools.partial(Tagged, nan_at=5)))
 
@@ -212,6 +214,11 @@ def test_an_unreachable_scheduler_is_an_error(closed_address, monkeypatch):
     monkeypatch.setattr(_cluster, "_CONNECT_SECONDS", 0.3)
     with pytest.raises(ConnectionError, match=f"No Dask scheduler answered at {closed_address}"):
         idle("CartPole-v1").learn(10, actors=Actors(2, scheduler=closed_address))
+
+
+def test_tls_without_its_settings_is_refused(closed_address):
+    with pytest.raises(UsageError, match="they lack ca-file"):
+        idle("CartPole-v1").learn(10, actors=Actors(2, scheduler=closed_address.replace("tcp", "tls")))
 
 
 def test_the_local_cluster_listens_on_loopback_only(client):

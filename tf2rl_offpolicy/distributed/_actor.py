@@ -8,6 +8,7 @@ import time
 import weakref
 from typing import Any
 
+import cloudpickle
 import numpy as np
 
 from tf2rl_offpolicy._spaces import Leaves
@@ -97,7 +98,7 @@ class Actor:
             np.array(earned),
             np.array(over),
             list(fillers),
-            list(told),
+            cloudpickle.dumps(told),
             request.updates,
             time.perf_counter() - started,
             learner.algorithm.gauges(),

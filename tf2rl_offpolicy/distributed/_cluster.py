@@ -7,6 +7,7 @@ import importlib.machinery
 import logging
 import os
 import signal
+import ssl
 import sys
 import urllib.parse
 from collections.abc import Iterator, Mapping
@@ -62,23 +63,34 @@ def connect(scheduler: Any, workers: int, environ: Mapping[str, str] = {}) -> It
             client = dask.Client(cluster, set_as_default=False, direct_to_workers=True)
         else:
             client = _reach(scheduler)
-        stack.callback(client.close)
+        stack.callback(_close, client)
         yield client
 
 
 def _reach(address: str) -> Any:
+    dask = import_dask()
+    unfit = f"Dask's TLS settings (distributed.comm.tls) do not fit the scheduler at {address}"
     try:
-        return import_dask().Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
-    except (OSError, TypeError, RuntimeError) as error:
-        if isinstance(error, (TypeError, RuntimeError)) or "SSL" in f"{error} {error.__cause__!r}":
-            raise UsageError(
-                f"Dask's TLS settings (distributed.comm.tls) do not fit the scheduler at {address}: "
-                f"{error.__cause__ or error}"
-            ) from None
+        context = dask.Security().get_connection_args("client")["ssl_context"]
+    except OSError as error:
+        raise UsageError(f"{unfit}: a file of theirs cannot be read. {error}") from None
+    if address.startswith(("tls:", "wss:")) and context is None:
+        raise UsageError(f"{unfit}: they lack ca-file or client.cert.")
+    try:
+        return dask.Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
+    except OSError as error:
+        if isinstance(error.__cause__, ssl.SSLError):
+            raise UsageError(f"{unfit}: {error.__cause__}") from None
         raise ConnectionError(
-            f"No Dask scheduler answered at {address} within {_CONNECT_SECONDS} seconds. Check the address, "
-            "whether it is tcp:// or tls://, and that `dask scheduler` runs there."
+            f"No Dask scheduler answered at {address}. Check the address, whether it is tcp:// or tls://, "
+            "and that `dask scheduler` runs there."
         ) from None
+
+
+def _close(client: Any) -> None:
+    """A client that is trying to reconnect would log a traceback."""
+    with import_dask().utils.silence_logging_cmgr(logging.CRITICAL):
+        client.close()
 
 
 def workers_of(client: Any) -> dict[str, int]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import pickle
 import traceback
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from tf2rl_offpolicy._errors import NonFiniteError, UsageError, WorkerError
 from tf2rl_offpolicy._spaces import Array, Leaves
@@ -38,7 +38,7 @@ class Chunk:
     rewards: Array
     dones: Array
     fillers: list[Array | None]
-    infos: list[list[dict[str, Any]]]
+    infos: bytes  # Pickled here, since Dask would never answer a call whose result it cannot pickle.
     updates: int  # That the weights had had.
     seconds: float
     gauges: dict[str, float]

@@ -99,8 +99,14 @@ class Pool:
             with self._client.as_current():
                 place.host = import_dask().Actor(Host, place.worker, place.task.key)
             self._ask(place, new=True)
-        else:
-            self._lose(place, place.task.exception() if place.task.status == "error" else None)
+            return
+        error = place.task.exception() if place.task.status == "error" else None
+        if error and not isinstance(error, import_dask().KilledWorker):
+            raise WorkerError(
+                f"No actor can start on {place.worker}: {error!r}. The scheduler and every worker need "
+                "tf2rl_offpolicy installed."
+            )
+        self._lose(place)
 
     def _ask(self, place: _Place, *, new: bool) -> None:
         request, place.reply = self._request(place.index, new), None
@@ -121,14 +127,14 @@ class Pool:
             place.false_starts = 0
         return answer
 
-    def _lose(self, place: _Place, cause: BaseException | None = None) -> None:
+    def _lose(self, place: _Place) -> None:
         worker = place.worker
         place.vacate()
         self._called_at = time.monotonic()  # The scheduler may not know yet.
         if place.false_starts >= _MOST_FALSE_STARTS:
             raise WorkerError(
                 f"Actor {place.index} lost {place.false_starts} workers in a row before it had sent anything, "
-                f"the last at {worker}. {cause or 'The env may crash its process, or use up the memory.'}"
+                f"the last at {worker}. The env may crash its process, or use up the memory."
             )
         warnings.warn(
             f"Actor {place.index} has lost its worker {worker}, and waits for another.", stacklevel=1

@@ -7,6 +7,7 @@ run, just as they do without actors. Each env of each actor has a replay lane of
 from __future__ import annotations
 
 import contextlib
+import pickle
 import time
 from collections.abc import Sequence
 from typing import Any
@@ -78,9 +79,10 @@ class RemoteRunner(Runner):
 
     def _request(self, index: int, new: bool) -> Request:
         learner, clock, start = self.learner, self.learner.clock, None
-        if new:  # With a seed that neither an earlier actor nor an earlier process has had.
+        if new:  # With a seed that neither an earlier actor nor an earlier run has had.
             self._starts += 1
-            seed = learner.streams.fresh(f"actor {self._starts}", clock.steps).integers(2**31)
+            moment = f"actor {self._starts} {learner.experience.buffer.pos} {clock.updates}"
+            seed = learner.streams.fresh(moment, clock.steps).integers(2**31)
             start = (__version__, self._recipe, int(seed))
         return Request(
             start,
@@ -107,7 +109,7 @@ class RemoteRunner(Runner):
         return arrived
 
     def _take_up(self, index: int, chunk: Chunk) -> None:
-        self._index, self._chunk, self._at = index, chunk, 0
+        self._index, self._chunk, self._infos, self._at = index, chunk, pickle.loads(chunk.infos), 0
 
     def _note(self) -> None:
         """Log the present chunk, in the middle of it."""
@@ -130,11 +132,8 @@ class RemoteRunner(Runner):
         first = tuple([part[at] for part in chunk.observations])
         raw = tuple([part[at + 1] for part in chunk.observations])
         self.actions, rewards, self.dones = chunk.actions[at], chunk.rewards[at], chunk.dones[at]
-        self.env_actions, self.infos, filler = (
-            learner.actions.to_env(self.actions),
-            chunk.infos[at],
-            chunk.fillers[at],
-        )
+        self.env_actions = learner.actions.to_env(self.actions)
+        self.infos, filler = self._infos[at], chunk.fillers[at]
         self.observation, self.rewards = codec.join(raw), rewards
         try:
             if normalizer := self._normalizer:
