@@ -199,3 +199,9 @@ def test_a_monitor_refuses_steps_and_resets_out_of_turn():
     env.reset()
     with pytest.raises(RuntimeError, match="allow_early_resets"):
         env.reset()
+
+
+def test_a_small_epsilon_lets_a_tiny_spread_be_standardised():
+    env = VecNormalize(DummyVecEnv([Counting]), epsilon=1e-14)
+    env.obs_rms.update(np.array([[-2e-6], [2e-6]] * 500))
+    assert env.normalize_obs(np.array([2e-6])) == pytest.approx([1], abs=0.02)

@@ -14,8 +14,8 @@ from typer import Argument, Option
 
 from tf2rl_offpolicy._errors import ExportError, NonFiniteError, UsageError, WorkerError
 from tf2rl_offpolicy._version import __version__
+from tf2rl_offpolicy.cli import _many, _process
 from tf2rl_offpolicy.cli import _options as options
-from tf2rl_offpolicy.cli import _process
 
 _WRONG_PATH = (FileNotFoundError, FileExistsError, IsADirectoryError, NotADirectoryError, PermissionError)
 
@@ -208,6 +208,10 @@ def presets(
         _print(as_json, vars(preset := _presets.find(name)), _presets.as_config(preset))
     else:
         _print(as_json, [vars(each) for each in _presets.shipped().values()], _presets.listing())
+
+
+app.command()(_many.sweep)
+app.command()(_many.tune)
 
 
 def main() -> None:

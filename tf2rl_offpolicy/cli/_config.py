@@ -36,7 +36,7 @@ ALGORITHMS = {"dqn": "DQN", "sac": "SAC", "tqc": "TQC", "crossq": "CrossQ", "td3
 # The run folder decides these.
 NOT_FOR_RUNS = ("tensorboard_log", "create_eval_env", "monitor_wrapper")
 _BUFFERS = ("ReplayBuffer", "PrioritizedReplayBuffer", "HerReplayBuffer")
-_LARGE = 4_000_000  # Weights times batch size.
+_LARGE = 10_000_000  # Weights times batch size.
 
 
 def _keys(value: Any) -> list[str]:
@@ -96,10 +96,12 @@ class Plan:
         return getattr(tf2rl_offpolicy, ALGORITHMS[self.algo])
 
     @property
+    def sees_pictures(self) -> bool:
+        return any(len(leaf.shape) >= 3 for leaf in Observations(self.observation_space).leaves)
+
+    @property
     def is_large(self) -> bool:
         """Whether an update is worth several threads. That has to be guessed before TensorFlow starts."""
-        if any(len(leaf.shape) >= 3 for leaf in Observations(self.observation_space).leaves):
-            return True
         layers, batch = ([64, 64], 32) if self.algo == "dqn" else ([256, 256], 256)
         try:
             options = self.model.get("policy_kwargs") or {}

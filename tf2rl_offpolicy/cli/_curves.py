@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import collections
 import csv
 import dataclasses
 import functools
@@ -150,34 +149,46 @@ def _flat(values: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]
             yield f"{prefix}{key}", f"{value:g}" if isinstance(value, float) else str(value).replace("'", "")
 
 
+def _labelled_runs(argument: str) -> Iterator[tuple[str, Run]]:
+    """A label and a path may both have equals signs of their own."""
+    splits = [(argument[:i], argument[i + 1 :]) for i, sign in enumerate(argument[:-1]) if sign == "="]
+    for label, name in [("", argument), *splits]:
+        if Path(name).exists():
+            if not (runs := list(_runs_in(Path(name)))):
+                raise MissingFileError(f"{name} holds no progress.csv and no monitor.csv. Name a run folder.")
+            yield from ((label, run) for run in runs)
+            return
+    raise MissingFileError(f"There is no {argument}. Name run folders, or a folder that holds them.")
+
+
+def _drop_unshared(configs: Sequence[dict[str, Any]]) -> None:
+    """A setting that only some runs of an algorithm have is from a later release, and is no difference."""
+    for config in configs:
+        for other in configs:
+            for key in config.keys() - other.keys() if other["algo"] == config["algo"] else ():
+                del config[key]
+
+
+def _name_without_seed(run: Run) -> str:
+    return _SEED_IN_NAME.sub("", re.sub(r"[./]?(monitor|progress)?\.csv$", "", run.path.resolve().as_posix()))
+
+
 def groups_in(arguments: Sequence[str]) -> list[Group]:
     """Each argument is a run, a folder of runs or a CSV file, perhaps with ``LABEL=`` before it."""
-    found: dict[tuple[str, str, Any], dict[Path, Run]] = collections.defaultdict(dict)
-    for argument in arguments:
-        label, _, name = argument.rpartition("=")
-        while label and not (name and Path(name).exists()):  # The path may have an equals sign of its own.
-            label, _, more = label.rpartition("=")
-            name = f"{more}={name}"
-        label, path = ("", Path(argument)) if Path(argument).exists() or not label else (label, Path(name))
-        if not path.exists():
-            raise MissingFileError(f"There is no {path}. Name run folders, or a folder that holds them.")
-        runs = list(_runs_in(path))
-        if not runs:
-            raise MissingFileError(f"{path} holds no progress.csv and no monitor.csv. Name a run folder.")
-        for run in runs:
-            stem = re.sub(r"[./]?(monitor|progress)?\.csv$", "", run.path.resolve().as_posix())
-            settings = frozenset(_flat(run.config)) if run.config else _SEED_IN_NAME.sub("", stem)
-            found[label, run.env, None if label else settings][run.path.resolve()] = run
-    groups = [Group(label, list(runs.values())) for (label, *_), runs in found.items()]
-    names = [key for _, _, key in found if isinstance(key, str)]
-    root = os.path.commonpath([Path(name).parent for name in names]) if names else ""
-    configured = [each.runs[0].config for each in groups if not each.label and each.runs[0].config]
-    for group, (_, _, key) in zip(groups, found, strict=True):
-        if config := group.runs[0].config:
-            group.label = group.label or _label(config, configured)
-        else:
-            group.label = group.label or Path(os.path.relpath(key, root)).as_posix()
-    return groups
+    runs = {(label, run.path.resolve()): run for each in arguments for label, run in _labelled_runs(each)}
+    unlabelled = [run for (label, _), run in runs.items() if not label]
+    configs = [run.config for run in unlabelled if run.config]
+    _drop_unshared(configs)
+    folders = [Path(_name_without_seed(run)).parent for run in unlabelled if not run.config]
+    groups: dict[tuple[str, Any], Group] = {}
+    for (label, _), run in runs.items():
+        key: Any = label
+        if not label and run.config:
+            key, label = frozenset(_flat(run.config)), _label(run.config, configs)
+        elif not label:
+            key = label = Path(_name_without_seed(run)).relative_to(os.path.commonpath(folders)).as_posix()
+        groups.setdefault((run.env, key), Group(label, [])).runs.append(run)
+    return list(groups.values())
 
 
 def _label(config: dict[str, Any], everyone: Sequence[Any]) -> str:

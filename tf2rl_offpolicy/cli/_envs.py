@@ -135,6 +135,13 @@ class EnvMaker:
             raise self._cannot_render() from None
         except gym.error.DependencyNotInstalled as error:
             raise missing_extra(f"A video of {self.name}", "video") from error
+        except Exception as error:
+            if not type(error).__module__.startswith(("mujoco", "OpenGL", "glfw")):
+                raise
+            raise UsageError(
+                f"MuJoCo cannot draw here ({error}). Without a display it needs EGL: on Debian, install "
+                "libegl1 and libegl-mesa0, and leave MUJOCO_GL unset."
+            ) from None
 
     def vector(self, count: int = 1) -> VecEnv:
         return DummyVecEnv([self] * count)

@@ -111,19 +111,12 @@ def vectors(space: Space) -> list[str]:
     ]
 
 
-def has_goals(space: Space) -> bool:
-    return isinstance(space, spaces.Dict) and space.spaces.keys() >= _GOALS
-
-
 def _called_for(space: Space) -> dict[str, Any]:
     leaves = Observations(space).leaves
     settings: dict[str, Any] = {}
-    scaled = vectors(space)
-    if has_goals(space):
+    if isinstance(space, spaces.Dict) and space.spaces.keys() >= _GOALS:
         settings["replay_buffer_class"] = "HerReplayBuffer"
-        # Hindsight puts achieved goals in the place of desired ones, whose statistics do not fit them.
-        scaled = [key for key in scaled if key not in _GOALS]
-    if scaled:
+    if scaled := vectors(space):
         settings["normalize"] = len(scaled) == len(leaves) or scaled
     if any(len(leaf.shape) >= 3 for leaf in leaves):
         settings.update(buffer_size=100_000, learning_rate=1e-4, batch_size=32)

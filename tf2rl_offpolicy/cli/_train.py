@@ -14,7 +14,6 @@ from typing import Any
 
 from tf2rl_offpolicy._errors import UsageError
 from tf2rl_offpolicy._settings import refuse_unknown
-from tf2rl_offpolicy._spaces import Observations
 from tf2rl_offpolicy.cli import _folder, _yaml
 from tf2rl_offpolicy.cli._config import NOT_FOR_RUNS, Plan, RunSettings
 from tf2rl_offpolicy.cli._folder import Result
@@ -38,6 +37,7 @@ OnEvaluation = Callable[[int, float, float | None], bool | None]
 # Run settings that change what is learned or which model is the best, so that a resume must keep them.
 _IDENTITY = ("env_kwargs", "eval_env_kwargs", "eval_freq", "eval_episodes", "pretrain_epochs")
 _PRETRAIN_RATE = 1e-3
+_EPSILON = 1e-14  # Readings in SI units may have spreads of a millionth.
 
 
 def _policy_for(env: VecEnv) -> str:
@@ -49,20 +49,14 @@ def _policy_for(env: VecEnv) -> str:
 
 
 def _normalized(env: VecEnv, plan: Plan) -> VecEnv:
-    keys = plan.run.normalize
-    if not keys:
+    if not plan.run.normalize:
         return env
-    if isinstance(keys, list):  # A mask has to stay a mask.
-        keys = [key for key in keys if key != plan.model.get("action_mask_key")]
-    elif mask := plan.model.get("action_mask_key"):
-        keys = [leaf.key for leaf in Observations(env.observation_space).leaves if leaf.key != mask]
+    keys = plan.run.normalize if isinstance(plan.run.normalize, list) else None
     try:
-        return VecNormalize(env, norm_reward=False, norm_obs_keys=keys if isinstance(keys, list) else None)
+        return VecNormalize(env, norm_reward=False, epsilon=_EPSILON, norm_obs_keys=keys)
     except UsageError as error:
-        message = (
-            str(error).replace("norm_obs_keys", "normalize").replace("Pass norm_obs=F", "Set normalize=f")
-        )
-        raise UsageError(message) from None
+        message = str(error).replace("norm_obs_keys", "normalize")
+        raise UsageError(message.replace("Pass norm_obs=False", "Set normalize=false")) from None
 
 
 def make_model(plan: Plan, env: VecEnv) -> OffPolicyAlgorithm:
@@ -110,6 +104,7 @@ class _Record(Hook):
 
 
 class _Evaluation(EvalCallback):
+    _same_starts = True  # Or the best model would be the one with the luckiest episodes.
     success_rate: float | None = None
     halted = False
 
@@ -246,8 +241,6 @@ def train(
 def _export(model: OffPolicyAlgorithm, directory: Path) -> Path:
     """A finished run that is started again keeps its export."""
     for manifest in sorted(directory.glob("[0-9]*/assets.extra/manifest.json")):
-        version = manifest.parents[1]
-        is_saved_model = (version / "saved_model.pb").is_file()
-        if is_saved_model and json.loads(manifest.read_bytes())["steps"] == model.num_timesteps:
-            return version
+        if json.loads(manifest.read_bytes())["steps"] == model.num_timesteps:
+            return manifest.parents[1]
     return model.export(directory)

@@ -35,9 +35,9 @@ _FAR = 10.0
 class RunningMeanStd:
     """Mean and population variance in float64, merged exactly batch by batch."""
 
-    def __init__(self, shape: tuple[int, ...] = ()) -> None:
+    def __init__(self, shape: tuple[int, ...] = (), first_var: float = 1.0) -> None:
         self.mean: Array = np.zeros(shape)
-        self.var: Array = np.ones(shape)
+        self.var: Array = np.full(shape, first_var)
         self.count = _FIRST_COUNT
 
     def update(self, batch: Array) -> None:
@@ -104,7 +104,11 @@ class Normalizer:
         keys = () if not self.norm_obs else boxes if self.norm_obs_keys is None else self.norm_obs_keys
         # By leaf: another leaf whose values its statistics cover too, as hindsight puts them in its place.
         self._pooled: dict[int, int] = {}
-        self._moments = {boxes[key]: RunningMeanStd(self._raw.leaves[boxes[key]].shape) for key in keys}
+        # A smaller epsilon than the default is for small spreads, which a first variance of 1 would swamp.
+        first_var = min(1.0, max(self.epsilon, 1e-30) / 1e-8)
+        self._moments = {
+            boxes[key]: RunningMeanStd(self._raw.leaves[boxes[key]].shape, first_var) for key in keys
+        }
 
     @property
     def obs_rms(self) -> Any:

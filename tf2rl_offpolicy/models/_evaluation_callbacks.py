@@ -35,11 +35,14 @@ def _require_fit(model: Any, env: VecEnv) -> None:
     require_same_spaces(env, space, model.action_space)
 
 
-def evaluate_now(model: Any, env: VecEnv, episodes: int, **options: Any) -> tuple[list[float], list[int]]:
-    """Play with the model's present statistics. The starts depend on its seed and its step alone."""
+def evaluate_now(
+    model: Any, env: VecEnv, episodes: int, same_starts: bool = False, **options: Any
+) -> tuple[list[float], list[int]]:
+    """Play with the model's present statistics. The starts depend on its seed, and perhaps on its step."""
     if (target := find_normalizer(env)) and model._normalizer:
         target._take_statistics(model._normalizer._describe())
-    env.seed(int(model._learner.streams.fresh("evaluation", model.num_timesteps).integers(2**31)))
+    step = 0 if same_starts else model.num_timesteps
+    env.seed(int(model._learner.streams.fresh("evaluation", step).integers(2**31)))
     return evaluate_policy(model, env, episodes, return_episode_rewards=True, **options)  # type: ignore[return-value]
 
 
@@ -55,6 +58,7 @@ class EvalCallback(EventCallback):
         *("best_mean_reward", "last_mean_reward", "evaluations_timesteps"),
         *("evaluations_results", "evaluations_length", "evaluations_successes"),
     )
+    _same_starts = False
 
     def __init__(
         self,
@@ -118,7 +122,7 @@ class EvalCallback(EventCallback):
 
         options = {"deterministic": self.deterministic, "render": self.render, "warn": self.warn}
         returns, lengths = evaluate_now(
-            self.model, self.eval_env, self.n_eval_episodes, callback=watch, **options
+            self.model, self.eval_env, self.n_eval_episodes, self._same_starts, callback=watch, **options
         )
         self.last_mean_reward = float(np.mean(returns))
         self._write_results(returns, lengths, successes)

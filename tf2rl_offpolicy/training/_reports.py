@@ -58,7 +58,7 @@ class Reporter(Hook):
 
     def dump(self) -> None:
         learner, clock, record = self._learner, self._learner.clock, self._logger.record
-        self._dumped_at = clock.steps
+        since, self._dumped_at = self._dumped_at, clock.steps
         if not self._introduced:
             self._introduced = True
             rows = "".join(f"| {name} | `{value}` |\n" for name, value in self._hyperparameters.items())
@@ -83,8 +83,9 @@ class Reporter(Hook):
                 record("train/prioritized_replay_beta", learner.updater.beta())
             for name, value in metrics.items():
                 record(f"train/{name}", value)
-        for report in (*learner.reports, self._extra):
-            report(self._logger)
+        for report in learner.reports:
+            report(self._logger, since)
+        self._extra(self._logger)
         self._logger.dump(clock.steps)
 
     def _record_hparams(self) -> None:

@@ -1,0 +1,121 @@
+import gymnasium as gym
+import numpy as np
+import pytest
+from command_line import as_json, refusal, succeeds
+from gymnasium import spaces
+
+import tf2rl_offpolicy
+from tf2rl_offpolicy.cli import _config, _presets, _yaml
+
+VECTOR = spaces.Box(-1e6, 1e6, (3,), np.float64)
+PICTURE = spaces.Box(0, 255, (64, 64, 3), np.uint8)
+
+
+def plan(algo, env, *presets, assignments=(), file=None, **flags):
+    return _config.plan(algo, env, file, assignments, flags, presets)
+
+
+@pytest.mark.parametrize("name", _presets.shipped())
+def test_every_preset_has_settings_that_its_algorithms_take(name):
+    preset = _presets.shipped()[name]
+    for algo in preset.algos:
+        _, model = _config._split(preset.settings)
+        arguments = {key: _config._as_object(key, value) for key, value in model.items()}
+        model_class = getattr(tf2rl_offpolicy, _config.ALGORITHMS[algo])
+        model_class._algorithm_class.config_class.create(algo, arguments)
+    for score in preset.scores:
+        assert score.keys() - {"mean_return", "success_rate"} == {"algo", "env", "steps", "seeds"}
+        assert len(score) > 4 and score["algo"] in preset.algos
+
+
+@pytest.mark.parametrize("algo", _config.ALGORITHMS)
+def test_no_two_presets_fit_an_env_equally_well(algo):
+    presets = [each for each in _presets.shipped().values() if algo in each.algos]
+    for env in gym.registry:
+        fits = sorted(each.fit(env) for each in presets)
+        assert fits[-1] >= 0 and fits[-1] > fits[-2], env
+
+
+@pytest.mark.parametrize(
+    ("algo", "env", "named", "chosen"),
+    [
+        ("dqn", "CartPole-v1", [], ["dqn-cartpole"]),
+        ("dqn", "Taxi-v3", [], ["dqn-default"]),
+        ("ddpg", "Pendulum-v1", [], ["td3-pendulum"]),
+        ("sac", "Hopper-v5", [], ["sac-mujoco"]),
+        ("tqc", "Hopper-v5", [], ["tqc-hopper"]),
+        ("sac", "BipedalWalkerHardcore-v3", [], ["sac-default"]),
+        ("sac", "Pendulum-v1", ["SAC_V"], ["sac-pendulum", "sac-v"]),
+        ("sac", "Pendulum-v1", ["sac-v", "mujoco"], ["sac-mujoco", "sac-v"]),
+        ("sac", "Pendulum-v1", ["none", "sac-v"], ["sac-v"]),
+        ("sac", "Pendulum-v1", ["none"], []),
+    ],
+)
+def test_which_presets_a_run_gets(algo, env, named, chosen):
+    assert [each.name for each in _presets.choose(algo, env, named)] == chosen
+
+
+def test_each_layer_wins_over_the_one_before(tmp_path):
+    (file := tmp_path / "my.yaml").write_text("preset: sac-v\nbatch_size: 7\ntau: 0.5\nseed: 1\n")
+    assignments = ["Tau=0.25", "seed=2", "policy_kwargs.layers=[3]"]
+    made = plan("sac", "MountainCarContinuous-v0", assignments=assignments, file=file, seed=3)
+    expected = {"gamma": 0.9999, "value_network": True, "batch_size": 7, "tau": 0.25, "seed": 3}
+    assert expected.items() <= made.model.items()
+    assert made.model["policy_kwargs"] == {"log_std_init": -3.67, "layers": [3]}
+    assert (made.run.steps, made.default_folder().name) == (
+        50_000,
+        "sac-MountainCarContinuous-v0-sac-v-seed3",
+    )
+
+
+def test_a_preset_inherits_and_a_log_replaces_the_warm_up():
+    assert _presets.find("tqc-hopper").settings["learning_starts"] == 10_000
+    assert plan("td3", "Pendulum-v1").model["learning_starts"] == 10_000
+    assert plan("td3", "Pendulum-v1", prefill="log.csv").model["learning_starts"] == 0
+    assert plan("td3", "Pendulum-v1", prefill="log.csv", learning_starts=5).model["learning_starts"] == 5
+
+
+@pytest.mark.parametrize(
+    ("space", "expected"),
+    [
+        (VECTOR, {"normalize": True}),
+        (spaces.Discrete(3), {}),
+        (PICTURE, {"buffer_size": 100_000}),
+        (spaces.Dict(a=VECTOR, b=PICTURE), {"normalize": ["a"], "buffer_size": 100_000}),
+        (spaces.Dict(a=VECTOR, legal=spaces.Box(0, 1, (2,), np.int8)), {"normalize": ["a"]}),
+        (
+            spaces.Dict(observation=VECTOR, achieved_goal=VECTOR, desired_goal=VECTOR),
+            {"normalize": True, "replay_buffer_class": "HerReplayBuffer"},
+        ),
+    ],
+)
+def test_an_unknown_env_gets_what_its_observations_call_for(space, expected):
+    found = _presets.settings_of([_presets.find("sac-default")], space)
+    assert {
+        key: found[key] for key in ("normalize", "buffer_size", "replay_buffer_class") if key in found
+    } == expected
+    assert (
+        _presets.settings_of([_presets.find("sac-pendulum")], space) == _presets.find("sac-pendulum").settings
+    )
+
+
+def test_the_listing_tells_measured_from_unmeasured(monkeypatch):
+    common = {"description": "", "algos": ["sac"], "settings": {}}
+    score = {"algo": "sac", "env": "A-v0", "steps": 20_000, "seeds": 5, "mean_return": -1.5}
+    presets = [
+        _presets.Preset(name="a", envs=["A-v*"], scores=[score], **common),
+        _presets.Preset(name="b", **common),
+    ]
+    monkeypatch.setattr(_presets, "shipped", lambda: {each.name: each for each in presets})
+    assert [" ".join(line.split()) for line in succeeds("presets").out.splitlines()[1:3]] == [
+        "a sac A-v* -1.5 (sac on A-v0, 20,000 steps, 5 seeds)",
+        "b sac only by --preset unmeasured",
+    ]
+    assert [each["scores"] for each in as_json("presets")] == [[score], []]
+
+
+def test_a_shown_preset_is_a_config_file():
+    for name, preset in _presets.shipped().items():
+        assert _yaml.parse(_presets.as_config(preset), name) == preset.settings
+    assert "value_network: true" in succeeds("presets", "sac-v").out
+    assert "Did you mean 'sac-v'?" in refusal("presets", "sacv")
