@@ -4,11 +4,13 @@ import subprocess
 import sys
 import threading
 import zipfile
+from concurrent.futures import ThreadPoolExecutor
 
 import keras
 import numpy as np
 import pytest
 import tensorflow as tf
+from gymnasium import spaces
 from serving_tools import Task, batch_of, box, same_weights
 
 from tf2rl_offpolicy import (
@@ -78,6 +80,7 @@ def test_lists_other_dtypes_and_single_observations_are_taken(saved):
     [
         (np.zeros((2, 4)), {}, r"shape \(2, 4\)"),
         ([[0, np.nan, 0]], {}, "NaN"),
+        (np.float32([0, np.inf, 0]), {}, "infinity"),
         ([[0, 1e300, 0]], {}, "cannot hold"),
         ((np.zeros(3), {}), {}, "env.reset"),
         (OBSERVATIONS, {"update_eps": 1.5}, "update_eps must be a number that is at most 1"),
@@ -113,6 +116,20 @@ def test_a_wrapper_takes_raw_observations_and_follows_the_statistics():
     assert abs(expected - before).max() > 0.1
     for each in (act, reloaded(act)):
         np.testing.assert_allclose(each(raw, stochastic=False), expected, atol=1e-5)
+
+
+def test_threads_may_share_a_wrapper(form):
+    act = form(make().act)
+    expected = act(MANY, stochastic=False)[:400].tolist()
+    with ThreadPoolExecutor(4) as pool:
+        assert [int(each) for each in pool.map(lambda row: act(row, False), MANY[:400])] == expected
+
+
+def test_parameter_noise_and_its_epsilon_keep_to_the_mask(form):
+    env = Task(spaces.Dict({"mask": spaces.MultiBinary(3), "x": box(3)}), spaces.Discrete(3, start=4))
+    model = DQN("MultiInputPolicy", env, buffer_size=8, param_noise=True, action_mask_key="mask", seed=0)
+    act, observations = form(model.act), {"mask": np.int8([[1, 0, 1]] * 6000), "x": MANY}
+    assert set(act(observations)) <= set(act(observations, update_eps=1)) == {4, 6}
 
 
 def noisy_learner(**config):

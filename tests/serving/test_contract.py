@@ -127,7 +127,9 @@ def test_the_c_loader_gets_the_trained_policys_actions(exports, served, name, co
     np.testing.assert_allclose(found["action"], expected, atol=1e-5, rtol=0)
     assert found.keys() == ({"action", "q_values"} if isinstance(each.model, DQN) else {"action"})
     if "q_values" in found:
-        np.testing.assert_allclose(found["q_values"], each.model.q_values(observations), atol=1e-5, rtol=0)
+        # On a CPU with bfloat16 instructions, a server fuses ops and so rounds less often.
+        atol = 2**-7 if name == "bfloat16" else 1e-5
+        np.testing.assert_allclose(found["q_values"], each.model.q_values(observations), atol=atol, rtol=0)
 
 
 @every_model

@@ -21,7 +21,6 @@ from tf2rl_offpolicy.serving._acting import acting_of
 from tf2rl_offpolicy.serving._caller import Caller
 from tf2rl_offpolicy.state._files import PathLike
 from tf2rl_offpolicy.training._logger import Logger
-from tf2rl_offpolicy.training._program import wants_xla
 
 
 class ActingModel(ModelAttributes):
@@ -104,9 +103,7 @@ class ActingModel(ModelAttributes):
     def _q_values(self) -> Caller:
         algorithm, actions = self._learner.algorithm, self._learner.actions
         specs = [tf.TensorSpec((None, *actions.shape), actions.dtype), *self._predictor._acting.specs]
-        return Caller(
-            lambda action, *leaves: [algorithm.q_values(leaves, action)], specs, algorithm.device, jit=False
-        )
+        return Caller(lambda action, *leaves: [algorithm.q_values(leaves, action)], specs, algorithm.device)
 
     def _wrapper(self, normalizer: Normalizer | None, stream: str) -> ActWrapper:
         learner, algorithm = self._learner, self._learner.algorithm
@@ -124,9 +121,7 @@ class ActingModel(ModelAttributes):
             folder=lambda: self._logger.get_dir() if self._logger else None,
             seen=seen,
         )
-        # XLA rounds bfloat16 at other places than a server does.
-        jit = wants_xla(algorithm) and not self._config.run_eagerly and self._config.precision == "float32"
-        return ActWrapper(acting_of(algorithm.policy, normalizer, algorithm.device, jit), origin)
+        return ActWrapper(acting_of(algorithm.policy, normalizer, algorithm.device), origin)
 
     def _about(self) -> dict[str, Any]:
         """For an export's manifest. The caller has to apply ``wrappers_outside`` as training did."""

@@ -7,6 +7,7 @@ arguments than the step takes to run. On the CPU we hand the traced function str
 from __future__ import annotations
 
 import math
+import threading
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -108,6 +109,38 @@ def compile_function(
     with tf.device(device):
         traced = trace(function, specs, jit)
     return _direct(traced) if is_cpu(device) and _can_call_directly() else _public(traced, device)
+
+
+def reader(variables: Sequence[Any]) -> Callable[[], list[Array]]:
+    """A call that gives the values of variables on the CPU, to be read and dropped: they may share memory."""
+
+    def public() -> list[Array]:
+        return [np.asarray(variable.numpy()) for variable in variables]
+
+    if not variables or not _can_call_directly():
+        return public
+    from tensorflow.python import pywrap_tfe
+    from tensorflow.python.eager import context, core
+
+    runtime, handles, count = context.context()._handle, [each.handle for each in variables], len(variables)
+    attributes = ("N", count, "dtypes", [each.dtype.as_datatype_enum for each in variables])
+    arguments = (runtime, _CPU, "_ReadVariablesOp", handles, attributes, count)
+
+    def direct() -> list[Array]:
+        # Wrapping the op in a function, as the runtime does, is a third of the cost. All threads share the switch.
+        if threading.active_count() > 1:
+            return [each._numpy() for each in pywrap_tfe.TFE_Py_Execute(*arguments)]
+        try:
+            pywrap_tfe.TFE_ContextSetRunEagerOpAsFunction(runtime, False)
+            return [each._numpy() for each in pywrap_tfe.TFE_Py_Execute(*arguments)]
+        finally:
+            pywrap_tfe.TFE_ContextSetRunEagerOpAsFunction(runtime, True)
+
+    try:
+        direct()
+    except (AttributeError, TypeError, core._NotOkStatusException):
+        return public
+    return direct
 
 
 class Feed:

@@ -18,7 +18,7 @@ from tf2rl_offpolicy.networks._calls import resolve_device
 from tf2rl_offpolicy.networks._parameter_noise import ParameterNoise
 from tf2rl_offpolicy.serving import _export
 from tf2rl_offpolicy.serving._acting import Acting, checked_leaves
-from tf2rl_offpolicy.serving._caller import Caller
+from tf2rl_offpolicy.serving._caller import ActingCaller
 from tf2rl_offpolicy.serving._graph_file import acting_from_state, acting_to_state
 from tf2rl_offpolicy.serving._verification import probes
 from tf2rl_offpolicy.state import _archive
@@ -46,6 +46,7 @@ class ActWrapper:
 
     def __init__(self, acting: Acting, origin: Origin) -> None:
         self._acting, self._origin = acting, origin
+        self._greedy, self._sample = ActingCaller(acting, "greedy"), ActingCaller(acting, "sample")
         # With parameter noise, the wrapper has an ε of its own: the model's ε only sets the threshold.
         noise = origin.noise()
         self._explorer = (
@@ -135,7 +136,7 @@ class ActWrapper:
             )
             act = cls(acting_from_state(state, resolve_device("auto")), origin)
             # A graph that cannot run fails here.
-            act._run_greedy(probes(act._acting.observations, 2))
+            act._run_greedy(probes(act._acting.observations, 1))
             return act
 
     def export(self, directory: PathLike, format: str = "saved_model") -> Path:
@@ -165,19 +166,6 @@ class ActWrapper:
     def _leaves(self, observation: Any) -> tuple[Leaves, bool]:
         return checked_leaves(self._acting.observations, observation)
 
-    @functools.cached_property
-    def _greedy(self) -> Caller:
-        acting = self._acting
-        return Caller(lambda *a: acting.greedy(acting.variables, a), acting.specs, acting.device, acting.jit)
-
-    @functools.cached_property
-    def _sample(self) -> Caller:
-        acting = self._acting
-        return Caller(
-            lambda *a: acting.sample(acting.variables, a[:-2], *a[-2:]),
-            *(acting.sample_specs, acting.device, acting.jit),
-        )
-
     def _run_greedy(self, leaves: Leaves) -> list[Array]:
         """The outputs of an export's ``serving_default``."""
         action, *rest = self._greedy(self._acting.normalize(leaves))
@@ -193,11 +181,10 @@ class ActWrapper:
         acting, state = self._acting, self._origin.noise()
         if not state:
             return None
-        chosen = [*state["chosen"], *[False] * (len(acting.variables) - len(state["chosen"]))]
         index = acting.outputs.index("q_values")
         return ParameterNoise(
             lambda weights, inputs: acting.greedy(weights, inputs)[index],
-            *(acting.variables, chosen, acting.specs, acting.device, self._origin.rng),
+            *(acting.variables, state["chosen"], acting.specs, acting.device, self._origin.rng),
             follow=True,
             choose=lambda weights, inputs: acting.greedy(weights, inputs)[0],
         )

@@ -8,6 +8,7 @@ An export has those two steps as tensor code, from ``_signatures``.
 from __future__ import annotations
 
 import dataclasses
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -34,7 +35,7 @@ class Acting:
     randoms: int  # The width of `uniform`.
     adjustable: bool  # Whether `sample` has a use for `exploration`.
     device: str
-    jit: bool  # Whether XLA is the faster way to act on one observation.
+    frozen: list[Array] | None = None  # The values of `variables`, if nothing can change them.
     graphs: dict[str, Any] = dataclasses.field(default_factory=dict)  # Serialised, once they have been.
 
     @property
@@ -50,7 +51,7 @@ class Acting:
         return self.normalizer._normalize(leaves) if self.normalizer else leaves
 
 
-def acting_of(policy: Policy, normalizer: Normalizer | None, device: str, jit: bool) -> Acting:
+def acting_of(policy: Policy, normalizer: Normalizer | None, device: str) -> Acting:
     """The graph of a live policy. It reads the policy's own variables, so it follows training."""
     own = policy.variables
     normalizer = normalizer if normalizer and normalizer._scales() else None
@@ -76,12 +77,16 @@ def acting_of(policy: Policy, normalizer: Normalizer | None, device: str, jit: b
         randoms=policy.randoms,
         adjustable=policy.adjustable,
         device=device,
-        jit=jit,
     )
 
 
 def checked_leaves(observations: Observations, observation: Any) -> tuple[Leaves, bool]:
     """A caller's observation or batch as batched leaves in their spaces' dtypes, and whether it was a single one."""
+    if type(observation) is np.ndarray and observations.plain:  # The usual call, in a third of the time.
+        leaf = observations.leaves[0]
+        fits = observation.shape == leaf.shape and observation.dtype == leaf.dtype
+        if fits and leaf.dtype.kind == "f" and math.isfinite(np.vdot(observation, observation)):
+            return (observation[None],), True
     leaves, single = observations.as_batch(observation)
     return tuple(map(_in_dtype, leaves, observations.leaves)), single
 

@@ -1,59 +1,69 @@
-"""Running the acting graph from Python, with a fast way for one observation."""
+"""Calling tensor code on arrays, with a fast way for the acting graph on a few observations."""
 
 from __future__ import annotations
 
 import functools
-import threading
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
+from tf2rl_offpolicy._errors import UsageError
 from tf2rl_offpolicy._spaces import Array
-from tf2rl_offpolicy.networks._calls import Call, Feed, compile_function
+from tf2rl_offpolicy.networks._calls import Call, compile_function, is_cpu, reader
+from tf2rl_offpolicy.serving._acting import Acting
+from tf2rl_offpolicy.serving._graph_file import graphs_of
+from tf2rl_offpolicy.serving._numpy_graph import in_numpy
+
+_FEW = 32  # Rows.
 
 
 class Caller:
-    """``function`` as a call on arrays, which it casts to the dtypes of ``specs``.
-
-    On one row the time goes into making tensors and dispatching ops, so that row is written in place and XLA
-    fuses the ops. Batches do without XLA, which would compile anew for each size.
-    """
+    """``function``, traced on first use, as a call on arrays, which it casts to the dtypes of ``specs``."""
 
     def __init__(
-        self, function: Callable[..., list[Any]], specs: Sequence[Any], device: str, jit: bool
+        self, function: Callable[..., list[Any]], specs: Sequence[Any], device: str, jit: bool = False
     ) -> None:
         self._function, self._specs, self._device, self._jit = function, specs, device, jit
-        self._dtypes = [spec.dtype.as_numpy_dtype for spec in specs]
-        shapes = (tuple(1 if size is None else size for size in spec.shape) for spec in specs)
-        self._feed = Feed({str(i): each for i, each in enumerate(zip(shapes, self._dtypes, strict=True))})
-        self._slots = [self._feed.arrays[str(i)] for i in range(len(specs))]
-        self._lock = threading.Lock()  # Threads share the slots.
+        self._dtypes = [np.dtype(spec.dtype.as_numpy_dtype) for spec in specs]
 
     def __call__(self, arrays: Sequence[Any]) -> list[Array]:
-        if len(arrays[0]) != 1:
-            return self._batch([tf.constant(each) for each in map(np.asarray, arrays, self._dtypes)])
-        with self._lock:
-            for slot, array in zip(self._slots, arrays, strict=True):
-                slot[...] = array
-            try:
-                return self._row(self._feed.tensors)
-            except (tf.errors.InvalidArgumentError, tf.errors.UnimplementedError) as error:
-                if not self._jit or "XLA" not in error.message:
-                    raise
-            self._jit = False  # XLA lacks an op of the user's network.
-            del self._row
-            return self._row(self._feed.tensors)
+        return self._compiled([tf.constant(each) for each in map(np.asarray, arrays, self._dtypes)])
 
     @functools.cached_property
-    def _batch(self) -> Call:
-        return compile_function(self._function, self._specs, self._device)
+    def _compiled(self) -> Call:
+        return compile_function(self._function, self._specs, self._device, jit=self._jit)
+
+
+class ActingCaller(Caller):
+    """The acting graph's ``greedy`` or ``sample``, on the weights as they are at each call."""
+
+    def __init__(self, acting: Acting, name: str) -> None:
+        if name == "greedy":
+            super().__init__(lambda *a: acting.greedy(acting.variables, a), acting.specs, acting.device)
+        else:
+            super().__init__(
+                lambda *a: acting.sample(acting.variables, a[:-2], *a[-2:]),
+                acting.sample_specs,
+                acting.device,
+            )
+        self._acting, self._name = acting, name
+
+    def __call__(self, arrays: Sequence[Any]) -> list[Array]:
+        if 0 < len(arrays[0]) <= _FEW and (run := self._in_numpy):
+            return run([*(self._acting.frozen or self._weights()), *map(np.asarray, arrays, self._dtypes)])
+        return super().__call__(arrays)
 
     @functools.cached_property
-    def _row(self) -> Call:
-        def function(*tensors: Any) -> list[Any]:
-            named = self._feed.unpack(tensors)
-            return self._function(*(named[str(i)] for i in range(len(named))))
+    def _weights(self) -> Callable[[], list[Array]]:
+        return reader(self._acting.variables)
 
-        return compile_function(function, self._feed.specs, self._device, jit=self._jit)
+    @functools.cached_property
+    def _in_numpy(self) -> Callable[[Sequence[Array]], list[Array]] | None:
+        if not is_cpu(self._device) or tf.config.functions_run_eagerly():
+            return None
+        try:
+            return in_numpy(graphs_of(self._acting)[self._name])
+        except UsageError:  # It does more than compute, which a live policy may.
+            return None

@@ -6,6 +6,7 @@ files, the network or Python, is refused both when it is saved and when it is lo
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -25,6 +26,7 @@ _HARMLESS = {"Assert", "Const", "NoOp", "If", "While", "Case", "PartitionedCall"
 _HARMLESS_TEXT = {"equation", "message", "data_format", "method", "interpolation", "fill_mode", "kernel_type"}
 
 
+@functools.cache
 def _only_computes(op: str) -> bool:
     if not hasattr(tf.raw_ops, op):
         return False
@@ -103,20 +105,25 @@ def graphs_of(acting: Acting) -> dict[str, State]:
     return acting.graphs
 
 
+def _node_of(tensor: str) -> str:
+    return tensor.lstrip("^").partition(":")[0]
+
+
+def nodes_needed(graph_def: Any, outputs: Sequence[str]) -> list[Any]:
+    """Those that ``outputs`` depend on. Like all of a traced graph's, each comes after its inputs."""
+    unvisited, pending = {node.name: node.input for node in graph_def.node}, list(outputs)
+    while pending:
+        pending.extend(unvisited.pop(_node_of(pending.pop()), ()))
+    return [node for node in graph_def.node if node.name not in unvisited]
+
+
 def leaves_read(acting: Acting) -> list[int]:
     """The indices of the observation's leaves that any output depends on."""
-
-    def node_of(tensor: str) -> str:
-        return tensor.lstrip("^").partition(":")[0]
-
     indices, read = range(len(acting.dtypes)), set[int]()
     for state in graphs_of(acting).values():
-        unvisited = {node.name: node.input for node in graph_def_of(state).node}
-        pending = list(state["outputs"])
-        while pending:
-            pending.extend(unvisited.pop(node_of(pending.pop()), ()))
+        needed = {node.name for node in nodes_needed(graph_def_of(state), state["outputs"])}
         inputs = state["inputs"][len(acting.variables) :]
-        read.update(i for i in indices if node_of(inputs[i]) not in unvisited)
+        read.update(i for i in indices if _node_of(inputs[i]) in needed)
     return sorted(read or indices)
 
 
@@ -127,7 +134,7 @@ def acting_to_state(acting: Acting) -> State:
         "normalizer": acting.normalizer._describe() if acting.normalizer else None,
         "dtypes": [dtype.name for dtype in acting.dtypes],
         "weights": [np.asarray(variable.numpy()) for variable in acting.variables],
-        **{name: getattr(acting, name) for name in ("outputs", "randoms", "adjustable", "jit")},
+        **{name: getattr(acting, name) for name in ("outputs", "randoms", "adjustable")},
         **graphs_of(acting),
     }
 
@@ -148,6 +155,6 @@ def acting_from_state(state: State, device: str) -> Acting:
         randoms=int(state["randoms"]),
         adjustable=bool(state["adjustable"]),
         device=device,
-        jit=bool(state["jit"]),
+        frozen=[np.asarray(weight) for weight in state["weights"]],
         graphs={name: state[name] for name in ("greedy", "sample")},
     )
