@@ -69,21 +69,23 @@ class TruncatedQuantileCritics(SoftGaussian[TQCConfig]):
         atoms, dropout = self._target(batch, step, alpha), step.noise.get("critic_dropout")
         with optimizer.tape() as tape:
             quantiles = self.critic_outputs(batch.observation, batch.action, training=True, dropout=dropout)
-            losses = tf.reduce_mean(_losses.quantile_huber(tf.transpose(quantiles, [0, 2, 1]), atoms), 1)
-            losses = _losses.weighted(losses, batch.weight)
+            losses = _losses.weighted(
+                _losses.quantile_huber(quantiles, atoms) / self.critic_width(), batch.weight
+            )
             loss = tf.reduce_mean(losses, 0) + penalty(self.networks["critic"])
         optimizer.minimize(loss, tape, step.rates["critic"])
-        values, target = tf.reduce_mean(quantiles, 2), tf.reduce_mean(atoms, 0)
+        values, target = tf.reduce_mean(quantiles, 2), tf.reduce_mean(atoms, 1)
         metrics = critic_metrics(loss, losses, values, target)
         metrics.update(self.update_actor(batch, step, alpha))
         self.follow_targets(step, self.config.target_update_interval)
         return metrics, tf.reduce_mean(tf.abs(values - target), 0)
 
     def _target(self, batch: Batch, step: Step, alpha: Any) -> Any:
-        """Of shape (atoms, batch)."""
+        """Of shape (batch, atoms)."""
         leaves, dropout = batch.next_observation, step.noise.get("target_dropout")
         draw = self.policy.draw(leaves, step.noise["next_action"])
         quantiles = self.critic_outputs(leaves, draw.action, target=True, dropout=dropout)
         pooled = tf.reshape(tf.transpose(quantiles, [1, 0, 2]), [step.size, -1])
         kept = self.n_critics * (self.critic_width() - self.config.top_quantiles_to_drop_per_net)
-        return self.td_target(batch, tf.transpose(tf.sort(pooled)[:, :kept]) - alpha * draw.log_prob)
+        lowest = -tf.math.top_k(-pooled, kept).values  # Under half the time of a sort.
+        return self.td_target(batch, lowest - alpha * draw.log_prob[:, None])

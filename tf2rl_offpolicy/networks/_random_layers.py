@@ -61,8 +61,11 @@ class NoisyDense(keras.layers.Dense):
         noise = noise_of(self)
         if noise is None:
             return super().call(x)
-        factors = tf.cast(tf.sign(noise) * tf.sqrt(tf.abs(noise)), self.compute_dtype)
-        before, after = tf.split(factors, [self.noise_size - self.units, self.units], -1)
+        # In this form XLA computes f once. With sign(ε), it does so anew for each weight.
+        before, after = (
+            tf.cast(tf.sqrt(tf.nn.relu(part)) - tf.sqrt(tf.nn.relu(-part)), self.compute_dtype)
+            for part in tf.split(noise, [self.noise_size - self.units, self.units], -1)
+        )
         kernel, sigma = tf.convert_to_tensor(self.kernel), tf.convert_to_tensor(self.kernel_sigma)
         if noise.shape.rank == 1:  # One draw for the batch, which saves a matrix product.
             x = x @ (kernel + sigma * before[:, None] * after)
