@@ -6,7 +6,6 @@ Finished runs are kept in ``out/scores.jsonl`` and skipped, so the command can b
 import argparse
 import contextlib
 import io
-import json
 import os
 import runpy
 import statistics
@@ -15,10 +14,11 @@ from pathlib import Path
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 
+from results import EPISODES, FIRST_EVALUATION_SEED, OUT, Results
+
 import tf2rl_offpolicy as rl
 
 HERE = Path(__file__).parent
-EPISODES = 100
 
 
 def deepq(q_func, config):
@@ -80,32 +80,20 @@ def score(name, seed):
     with contextlib.redirect_stdout(io.StringIO()):
         policy = train(env, seed)
     seconds = time.perf_counter() - started
-    # The same 100 start states for every run. No training env has these seeds.
-    mean, _ = rl.evaluate_policy(policy, rl.make_vec_env(env, EPISODES, seed=10_000), EPISODES)
-    return {"name": name, "seed": seed, "return": mean, "seconds": seconds}
+    mean, _ = rl.evaluate_policy(policy, rl.make_vec_env(env, EPISODES, seed=FIRST_EVALUATION_SEED), EPISODES)
+    return {"return": mean, "seconds": seconds}
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", default=list(RUNS), help=f"default: {' '.join(RUNS)}")
-    parser.add_argument("--out", type=Path, default=HERE / "out" / "scores.jsonl")
+    parser.add_argument("--out", type=Path, default=OUT / "scores.jsonl")
     arguments = parser.parse_args()
-    arguments.out.parent.mkdir(parents=True, exist_ok=True)
-    arguments.out.touch()
-
-    def finished(name):
-        rows = map(json.loads, arguments.out.read_text().splitlines())
-        return {row["seed"]: row["return"] for row in rows if row["name"] == name}
-
+    results = Results(arguments.out)
     print("| Run | Env | Median | Target | By seed |\n|---|---|--:|--:|---|")
     for name in arguments.names:
         env, _, seeds, target = RUNS[name]
-        for seed in range(seeds):
-            if seed not in finished(name):
-                row = score(name, seed)
-                with arguments.out.open("a") as file:
-                    print(json.dumps(row), file=file)
-        returns = [finished(name)[seed] for seed in range(seeds)]
+        returns = [results.get(name, seed, score)["return"] for seed in range(seeds)]
         each = ", ".join(f"{value:.1f}" for value in returns)
         print(f"| {name} | {env} | {statistics.median(returns):.1f} | {target} | {each} |", flush=True)
 

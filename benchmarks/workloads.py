@@ -23,6 +23,7 @@ WORKLOADS = {
     "dqn": ("DQN", "CartPole-v1", {**_DQN, **_SMALL, "batch_size": 32, "train_freq": 1}),
     "sac-small": ("SAC", "Pendulum-v1", {**_SMALL, "batch_size": 64}),
     "sac": ("SAC", "Pendulum-v1", {**_LARGE, "batch_size": 256}),
+    "sac-her": ("SAC", "reach", {**_SMALL, "batch_size": 64}),
     "dqn-burst": (
         "DQN",
         "CartPole-v1",
@@ -52,6 +53,30 @@ class Pixels(gym.Env):
         return self.frames[self.t % 64], float(action == self.t % 6), False, self.t == 500, {}
 
 
+class Reach(gym.Env):
+    """Move a point in the plane to within 0.1 of a goal."""
+
+    observation_space = gym.spaces.Dict(
+        {key: gym.spaces.Box(-1, 1, (2,)) for key in ("observation", "achieved_goal", "desired_goal")}
+    )
+    action_space = gym.spaces.Box(-1, 1, (2,))
+
+    def observe(self):
+        return {"observation": self.point, "achieved_goal": self.point, "desired_goal": self.goal}
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        (self.point, self.goal), self.t = self.np_random.uniform(-1, 1, (2, 2)).astype(np.float32), 0
+        return self.observe(), {}
+
+    def step(self, action):
+        self.point, self.t = np.clip(self.point + action / 10, -1, 1), self.t + 1
+        return self.observe(), float(self.compute_reward(self.point, self.goal, {})), False, self.t == 50, {}
+
+    def compute_reward(self, achieved_goal, desired_goal, info):
+        return (np.linalg.norm(achieved_goal - desired_goal, axis=-1) < 0.1) - np.float32(1)
+
+
 def period(workload):
     return WORKLOADS[workload][2].get("train_freq", 1)
 
@@ -68,8 +93,19 @@ def build(library, workload, variant=""):
     elif variant == "callback":
         idle = type("Idle", (module.BaseCallback,), {"_on_step": lambda self: True})
         keywords["callback"] = idle()
-    policy, env = ("CnnPolicy", Pixels()) if env == "pixels" else ("MlpPolicy", gym.make(env))
-    return getattr(module, algorithm)(policy, env, **settings), keywords
+    if env == "reach":  # SBX uses Stable-Baselines3's buffer.
+        home = importlib.import_module(MODULES["SB3"]) if library == "SBX" else module
+        settings["replay_buffer_class"] = home.HerReplayBuffer
+    own = {"pixels": ("CnnPolicy", Pixels), "reach": ("MultiInputPolicy", Reach)}
+    policy, make = own.get(env, ("MlpPolicy", lambda: gym.make(env)))
+    return getattr(module, algorithm)(policy, make(), **settings), keywords
+
+
+def wait_for(library, model):
+    """JAX returns before its work is done."""
+    if library == "SBX":
+        states = [value for name, value in vars(model.policy).items() if name.endswith("_state")]
+        importlib.import_module("jax").block_until_ready(states)
 
 
 def serve(library, workload, variant):
@@ -80,8 +116,7 @@ def serve(library, workload, variant):
     def learn(steps):
         before, updates, started = model.num_timesteps, model._n_updates, time.perf_counter()
         model.learn(steps, reset_num_timesteps=False, **keywords)
-        if library == "SBX":  # JAX returns before its work is done.
-            importlib.import_module("jax").block_until_ready(model.policy.qf_state.params)
+        wait_for(library, model)
         report = {
             "seconds": time.perf_counter() - started,
             "steps": model.num_timesteps - before,
