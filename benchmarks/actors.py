@@ -1,6 +1,6 @@
 """Remote actors: how they scale on a slow simulator, how much one learner takes in, and what they score.
 
-python benchmarks/actors.py scaling | ingest | scores [--seeds 5]
+python benchmarks/actors.py scaling | ingest | scores [--seeds 3]
 """
 
 import argparse
@@ -21,17 +21,19 @@ from tf2rl_offpolicy.distributed._cluster import connect
 
 NEVER = 10**9
 SMALL = {"policy_kwargs": {"net_arch": [64, 64]}}
-# The presets, with small networks.
+DEMO = rl.build_q_func("mlp", hiddens=[64], dueling=True, layer_norm=True, num_layers=1, activation="relu")
+# The settings of examples/demo.py, and Pendulum's preset with smaller networks and batches.
 SCORED = {
     "CartPole-v1": (
         *(rl.DQN, 50_000),
         {
-            **{"learning_rate": 2.3e-3, "batch_size": 64, "buffer_size": 100_000, "learning_starts": 1000},
-            **{"target_update_interval": 10, "train_freq": 256, "gradient_steps": 128},
-            **{"exploration_fraction": 0.16, "exploration_final_eps": 0.04},
+            **{"learning_rate": rl.LinearDecay(2e-3), "learning_starts": 1000, "batch_size": 128},
+            **{"target_update_interval": 250, "exploration_fraction": 0.2, "double_q": True, "n_steps": 3},
+            **{"prioritized_replay": True, "buffer_size": 50_000, "conventions": "baselines"},
+            "policy_kwargs": {"q_func": DEMO},
         },
     ),
-    "Pendulum-v1": (rl.SAC, 20_000, {"learning_rate": 1e-3}),
+    "Pendulum-v1": (rl.SAC, 20_000, {"learning_rate": 1e-3, "batch_size": 64, **SMALL}),
 }
 
 
@@ -128,14 +130,14 @@ def scores(seeds):
     def run(name, seed):
         env, actors = name.split()
         cls, steps, settings = SCORED[env]
-        model = cls("MlpPolicy", env, seed=seed, **settings, **SMALL)
+        model = cls("MlpPolicy", env, seed=seed, **settings)
         model.learn(steps, actors=Actors(int(actors), scheduler=client) if int(actors) else None)
         played = rl.make_vec_env(env, 20, seed=FIRST_EVALUATION_SEED)
         return {"score": float(rl.evaluate_policy(model, played, 20)[0])}
 
     with connect(None, 2) as client:
         for env in SCORED:
-            for actors in (0, 2):
+            for actors in (2, 0):
                 found = [results.get(f"{env} {actors}", seed, run)["score"] for seed in range(seeds)]
                 each = ", ".join(f"{score:.0f}" for score in found)
                 print(f"{env}, {actors} actors: mean {np.mean(found):.0f} ({each})", flush=True)
@@ -144,6 +146,6 @@ def scores(seeds):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("what", choices=["scaling", "ingest", "scores"])
-    parser.add_argument("--seeds", type=int, default=5)
+    parser.add_argument("--seeds", type=int, default=3)
     arguments = parser.parse_args()
     {"scaling": scaling, "ingest": ingest, "scores": lambda: scores(arguments.seeds)}[arguments.what]()

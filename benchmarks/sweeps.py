@@ -19,10 +19,11 @@ from results import OUT
 from tf2rl_offpolicy.state import _archive
 
 SEEDS = 4
-RUN = ["sac", "Pendulum-v1", "--set", "policy_kwargs.net_arch=[64,64]"]
+TRIALS = 12
+RUN = ["sac", "Pendulum-v1", "--steps", 5000, "--set", "policy_kwargs.net_arch=[64,64]"]
 POOR = """\
 preset: none
-steps: 20_000
+steps: 15_000
 learning_rate: 1e-5
 gamma: 0.9
 target_update_interval: 10_000
@@ -67,16 +68,16 @@ def tune(folder):
     folder.mkdir(parents=True, exist_ok=True)
     (poor := folder / "poor.yaml").write_text(POOR)
     found = command(
-        "tune", "dqn", "CartPole-v1", "--config", poor, "--trials", 20, "--run-dir", folder / "tune"
+        "tune", "dqn", "CartPole-v1", "--config", poor, "--trials", TRIALS, "--run-dir", folder / "tune"
     )
-    print(f"{sum(each['state'] == 'pruned' for each in found['trials'])} of 20 trials were pruned")
+    print(f"{sum(each['state'] == 'pruned' for each in found['trials'])} of {TRIALS} trials were pruned")
     for config in (poor, Path(found["best"])):
         runs = command(
-            "sweep", "dqn", "CartPole-v1", "--config", config, "--seeds", 5, "--run-dir", folder / config.stem
+            "sweep", "dqn", "CartPole-v1", "--config", config, "--seeds", 3, "--run-dir", folder / config.stem
         )
         returns = [run["mean_return"] for run in runs["runs"]]
         print(
-            f"{config.name} on seeds 0-4: mean {np.mean(returns):.0f} ({', '.join(f'{r:.0f}' for r in returns)})"
+            f"{config.name} on seeds 0-2: mean {np.mean(returns):.0f} ({', '.join(f'{r:.0f}' for r in returns)})"
         )
 
 
