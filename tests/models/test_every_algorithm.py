@@ -1,12 +1,15 @@
 """What every algorithm must do."""
 
+import shutil
+
 import gymnasium as gym
 import numpy as np
 import pytest
 import tensorflow as tf
-from model_tasks import ALGORITHMS, CUES, Cue, assert_same, differ, saved, small
+from model_tasks import ALGORITHMS, CUES, DISCRETE, Cue, assert_same, differ, one_of_each, saved
+from resumable_runs import At, learn, outcome
 
-from tf2rl_offpolicy import DDPG, DQN, SAC, TD3, ActWrapper, make_vec_env
+from tf2rl_offpolicy import DDPG, DQN, SAC, TD3, TQC, ActWrapper, CrossQ, make_vec_env
 from tf2rl_offpolicy.networks import _calls
 
 QUICK = {
@@ -20,7 +23,7 @@ QUICK = {
 def assert_solved(model, observations):
     actions, state = model.predict(observations, deterministic=True)
     assert state is None
-    if isinstance(model, DQN):
+    if isinstance(model.action_space, gym.spaces.Discrete):
         assert actions.tolist() == [0, 2]
     else:
         np.testing.assert_allclose(actions, [[2.5], [7.5]], atol=1.0)
@@ -28,9 +31,10 @@ def assert_solved(model, observations):
 
 @pytest.fixture(scope="module", params=ALGORITHMS)
 def trained(request):
-    cls, settings = ALGORITHMS[request.param]
     compiled = request.param == "DQN"  # XLA takes seconds for each of the others, and again after each load.
-    return small(cls, Cue(discrete=cls is DQN), **settings, **QUICK, jit_compile=compiled).learn(1200)
+    return one_of_each(request.param, Cue(request.param in DISCRETE), **QUICK, jit_compile=compiled).learn(
+        1200
+    )
 
 
 def test_it_learns_a_tiny_task(trained):
@@ -38,7 +42,7 @@ def test_it_learns_a_tiny_task(trained):
 
 
 def test_its_q_values_are_the_rewards_of_one_step_episodes(trained):
-    if isinstance(trained, DQN):
+    if isinstance(trained.action_space, gym.spaces.Discrete):
         np.testing.assert_allclose(trained.q_values(CUES), [[0, -1, -1], [-1, -1, 0]], atol=0.1)
         assert trained.q_values(CUES[1], 2) == pytest.approx(0, abs=0.1)
     else:
@@ -85,10 +89,9 @@ def test_its_export_acts_as_it_does(trained, tmp_path):
 
 @pytest.mark.parametrize("name", ALGORITHMS)
 def test_it_learns_with_priorities_n_steps_dict_observations_and_several_envs_together(name):
-    cls, settings = ALGORITHMS[name]
-    env = make_vec_env(lambda: Cue(discrete=cls is DQN, keyed=True, length=3), 3)
-    settings = {**settings, **QUICK, "gamma": 0.5, "prioritized_replay": True, "n_steps": 2}
-    model = small(cls, env, "MultiInputPolicy", **settings).learn(2400)
+    env = make_vec_env(lambda: Cue(name in DISCRETE, keyed=True, length=3), 3)
+    settings = {**QUICK, "gamma": 0.5, "prioritized_replay": True, "n_steps": 2}
+    model = one_of_each(name, env, "MultiInputPolicy", **settings).learn(2400)
     assert (model.num_timesteps, model.replay_buffer.size()) == (2400, 2400)
     assert np.ptp(model.replay_buffer.sample(64, beta=1.0).weights) > 0
     assert_solved(model, {"cue": CUES, "other": np.array([1, 0])})
@@ -104,12 +107,11 @@ def test_it_learns_with_priorities_n_steps_dict_observations_and_several_envs_to
     ],
 )
 def test_your_own_loop_gives_the_weights_of_learn_bit_for_bit(name, more):
-    cls, settings = ALGORITHMS[name]
-    settings, env = {**settings, **more}, gym.wrappers.TimeLimit(Cue(cls is DQN, length=9), 7)
-    learned = small(cls, env, **settings).learn(60)
+    env = gym.wrappers.TimeLimit(Cue(name in DISCRETE, length=9), 7)
+    learned = one_of_each(name, env, **more).learn(60)
 
     spaces = {"observation_space": env.observation_space, "action_space": env.action_space}
-    model = small(cls, None, **spaces, **settings, schedule_timesteps=60)
+    model = one_of_each(name, None, **spaces, **more, schedule_timesteps=60)
     observation, _ = env.reset(seed=0)
     for _ in range(60):
         action = model.explore(observation)
@@ -119,6 +121,21 @@ def test_your_own_loop_gives_the_weights_of_learn_bit_for_bit(name, more):
         observation = env.reset()[0] if terminated or truncated else following
     assert model.n_updates == learned.n_updates > 0
     assert_same(model.get_parameters(), learned.get_parameters())
+
+
+@pytest.mark.filterwarnings("error::tf2rl_offpolicy.InexactResumeWarning")
+@pytest.mark.parametrize("name", ["Rainbow", "discrete SAC", "TQC", "DroQ", "CrossQ"])
+def test_a_run_resumed_from_a_checkpoint_ends_as_the_unbroken_one_does(name, tmp_path):
+    def model():
+        return one_of_each(
+            name, "CartPole-v1" if name in DISCRETE else "Pendulum-v1", prioritized_replay=True
+        )
+
+    first, second, watcher = tmp_path / "first", tmp_path / "second", At()
+    unbroken = learn(model(), first, At(70, lambda: bool(shutil.copytree(first, second))), total=100)
+    resumed = learn(model(), second, watcher, total=100)
+    assert (watcher.seen[0], resumed.n_updates) == (51, 90)
+    assert outcome(resumed, second) == outcome(unbroken, first)
 
 
 @pytest.mark.parametrize(
@@ -132,10 +149,12 @@ def test_your_own_loop_gives_the_weights_of_learn_bit_for_bit(name, more):
         ),
         (TD3, {"learning_rate": 1e-3, "policy_delay": 2, "target_policy_noise": 0.2}, [400, 300]),
         (DDPG, {"learning_rate": 1e-3, "tau": 0.005, "policy_delay": 1, "action_noise": None}, [400, 300]),
+        (TQC, {"learning_rate": 3e-4, "top_quantiles_to_drop_per_net": 2, "tau": 0.005}, [256, 256]),
+        (CrossQ, {"learning_rate": 1e-3, "policy_delay": 3, "batch_size": 256}, [256, 256]),
     ],
 )
 def test_the_defaults_are_those_of_stable_baselines3(cls, expected, layers):
     model = cls("MlpPolicy", Cue(discrete=cls is DQN))
     expected = {**expected, "buffer_size": 1_000_000, "learning_starts": 100, "gamma": 0.99, "n_steps": 1}
     assert {name: getattr(model, name) for name in expected} == expected
-    assert [weight.shape[1] for weight in model.policy.weights[:4:2]] == layers
+    assert [weight.shape[1] for weight in model.policy.weights if weight.name == "kernel"][:2] == layers

@@ -157,5 +157,5 @@ def test_demonstrations_that_do_not_fit_are_refused():
         idle(box_ticks(), SAC).pretrain(demonstrations([[1.0], [11.0]]))
     with pytest.raises(ValueError, match="does not fit"):
         idle(box_ticks(), SAC).pretrain(demonstrations([[1.0, 1.0], [2.0, 2.0]]))
-    with pytest.raises(ValueError, match="ExpertDataset"):
+    with pytest.raises(ValueError, match="lack observation, action"):
         idle(Ticks()).pretrain({})
