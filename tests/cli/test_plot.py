@@ -96,6 +96,16 @@ def test_the_picture_shows_each_group_and_the_table_where_it_ends(tmp_path):
     assert table.splitlines()[1].split()[-4:] == ["0.5", "0.5", "to", "0.5"]
 
 
+def test_a_run_without_the_metric_is_left_out_and_a_spreadsheets_csv_is_read(tmp_path):
+    write_run(tmp_path / "begun", [], steps=[])
+    (tmp_path / "saved").mkdir()
+    text = "time/total_timesteps;eval/mean_reward\r\n10;1,5\r\n20;2,5\r\n"
+    (tmp_path / "saved" / "progress.csv").write_bytes(text.encode("utf-16"))
+    with pytest.warns(UserWarning, match="left out: .*begun"):
+        (curve,) = as_json("plot", tmp_path, "--out", tmp_path / "p.svg")["curves"]
+    assert (curve["label"], curve["steps"], curve["iqm"]) == ("saved", 20, 2.5)
+
+
 def test_mistakes(tmp_path, monkeypatch):
     out = ("--out", tmp_path / "p.png")
     assert "no progress.csv" in refusal("plot", tmp_path, *out)

@@ -8,6 +8,7 @@ import yaml
 from command_line import as_json, refusal, run, succeeds
 from resumable_runs import rows
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+from tensorboard.plugins.hparams import metadata
 
 from tf2rl_offpolicy import DQN, TD3, LinearDecay, OrnsteinUhlenbeckActionNoise
 from tf2rl_offpolicy.cli import _config, _folder, _process, _train
@@ -62,6 +63,13 @@ def test_a_run_folder_has_everything(folder):
     weights = DQN.load(folder / "model.zip").get_parameters()
     sums = {f"weights/{name}": value.sum() for name, value in weights.items() if "target" not in name}
     assert last == pytest.approx(sums, abs=1e-5)
+
+
+def test_the_hparams_tab_has_the_runs_settings_too_and_names_a_run_by_its_folder(folder):
+    (content,) = EventAccumulator(str(folder / "tensorboard")).Reload().PluginTagToContent("hparams").values()
+    start = metadata.parse_session_start_info_plugin_data(content)
+    assert [start.hparams[name].number_value for name in ("batch_size", "eval_freq")] == [8, 200]
+    assert start.group_name == ""
 
 
 def test_the_saved_config_gives_the_same_run_though_the_env_has_a_preset(folder, tmp_path):
@@ -178,6 +186,12 @@ def test_a_goal_env_gets_hindsight_and_a_success_rate_and_a_short_run_a_warning(
 def test_a_mistake_exits_2_with_one_message_and_leaves_no_folder(arguments, message, tmp_path):
     assert message in refusal("train", *arguments.split(), "--run-dir", tmp_path / "new" / "run")
     assert not list(tmp_path.iterdir())
+
+
+def test_a_model_whose_checkpoints_are_gone_is_not_overwritten(tmp_path):
+    (tmp_path / "model.zip").write_text("mine")
+    assert "no checkpoint to resume from" in refusal("train", "dqn", "CartPole-v1", "--run-dir", tmp_path)
+    assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {"model.zip": "mine"}
 
 
 def test_a_mistake_leaves_a_folder_of_other_files_as_it_was(tmp_path):

@@ -38,6 +38,10 @@ def _print(as_json: bool, result: Any, text: str) -> None:
     print(json.dumps(result, default=str, allow_nan=False) if as_json else text)
 
 
+def _episodes(count: int) -> str:
+    return f"{count} episode{'s' * (count != 1)}"
+
+
 @app.callback()
 def _root(
     version: Annotated[
@@ -95,7 +99,7 @@ def train(
     if result.mean_return is not None:
         success = "" if result.success_rate is None else f", {result.success_rate:.0%} successes"
         scores = f"{result.mean_return:.1f}{success} (model.zip), {result.best_return:.1f} (best_model.zip)"
-        lines.insert(0, f"Mean return of {plan.run.eval_episodes} episodes: {scores}")
+        lines.insert(0, f"Mean return of {_episodes(plan.run.eval_episodes)}: {scores}")
     summary = {name: value for name, value in result._asdict().items() if name != "stopped"}
     _print(as_json, {"run_dir": folder, **summary}, "\n".join(lines))
 
@@ -122,7 +126,7 @@ def evaluate(
         found = _play.evaluate(model, env, options.env_arguments(env_kwargs), episodes, seed, stochastic)
     mean = found["mean_return"]
     success = f", {found['success_rate']:.0%} successes" if "success_rate" in found else ""
-    text = f"Mean return of {episodes} episodes of {found['env']}: {mean:.2f} +/- {found['std_return']:.2f}"
+    text = f"Mean return of {_episodes(episodes)} of {found['env']}: {mean:.2f} +/- {found['std_return']:.2f}"
     _print(as_json, found, text + success)
     if min_return is not None and mean < min_return:
         print(f"The mean return {mean:g} is below --min-return {min_return:g}.", file=sys.stderr)

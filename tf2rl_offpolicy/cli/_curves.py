@@ -7,9 +7,9 @@ import dataclasses
 import functools
 import itertools
 import json
-import math
 import os
 import re
+import warnings
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -42,7 +42,7 @@ def _read(path: Path) -> tuple[dict[str, Any], list[dict[str, str]]]:
         lines = file.readlines()
     try:
         note = json.loads(lines.pop(0)[1:]) if lines and lines[0].startswith("#{") else {}
-        rows = list(csv.DictReader(lines))
+        rows = list(csv.DictReader(lines, delimiter=max(",;\t", key="".join(lines[:1]).count)))
     except (ValueError, csv.Error) as error:
         raise FileFormatError(f"{path} is not a log: {error}.") from None
     return note, rows[:-1] if rows and None in rows[-1].values() else rows
@@ -51,7 +51,9 @@ def _read(path: Path) -> tuple[dict[str, Any], list[dict[str, str]]]:
 def _numbers(path: Path, rows: Sequence[dict[str, str]], *names: str) -> Array:
     """A row for each of ``names``. What is not there is NaN."""
     try:
-        return np.array([[float(row.get(name) or math.nan) for row in rows] for name in names])
+        return np.array(
+            [[float((row.get(name) or "nan").replace(",", ".")) for row in rows] for name in names]
+        )
     except ValueError as error:
         raise FileFormatError(f"{path} has something other than a number in {names[-1]}: {error}.") from None
 
@@ -94,11 +96,11 @@ class Run:
         extra = [name for name in episodes or () if name and name not in ("r", "l", "t")]
         return [*logged, *(EPISODIC if episodes else ()), *extra]
 
+    def points(self, metric: str) -> int:
+        return len(self.curve(metric)[0]) if metric in self.metrics() else 0
+
     def curve(self, metric: str, window: int | None = None) -> tuple[Array, Array]:
         """Steps and values. Each value is the mean of up to ``window`` points that end there."""
-        if metric not in self.metrics():
-            fix = suggest(metric, self.metrics()) if self.metrics() else "It has logged nothing yet."
-            raise UsageError(f"{self.path} has no {metric!r}. {fix}")
         if self.progress_file and self._progress and metric in self._progress[0]:
             steps, values = _numbers(self.progress_file, self._progress, _STEP, metric)
         else:
@@ -230,12 +232,24 @@ def iqm_interval(values: Any) -> tuple[Array, Array, Array]:
     return _iqm(values), low, high
 
 
+def having(groups: Sequence[Group], metric: str) -> list[Group]:
+    """``groups`` without the runs that have not logged ``metric``, such as one that has only just begun."""
+    runs = [run for group in groups for run in group.runs]
+    lacking = [run for run in runs if not run.points(metric)]
+    if len(lacking) == len(runs):
+        known = {name for run in runs for name in run.metrics()} - {metric}
+        fix = suggest(metric, known) if known else "Nothing has been logged yet."
+        raise UsageError(f"No run has values of {metric!r} by step. {fix}")
+    if lacking:
+        names = ", ".join(str(run.path) for run in lacking)
+        warnings.warn(f"These have no {metric!r}, and are left out: {names}", stacklevel=1)
+    kept = (Group(each.label, [run for run in each.runs if run not in lacking]) for each in groups)
+    return [each for each in kept if each.runs]
+
+
 def aligned(group: Group, metric: str, window: int | None) -> tuple[Array, Array]:
     """The steps that every run covers, and at each of them a value for each run."""
     curves = [run.curve(metric, window) for run in group.runs]
-    for run, (steps, _) in zip(group.runs, curves, strict=True):
-        if not len(steps):
-            raise UsageError(f"{run.path} has no {metric!r} by {_STEP} yet. Leave that run out.")
     last = min(steps.max() for steps, _ in curves)
     first = min(last, max(steps.min() for steps, _ in curves))
     grid = np.unique(np.concatenate([steps for steps, _ in curves]).clip(first, last))

@@ -29,13 +29,10 @@ _WIDEST = 3  # Panels.
 
 
 def _default_metric(groups: Sequence[Group]) -> str:
-    """The first of which every run has enough for a line."""
+    """The first of those for which the most runs have enough for a line."""
     runs = [run for group in groups for run in group.runs]
-    for least in (2, 1):
-        for metric in ("eval/mean_reward", "return", "rollout/ep_rew_mean"):
-            if all(metric in run.metrics() and len(run.curve(metric)[0]) >= least for run in runs):
-                return metric
-    return "return"
+    candidates = ("eval/mean_reward", "return", "rollout/ep_rew_mean")
+    return max(candidates, key=lambda metric: sum(min(run.points(metric), 2) for run in runs))
 
 
 def _short(steps: float, _: Any = None) -> str:
@@ -74,7 +71,9 @@ def plot(
     from matplotlib.figure import Figure
 
     metrics = list(metrics) or [_default_metric(groups)]
+    logged = {metric: _curves.having(groups, metric) for metric in metrics}
     panels = [(env, metric) for env in dict.fromkeys(group.env for group in groups) for metric in metrics]
+    panels = [(env, metric) for env, metric in panels if any(each.env == env for each in logged[metric])]
     labels = list(dict.fromkeys(group.label for group in groups))
     across = len(metrics) if len(metrics) > 1 else min(len(panels), _WIDEST)
     down, rows = -(-len(panels) // across), []
@@ -83,7 +82,7 @@ def plot(
         figure = Figure((6.4 if len(panels) == 1 else 5 * across, 3.8 * down), dpi=120, layout="constrained")
         for index, (env, metric) in enumerate(panels):
             axes = figure.add_subplot(down, across, index + 1)
-            drawn = [group for group in groups if group.env == env]
+            drawn = [group for group in logged[metric] if group.env == env]
             rows += [_draw(axes, group, labels.index(group.label), metric, window) for group in drawn]
             heading = title if title and len(panels) == 1 else env
             axes.set(

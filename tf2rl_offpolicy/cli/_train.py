@@ -201,8 +201,14 @@ def train(
     with contextlib.ExitStack() as stack:
         envs = stack.enter_context(contextlib.closing(plan.maker.vector(run.n_envs)))
         stack.enter_context(_held(folder))
+        if not (resuming := _has_begun(folder)) and (folder / "model.zip").exists():
+            raise UsageError(
+                f"{folder} holds a model but no checkpoint to resume from. Choose another --run-dir, or "
+                "delete that folder to start anew."
+            )
         model = make_model(plan, VecMonitor(envs, folder / "monitor.csv"))
         model.set_logger(_logger(folder, bool(model.verbose)))
+        model._run_settings = run.as_dict()
         hooks: list[Hook] = [_Record(plan, model, folder, say)]
         evaluation = None
         if run.eval_episodes:
@@ -210,7 +216,7 @@ def train(
             stack.callback(eval_env.close)
             evaluation = _Evaluation(plan, eval_env, folder, on_evaluation)
             hooks += [CallbackHook(model, evaluation, {"total_timesteps": run.steps}), _CatchUp(evaluation)]
-        if not _has_begun(folder) and (count := start_from_log(plan, model)):
+        if not resuming and (count := start_from_log(plan, model)):
             say(f"Read {count:,} transitions from {run.prefill}")
 
         identity = {name: json.dumps(getattr(run, name), sort_keys=True, default=str) for name in _IDENTITY}

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 from tf2rl_offpolicy._errors import UsageError
 from tf2rl_offpolicy.models._acting import ActingModel
@@ -14,6 +16,7 @@ from tf2rl_offpolicy.training._tensorboard import run_folder
 class LoggingModel(ActingModel):
     _own_logger = False  # Whether the user has set it.
     _reporter: Reporter | None = None  # Of the run, or of the user's own loop, that is under way.
+    _run_settings: Mapping[str, Any] = {}  # What an interface shows beside the model's own settings.
 
     @property
     def logger(self) -> Logger:
@@ -62,6 +65,7 @@ class LoggingModel(ActingModel):
 
     def _new_reporter(self, interval: int | None) -> Reporter:
         hyperparameters = {"algorithm": self._name, "env": self._about()["env"], **self._described()}
+        hyperparameters.update(self._run_settings)
         return Reporter(self._learner, self.logger, interval, hyperparameters, self._before_dump)
 
     def _before_dump(self, logger: Logger) -> None:

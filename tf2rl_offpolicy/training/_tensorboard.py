@@ -129,7 +129,7 @@ def _rich_summary(tag: str, value: Any) -> bytes:
     if isinstance(value, str):
         return text_pb(tag, value).SerializeToString()
     if isinstance(value, HParam):
-        summary = api.hparams_pb(value._plain())
+        summary = api.hparams_pb(value._plain(), trial_id="")  # So it goes by the run's name, not a hash.
         for name, number in value.metric_dict.items():
             summary.value.add(tag=name, simple_value=number)
         return summary.SerializeToString()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import io
+import itertools
 from collections.abc import Iterable
 from typing import Any
 
@@ -51,18 +52,18 @@ class Video:
         return as_bytes(pixels)
 
 
-def gif(frames: Iterable[Array], fps: float) -> bytes:
-    """A GIF that loops, and that takes as long as ``frames`` do at ``fps``."""
+def _with_palette(frame: Array) -> Any:
     from PIL import Image
 
+    image = Image.fromarray(frame[..., 0] if frame.shape[-1] == 1 else frame[..., :3])
+    # The first keeps up to 256 colours as they are, but is slow on many more.
+    return image.quantize(method=Image.Quantize.MEDIANCUT if image.getcolors() else Image.Quantize.FASTOCTREE)
+
+
+def gif(frames: Iterable[Array], fps: float) -> bytes:
+    """A GIF that loops, and that takes as long as ``frames`` do at ``fps``."""
     stride = int(np.ceil(fps / _FASTEST_GIF))
-    first, *rest = (
-        Image.fromarray(frame[..., 0] if frame.shape[-1] == 1 else frame[..., :3]).quantize(
-            method=Image.Quantize.FASTOCTREE
-        )
-        for index, frame in enumerate(frames)
-        if index % stride == 0
-    )
+    first, *rest = map(_with_palette, itertools.islice(frames, 0, None, stride))
     ticks = np.round(np.arange(len(rest) + 2) * stride * 100 / fps)  # A GIF counts hundredths of a second.
     durations = (10 * np.diff(ticks)).tolist()
     file = io.BytesIO()
