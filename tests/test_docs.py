@@ -6,10 +6,13 @@ from pathlib import Path
 from gymnasium import spaces
 from hand_made import linear, put
 
-from tf2rl_offpolicy import DDPG, DQN, SAC, TD3, _sac_learner, deepq
+from tf2rl_offpolicy import DDPG, DQN, SAC, TD3, TQC, CrossQ, _sac_learner, deepq
+from tf2rl_offpolicy.algorithms._actor_critic import ActorCriticConfig
 from tf2rl_offpolicy.algorithms._config import Config
+from tf2rl_offpolicy.algorithms._soft import SoftConfig
 from tf2rl_offpolicy.cli._config import RunSettings
 from tf2rl_offpolicy.networks._architecture import PolicyOptions
+from tf2rl_offpolicy.replay._hindsight import HindsightSettings
 
 ROOT = Path(__file__).parents[1]
 INTRODUCTION = """# Settings
@@ -35,25 +38,33 @@ def section(title, *columns, leave_out=(), marks=False):
 
 
 def settings_page():
-    dqn, sac, td3, ddpg = (
-        (each.__name__, each._algorithm_class.config_class) for each in (DQN, SAC, TD3, DDPG)
+    dqn, sac, tqc, crossq, td3, ddpg = (
+        (each.__name__, each._algorithm_class.config_class) for each in (DQN, SAC, TQC, CrossQ, TD3, DDPG)
     )
-    own = {"leave_out": Config.fields(), "marks": True}
+
+    def beyond(parent):
+        return {"leave_out": parent.fields(), "marks": True}
+
     return "".join(
         [
             INTRODUCTION,
             section(
                 "Every model",
                 dqn,
-                sac,
+                ("SAC, TQC", sac[1]),
+                crossq,
                 ("TD3, DDPG", td3[1]),
                 leave_out=dqn[1].fields().keys() - Config.fields(),
                 marks=True,
             ),
-            section("DQN", dqn, **own),
-            section("SAC", sac, **own),
-            section("TD3 and DDPG", td3, ddpg, **own),
+            section("DQN", dqn, **beyond(Config)),
+            section("Every model but DQN", ("Default", ActorCriticConfig), **beyond(Config)),
+            section("SAC, TQC and CrossQ", ("SAC, TQC", SoftConfig), crossq, **beyond(ActorCriticConfig)),
+            section("SAC", sac, **beyond(SoftConfig)),
+            section("TQC", tqc, **beyond(SoftConfig)),
+            section("TD3 and DDPG", td3, ddpg, **beyond(ActorCriticConfig)),
             section("Keys of `policy_kwargs`", ("Default", PolicyOptions)),
+            section("Hindsight replay", ("Default", HindsightSettings)),
             section("`DeepqLearner`'s config", ("Default", deepq._Config)),
             section("`SACLearner`'s config", ("Default", _sac_learner._Config)),
             section("Further settings of `train`", ("Default", RunSettings)),
@@ -71,6 +82,14 @@ def test_every_link_leads_to_a_file():
     links = [(page, link) for page in pages for link in re.findall(r"\]\(([^)#:]+)[)#]", prose[page])]
     assert len(links) > 10
     assert [(page.name, link) for page, link in links if not (page.parent / link).exists()] == []
+
+
+def test_the_code_of_the_goals_page_runs(capsys):
+    for block in re.findall(
+        r"```python\n(.*?)```", (ROOT / "docs" / "goals.md").read_text("utf-8"), re.DOTALL
+    ):
+        exec(re.sub(r"\d+_000\b", "60", block), {})
+    assert capsys.readouterr().out.startswith("-3.0 [")
 
 
 def test_the_algorithm_of_the_architecture_page_computes_its_target():

@@ -14,6 +14,7 @@ EXPECTED = {
         r"export in models/cartpole/1 scores \d+\.\d of 500[\s\S]*tensorboard[\s\S]*tensorflow/serving",
     ),
     "hindsight.py": (150, r"Solved \d+ of 100"),
+    "modular_agent.py": (10, r"10 steps, exported to models/pendulum/1"),
     "own_loop.py": (110, r"10 updates in 110 steps"),
     "own_network.py": (300, r"Actions: \[([01]) \1 \1\]"),
     "sac_pendulum.py": (110, r"Return -\d+ \+/- \d+, exported to models/pendulum/1"),

@@ -1,6 +1,7 @@
 """The package's public surface."""
 
 import ast
+import importlib
 import re
 import subprocess
 import sys
@@ -32,13 +33,20 @@ def test_type_checkers_see_the_same_names_as_python():
 def test_the_package_its_envs_and_its_replay_load_no_tensorflow():
     script = (
         "import sys; from tf2rl_offpolicy import LinearSchedule, ReplayBuffer, VecNormalize, make_vec_env;"
+        "import tf2rl_offpolicy.goals;"
         "print(sorted({'tensorflow', 'keras'} & sys.modules.keys()))"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "[]"
 
 
+@pytest.mark.parametrize("name", ["goals", "modular"])
+def test_every_public_name_of_a_subpackage_is_on_its_page(name):
+    words = set(re.findall(r"\w+", API.with_stem(name).read_text("utf-8")))
+    assert set(importlib.import_module(f"tf2rl_offpolicy.{name}").__all__) - words == set()
+
+
 def test_every_public_name_and_model_member_is_in_the_reference():
     documented = set(re.findall(r"\w+", " ".join(re.findall(r"`([^`\n]+)`", API.read_text()))))
-    models = (tf2rl_offpolicy.DQN, tf2rl_offpolicy.SAC, tf2rl_offpolicy.TD3)
+    models = [getattr(tf2rl_offpolicy, name) for name in ("DQN", "SAC", "TD3", "TQC", "CrossQ")]
     members = {name for cls in models for name in dir(cls) if not name.startswith("_")}
     assert {*tf2rl_offpolicy.__all__, *members} - documented == set()

@@ -70,13 +70,13 @@ if TYPE_CHECKING:
     )
     from tf2rl_offpolicy.networks import build_q_func, cnn_to_mlp, mlp
     from tf2rl_offpolicy.replay import ExpertDataset, HerReplayBuffer, PrioritizedReplayBuffer, ReplayBuffer
-    from tf2rl_offpolicy.serving import ActWrapper
+    from tf2rl_offpolicy.serving import ActWrapper, ExportedPolicy
     from tf2rl_offpolicy.training import HParam, Image, Logger, Video, configure, evaluate_policy, safe_mean
 
 _HOMES = {
     "deepq": ["DEEPQ_CONFIG", "DeepqLearner", "load"],
     "_sac_learner": ["SACLearner"],
-    "serving": ["ActWrapper"],
+    "serving": ["ActWrapper", "ExportedPolicy"],
     "distributed": ["Actors"],
     "models._algorithms": ["DDPG", "DQN", "SAC", "TD3", "TQC", "CrossQ"],
     "models._model": ["OffPolicyAlgorithm"],
@@ -161,6 +161,7 @@ __all__ = [
     "EveryNTimesteps",
     "ExpertDataset",
     "ExportError",
+    "ExportedPolicy",
     "FileFormatError",
     "HParam",
     "HerReplayBuffer",

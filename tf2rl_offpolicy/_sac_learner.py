@@ -39,11 +39,12 @@ from tf2rl_offpolicy.networks._architecture import activation
 from tf2rl_offpolicy.replay import ReplayBuffer
 from tf2rl_offpolicy.serving import ActWrapper
 from tf2rl_offpolicy.state._files import PathLike
+from tf2rl_offpolicy.state._text import csv_lines
 from tf2rl_offpolicy.state._tree import State
 from tf2rl_offpolicy.training._hooks import Hook, crossed
 from tf2rl_offpolicy.training._logger import configure
 from tf2rl_offpolicy.training._runner import Runner
-from tf2rl_offpolicy.training._writers import Appender, csv_lines
+from tf2rl_offpolicy.training._writers import Appender
 
 
 def _like(name: str, default: Any) -> Any:

@@ -37,7 +37,15 @@ def main(folder):
     dqn.export(folder / "export")
     seen = rng.normal(size=(6, 4)).astype(np.float32)
 
+    hindsight = {"copy_info_dict": True, "prioritized_mode": "mep", "refit_every": 160}
+    curious = {"goal_curiosity": "omega", "replay_buffer_kwargs": hindsight, "random_exploration": 0.5}
+    omega = rl.DDPG("MlpPolicy", "PointMaze-v0", **{**small, "buffer_size": 170}, **curious).learn(180)
+    omega.ag_kde.set_state({"fit": None})  # It is large, and is made again when it is needed.
+    omega.save(folder / "goals.zip", include=["replay_buffer"])
+    drawn = omega.replay_buffer.sample(8)
+
     expected = {
+        "goals": {"cutoff": omega.ag_curiosity.cutoff, "goals": drawn.observations["desired_goal"]},
         "sac": {
             "raw": raw,
             "normalized": normalized,

@@ -104,3 +104,11 @@ def test_an_export_answers_as_it_did(folder, dqn):
         found = session.run(outputs, {signature.inputs["observation"].name: dqn["observations"]})
     assert_close(found["action"], dqn["actions"])
     assert_close(found["q_values"], dqn["q_values"])
+
+
+def test_a_goal_model_samples_as_it_did_and_trains_on(folder):
+    expected = json.loads((folder / "expected.json").read_text())["goals"]
+    model = rl.DDPG.load(folder / "goals.zip", "PointMaze-v0")
+    assert model.ag_curiosity.cutoff == expected["cutoff"]
+    assert_close(model.replay_buffer.sample(8).observations["desired_goal"], expected["goals"])
+    assert model.learn(5, reset_num_timesteps=False).num_timesteps == 185

@@ -120,7 +120,7 @@ class CuriousGuide:
         for part in self._parts:
             part._optimize(before, self._updates)
 
-    def _report(self, logger: Logger, since: int = 0) -> None:
+    def _report(self, logger: Logger, since: int) -> None:
         for part in self._parts:
             for tag, value in part._gauges().items():
                 logger.record(tag, value)

@@ -33,7 +33,7 @@ def draw(achieved: Array, desired: Array, chosen: Array) -> Array:
     return picture
 
 
-def report(learner: Learner, logger: Logger, since: int = 0) -> None:
+def report(learner: Learner, logger: Logger, since: int) -> None:
     buffer = learner.experience.buffer
     if not (
         isinstance(buffer, HerReplayBuffer) and len(buffer) and crossed(since, learner.clock.steps, _EVERY)

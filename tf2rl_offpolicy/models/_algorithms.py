@@ -59,7 +59,6 @@ class _MaybeDiscrete(OffPolicyAlgorithm):
             lambda *given: [algorithm.policy.probabilities(given[:-1], given[-1])],
             [*self._predictor._acting.specs, tf.TensorSpec([])],
             algorithm.device,
-            jit=False,
         )
 
 

@@ -25,6 +25,7 @@ _INSTANCES: dict[str, Any] = {
 }
 _CLASSES = {each.__name__: each for each in (ReplayBuffer, PrioritizedReplayBuffer, HerReplayBuffer)}
 _KIND = "kind of object"  # A key that no setting has.
+OWN_MODELS = ("encoder", "q_func", "actor", "critic")  # The keys of `policy_kwargs` that make Keras models.
 
 
 def _name_of(value: Any) -> str:
@@ -114,7 +115,7 @@ def from_json(name: str, data: Any, supplied: Mapping[str, Any]) -> Any:
         return _CLASSES[data["class"]]
     if kind == "network":
         return _factory(name, data, supplied)
-    if data["name"] in supplied and name not in ("encoder", "q_func"):
+    if data["name"] in supplied and name not in OWN_MODELS:
         return supplied[data["name"]]
     raise Missing(name=name, what=data["name"])
 

@@ -320,7 +320,7 @@ def _own_code(given: Mapping[str, Any], stored: Mapping[str, Any]) -> dict[str, 
     code: dict[str, Any] = {}
     plain = _portable.to_json("policy_kwargs", normal_policy_kwargs(given), {}, code)
     if plain.keys() != stored.keys() or any(plain[key] != stored[key] for key in plain.keys() - code.keys()):
-        shown = {key: "..." if key in ("encoder", "q_func") else value for key, value in stored.items()}
+        shown = {key: "..." if key in _portable.OWN_MODELS else value for key, value in stored.items()}
         raise UsageError(f"it was saved with policy_kwargs={shown}, and its weights do not fit {given}.")
     return code
 

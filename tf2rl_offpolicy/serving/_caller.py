@@ -22,10 +22,8 @@ _FEW = 32  # Rows.
 class Caller:
     """``function``, traced on first use, as a call on arrays, which it casts to the dtypes of ``specs``."""
 
-    def __init__(
-        self, function: Callable[..., list[Any]], specs: Sequence[Any], device: str, jit: bool = False
-    ) -> None:
-        self._function, self._specs, self._device, self._jit = function, specs, device, jit
+    def __init__(self, function: Callable[..., list[Any]], specs: Sequence[Any], device: str) -> None:
+        self._function, self._specs, self._device = function, specs, device
         self._dtypes = [np.dtype(spec.dtype.as_numpy_dtype) for spec in specs]
 
     def __call__(self, arrays: Sequence[Any]) -> list[Array]:
@@ -33,7 +31,7 @@ class Caller:
 
     @functools.cached_property
     def _compiled(self) -> Call:
-        return compile_function(self._function, self._specs, self._device, jit=self._jit)
+        return compile_function(self._function, self._specs, self._device)
 
 
 class ActingCaller(Caller):
