@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import random
+import sys
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -25,11 +26,15 @@ def building(seed: int, precision: str) -> Iterator[None]:
     """Layers made in here are seeded by ``seed``. The process's generator and dtype policy are put back."""
     generator, policy = random.getstate(), keras.config.dtype_policy()
     random.seed(seed)  # Keras draws the seeds of unseeded initialisers and dropout from here.
+    # Other threads may too, as a Dask worker's do. So Keras gets a generator of its own, if it still has this name.
+    seeds = getattr(sys.modules.get("keras.src.random.seed_generator"), "__dict__", {})
+    theirs, seeds["python_random"] = seeds.get("python_random"), random.Random(seed)
     keras.config.set_dtype_policy("mixed_bfloat16" if precision == "bfloat16" else "float32")
     try:
         yield
     finally:
         random.setstate(generator)
+        seeds["python_random"] = theirs
         keras.config.set_dtype_policy(policy)
 
 
