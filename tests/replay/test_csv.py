@@ -237,6 +237,7 @@ def test_a_bad_row_is_named_by_its_line_and_column(old, new, message, chunk, loa
         (columns(after=[",", ",", ",5", ","]), "Line 3 has 11 cells"),
         (f"{HEAD}\n{'NaN,' * 9}NaN\n{BODY}", "not finite in line 2"),
         (SAME["numbered"].replace("false,true", "false,"), "line 3, column 'truncated' is empty"),
+        (f"{HEAD},{BODY}", "line 1 has numbers among its names"),
         ("x" * (2 << 20), "Line 1 is over 1,048,576 characters"),
         ("," * 20_000, "over 16,384 columns"),
         ("\n" * 1000 + CLEAN, "first 1,000 lines"),

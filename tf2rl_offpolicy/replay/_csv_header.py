@@ -21,6 +21,7 @@ _MOST_LINES = 1000  # Above the header.
 _MOST_CHARACTERS = 1 << 20
 _DELIMITERS = ",;\t| "
 _UNIT = re.compile(r"(?<=\w|\])\s*(\((?!\d+([,_ ]+\d+)*\))[^()]*\)|\[(?!\d+([,_ ]+\d+)*\])[^\[\]]*\])\s*$")
+_NUMBER = re.compile(r"[-+]?[\d.,]+([eE][-+]?\d+)?")
 _TOKEN = re.compile(r"\d+|[^\W\d_]+")
 
 
@@ -124,6 +125,8 @@ def _match(
                 f"{name}. Spell both exactly, or use an .npz file."
             )
         owners[columns[0]] = name
+    if sum(bool(_NUMBER.fullmatch(name)) for name in names) > len(wanted) // 2:
+        raise UsageError(f"{header} has numbers among its names. Put the first row on a line of its own.")
     for field, shape in shapes.items():
         extra = by_key[_loose(f"{field}_{math.prod(shape)}")] - owners.keys()
         if extra and not by_key[_loose(field)]:
