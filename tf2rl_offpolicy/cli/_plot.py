@@ -97,7 +97,10 @@ def plot(
         if any(row["runs"] > 1 for row in rows):
             note = "Lines: interquartile mean over runs. Bands: 95% bootstrap interval."
             figure.supxlabel(note, fontsize=8, color="0.4")
-        undated = {"svg": {"metadata": {"Date": None}}, "pdf": {"metadata": {"CreationDate": None}}}
+        undated: dict[str, Any] = {
+            "svg": {"metadata": {"Date": None}},
+            "pdf": {"metadata": {"CreationDate": None}},
+        }
         with atomic_write(out) as file:
             figure.savefig(file, format=format, **undated.get(format, {}))
     return rows

@@ -156,12 +156,12 @@ class AchievedGoalCuriosity(Part, abc.ABC):
         return goals[self._pick(state, goals, self._values_of(state, goals), sample=False)]
 
     def _gauges(self) -> dict[str, float]:
-        means = {"Intrinsic_success_percent": self._outcomes, "Goal_q": self._values}
+        means: dict[str, Any] = {"Intrinsic_success_percent": self._outcomes, "Goal_q": self._values}
         gauges = {f"Explore/{tag}": sum(each) / len(each) for tag, each in means.items() if each}
         return {**gauges, "Explore/Cutoff": self.cutoff} if self.use_qcutoff else gauges
 
     def get_state(self) -> State:
-        recent = {"window": self._window, "outcomes": self._outcomes, "values": self._values}
+        recent: dict[str, Any] = {"window": self._window, "outcomes": self._outcomes, "values": self._values}
         return {
             "cutoff": self.cutoff,
             "least": self._least,

@@ -106,7 +106,7 @@ class Clip:
         if not self._frames or (not self._over and self._steps % self._stride == 0):
             image = Image.fromarray(picture(self._env).squeeze())
             image.thumbnail((_LONGEST_SIDE, _LONGEST_SIDE))
-            self._frames.append(np.atleast_3d(image))
+            self._frames.append(np.atleast_3d(np.asarray(image)))
             if len(self._frames) > _MOST_FRAMES:
                 self._frames, self._stride = self._frames[::2], 2 * self._stride
         self._steps += 1
