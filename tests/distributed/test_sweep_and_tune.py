@@ -1,12 +1,13 @@
 import csv
 import json
+import random
 
 import optuna
 import pytest
 from model_tasks import assert_same, differ
 from typer.testing import CliRunner
 
-from tf2rl_offpolicy import DQN, UsageError
+from tf2rl_offpolicy import DQN, UsageError, mlp
 from tf2rl_offpolicy.cli import _config, _jobs, _search_spaces, _sweep, _train, _tune
 from tf2rl_offpolicy.cli._app import app
 
@@ -58,6 +59,18 @@ def test_a_sweep_gives_the_runs_of_train_and_goes_on_past_a_failure(client, tmp_
     assert code == 0 and "of which 2 are finished" in said and again["points"] == found["points"][1:]
     assert (runs / "seed1" / "model.zip").stat().st_mtime_ns == written
     assert _sweep.describe(found).splitlines()[1].split()[:3] == ["gamma=0.9", "2", "0"]
+
+
+def test_a_seed_fixes_the_weights_though_a_workers_threads_draw_random_numbers():
+    def built(draws):
+        def q_func(shape, actions):
+            for _ in range(draws):
+                random.random()
+            return mlp([4])(shape, actions)
+
+        return DQN("MlpPolicy", "CartPole-v1", buffer_size=1, seed=0, policy_kwargs={"q_func": q_func})
+
+    assert_same(built(0).get_parameters(), built(1).get_parameters())
 
 
 def stop_at_30(self, run):

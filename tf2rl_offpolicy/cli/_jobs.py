@@ -68,7 +68,7 @@ def default_folder(plan: Plan, kind: str) -> Path:
 
 def shown(settings: Mapping[str, Any]) -> str:
     return " ".join(
-        f"{key}={json.dumps(value, default=str, separators=',:')}" for key, value in settings.items()
+        f"{key}={json.dumps(value, default=str, separators=(',', ':'))}" for key, value in settings.items()
     )
 
 

@@ -51,7 +51,9 @@ class RemoteRunner(Runner):
         self._variables = acting_variables(learner.algorithm)
         shared = [each for each in layers(env) if isinstance(each, VecMonitor)]
         members = getattr(env.unwrapped, "envs", [None] * env.num_envs)
-        self._monitors = [[*shared, *(m for m in chain(each) if isinstance(m, Monitor))] for each in members]
+        self._monitors: list[list[Any]] = [
+            [*shared, *(m for m in chain(each) if isinstance(m, Monitor))] for each in members
+        ]
         self._returns = np.zeros((actors.count, env.num_envs))  # Discounted, for the normaliser.
         self._starts = 0
         self._checkpointer: Hook | None = None
