@@ -1,4 +1,4 @@
-description: DroQ, for envs whose steps are dear. 20 critic updates a step, with dropout and layer norm.
+description: DroQ, for envs whose steps are costly. 20 critic updates a step, with dropout and layer norm.
 algos: [sac, tqc]
 settings:
   train_freq: 1
