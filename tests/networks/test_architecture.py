@@ -128,3 +128,14 @@ def test_the_seed_fixes_the_users_own_layers_and_leaves_the_process_alone():
 def test_mistaken_policy_kwargs_are_explained(arguments, message):
     with pytest.raises(UsageError, match=message):
         make(**arguments)
+
+
+def test_fourier_features_replace_the_observation(tmp_path):
+    model = make(space=box(1), net_arch=[], fourier_frequencies=[1, 2])
+    kernel, bias = model.q_net.get_weights()
+    expected = np.array([np.sin(0.5), np.sin(1.0), np.cos(0.5), np.cos(1.0)]) @ kernel + bias
+    model.save(tmp_path / "model")
+    assert DQN.load(tmp_path / "model").q_values([0.5]) == pytest.approx(expected, abs=1e-6)
+    assert model.predict([0.5], deterministic=True)[0] == expected.argmax()
+    with pytest.raises(UsageError, match="a list of frequencies"):
+        make(fourier_frequencies=3)

@@ -28,7 +28,14 @@ from tf2rl_offpolicy._settings import (
 )
 from tf2rl_offpolicy._spaces import Space
 from tf2rl_offpolicy.networks._inputs import Inputs
-from tf2rl_offpolicy.networks._layers import NATURE_CONVOLUTIONS, Style, fits, flat, placeholders
+from tf2rl_offpolicy.networks._layers import (
+    NATURE_CONVOLUTIONS,
+    FourierFeatures,
+    Style,
+    fits,
+    flat,
+    placeholders,
+)
 from tf2rl_offpolicy.networks._own_models import own_model, require_float32
 
 Layers = Sequence[int] | Mapping[str, Sequence[int]]  # Like `net_arch`.
@@ -46,6 +53,7 @@ _COMMON = (
     "layer_norm",
     "initializer",
     "encoder",
+    "fourier_frequencies",
     "observation_keys",
     "normalize_images",
     "features_extractor_kwargs",
@@ -123,6 +131,12 @@ def _keys(**checks: Callable[[Any], Any]) -> Callable[[Any], Any]:
     return check
 
 
+def _frequencies(value: Any) -> list[float]:
+    if not isinstance(value, (list, tuple)) or not value:
+        raise Expected("a list of frequencies, such as [0.3, 1, 3]")
+    return [positive(each) for each in value]
+
+
 def _betas(value: Any) -> list[float]:
     if not isinstance(value, (list, tuple)) or len(value) != 2:
         raise Expected("two numbers")
@@ -175,6 +189,12 @@ class PolicyOptions(Settings):
     observation_keys: Any = setting(
         None, optional(_names), "The keys of a Dict observation that the networks read. None: all."
     )
+    fourier_frequencies: Any = setting(
+        None,
+        optional(_frequencies),
+        "Replace each feature x by sin(fx) and cos(fx) for each f. For a few coordinates on which values change "
+        "sharply. Keep the lowest f below π over their range.",
+    )
     normalize_images: bool = setting(True, flag, "Divide uint8 images by 255.")
     features_extractor_kwargs: Any = setting(
         None,
@@ -213,9 +233,14 @@ class PolicyOptions(Settings):
         self.refuse_unused("batch_norm", *BATCH_NORM_KEYS[1:])
         idle = ["share_features_extractor"] * bool(self.actor or self.critic)
         idle += ["n_critics", "dropout_rate"] * bool(self.critic)
-        idle += ["net_arch", "activation_fn", "layer_norm", "initializer", "encoder"] * bool(
-            self.actor and self.critic
-        )
+        idle += [
+            "net_arch",
+            "activation_fn",
+            "layer_norm",
+            "initializer",
+            "encoder",
+            "fourier_frequencies",
+        ] * bool(self.actor and self.critic)
         for name in idle:
             if getattr(self, name) != self.fields()[name].default:
                 raise UsageError(f"{name} has no effect on an actor or critic of your own. Leave it out.")
@@ -292,6 +317,14 @@ class Architecture:
 
     def trunk(self) -> Callable[[Any], Any]:
         """A function from a network's inputs to a vector of features. Calling it again shares its weights."""
+        features, frequencies = self._features(), self.options.fourier_frequencies
+        return (
+            (lambda inputs: FourierFeatures(frequencies, dtype="float32")(features(inputs)))
+            if frequencies
+            else features
+        )
+
+    def _features(self) -> Callable[[Any], Any]:
         if self.options.encoder:
             encoder = self.own_model("encoder", self.options.encoder)
             return lambda inputs: flat(encoder(inputs))

@@ -46,6 +46,22 @@ class Dueling(keras.layers.Layer):
         return value + advantages - keras.ops.mean(advantages, axis=1, keepdims=True)
 
 
+@keras.saving.register_keras_serializable("tf2rl_offpolicy")
+class FourierFeatures(keras.layers.Layer):
+    """Sines and cosines, from which a small network learns sharp edges (Tancik et al. 2020, arXiv 2006.10739)."""
+
+    def __init__(self, frequencies: Sequence[float], **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.frequencies = tuple(frequencies)
+
+    def call(self, x: Any) -> Any:
+        angles = keras.ops.concatenate([x * frequency for frequency in self.frequencies], 1)
+        return keras.ops.concatenate([keras.ops.sin(angles), keras.ops.cos(angles)], 1)
+
+    def get_config(self) -> dict[str, Any]:
+        return {**super().get_config(), "frequencies": self.frequencies}
+
+
 @dataclasses.dataclass(frozen=True)
 class Style:
     """How hidden layers are made. Each gets initialisers of its own, or twins would start out equal."""
