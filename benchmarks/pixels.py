@@ -46,20 +46,22 @@ class Task:
     fresh_games: int
     changes: dict = dataclasses.field(default_factory=dict)  # To its preset.
     callback: object = None
+    eval_envs: int = 1  # All of them play until the longest game is over.
     eval_env_kwargs: dict | None = None
 
 
 TASKS = [
     Task(
-        "pong", "PongNoFrameskip-v4", stacked_atari, 1, 10, 20, {"precision": "bfloat16"}, StopWhenWinning()
+        "pong", "PongNoFrameskip-v4", stacked_atari, 1, 10, 10, {"precision": "bfloat16"}, StopWhenWinning()
     ),
     Task(
         "minatar",
         "MinAtar/Breakout-v0",
         rl.make_vec_env,
-        3,
+        1,
         100,
         100,
+        eval_envs=100,
         eval_env_kwargs={"max_episode_steps": 10_000},
     ),
 ]
@@ -90,7 +92,7 @@ def result(task, seed, folder):
         train(task, seed, folder)
     if not (folder / "result.json").exists():
         model = rl.DQN.load(folder / "model.zip")
-        env = task.make(task.env, task.fresh_games, FRESH_SEED, env_kwargs=task.eval_env_kwargs)
+        env = task.make(task.env, task.eval_envs, FRESH_SEED, env_kwargs=task.eval_env_kwargs)
         scores, _ = rl.evaluate_policy(model, env, task.fresh_games, return_episode_rewards=True)
         (folder / "result.json").write_text(json.dumps({"steps": model.num_timesteps, "scores": scores}))
     return json.loads((folder / "result.json").read_text())
