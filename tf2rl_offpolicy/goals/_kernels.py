@@ -22,9 +22,10 @@ def log_density(points: Array, queries: Array, kernel: str, bandwidth: float) ->
     """At each row of ``queries``, from the rows of ``points``."""
     count, size = points.shape
     centre = points[0]  # So that the squares below stay small.
-    points, queries = (points - centre) / bandwidth, (queries - centre) / bandwidth
+    columns = (np.ascontiguousarray(points.T) - centre[:, None]) / bandwidth  # NumPy is slow on short rows.
+    queries = (queries - centre) / bandwidth
     # -|x - y|²/2 is x·y - |y|²/2, which is one product, less |x|²/2.
-    right = np.vstack([points.T, -np.einsum("ij,ij->i", points, points) / 2]).astype(np.float32)
+    right = np.vstack([columns, -np.square(columns).sum(0) / 2]).astype(np.float32)
     left = np.hstack([queries, np.ones((len(queries), 1))]).astype(np.float32)
     halves = np.einsum("ij,ij->i", queries, queries) / 2
     totals, step = np.empty(len(queries)), max(1, _BLOCK // count)
@@ -36,7 +37,7 @@ def log_density(points: Array, queries: Array, kernel: str, bandwidth: float) ->
                 totals[these] = np.log((block > halves[these, None] - 0.5).sum(1))
         else:
             nearest = block.max(1, keepdims=True)
-            np.exp(np.maximum(np.subtract(block, nearest, out=block), _NEGLIGIBLE, out=block), out=block)
+            np.exp(np.subtract(block, nearest, out=block).clip(_NEGLIGIBLE, 0, out=block), out=block)
             totals[these] = np.log(block.sum(1)) + nearest[:, 0] - halves[these]
     # The logarithm of the kernel's integral.
     if kernel == "tophat":
