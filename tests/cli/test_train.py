@@ -188,6 +188,18 @@ def test_a_mistake_exits_2_with_one_message_and_leaves_no_folder(arguments, mess
     assert not list(tmp_path.iterdir())
 
 
+def test_pretraining_gives_the_policy_the_logs_actions(tmp_path):
+    seen = np.random.default_rng(0).normal(size=(640, 4))
+    log = {"observation": seen, "next_observation": seen, "action": (seen[:, 2] > 0) * 1}
+    np.savez(
+        tmp_path / "log.npz", **log, **dict.fromkeys(("reward", "terminated", "truncated"), np.ones(640))
+    )
+    settings = ("--set", "pretrain_epochs=100", "--set", "learning_rate=0", "--steps", 1)
+    assert cartpole(tmp_path / "run", "--prefill", tmp_path / "log.npz", *settings).status == 0
+    actions, _ = DQN.load(tmp_path / "run" / "model.zip").predict(seen, deterministic=True)
+    assert (actions == log["action"]).mean() > 0.95
+
+
 def test_a_model_whose_checkpoints_are_gone_is_not_overwritten(tmp_path):
     (tmp_path / "model.zip").write_text("mine")
     assert "no checkpoint to resume from" in refusal("train", "dqn", "CartPole-v1", "--run-dir", tmp_path)

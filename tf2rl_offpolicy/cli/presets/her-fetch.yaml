@@ -10,3 +10,4 @@ settings:
   learning_rate: 1e-3
   learning_starts: 1000
   policy_kwargs: {net_arch: [64, 64]}
+scores: [{algo: sac, env: FetchReach-v4, steps: 20_000, seeds: 2, success_rate: 1.0}]
