@@ -100,7 +100,8 @@ _COPIES = {"Identity", "IdentityN", "StopGradient"}
 
 
 def _reduction(op: str, axes: Any, keep: bool) -> Kernel:
-    reduce, axes = np.maximum.reduce if op == "Max" else np.add.reduce, tuple(np.ravel(axes).tolist())
+    ufunc: Any = np.maximum if op == "Max" else np.add
+    reduce, axes = ufunc.reduce, tuple(np.ravel(axes).tolist())
 
     def kernel(x: Array) -> Array:
         result = reduce(x, axes, None, None, keep)
