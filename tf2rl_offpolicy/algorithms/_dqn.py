@@ -149,7 +149,11 @@ class DeepQ(Algorithm[DQNConfig]):
     def update(self, batch: Batch, step: Step) -> tuple[Metrics, Any]:
         policy, optimizer = self.policy, self.optimizers["q_net"]
         target = _losses.td_target(
-            batch.reward, batch.discount, self._next_value(batch, step), self.config.target_clip
+            batch.reward,
+            batch.discount,
+            self._next_value(batch, step),
+            self.config.target_clip,
+            atoms=bool(self.config.n_quantiles),
         )
         with optimizer.tape() as tape, policy.noise.given(step.noise.get("online")):
             q = _taken(policy.forward(batch.observation, training=True), batch.action)

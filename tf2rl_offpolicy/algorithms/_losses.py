@@ -14,11 +14,18 @@ def _vectors(*tensors: Any) -> None:
         tensor.shape.assert_has_rank(1)
 
 
-def td_target(reward: Any, discount: Any, next_value: Any, clip: tuple[float, float] | None = None) -> Any:
-    """y = r + Γ·v(s'), where v has shape (batch,) or (batch, atoms)."""
+def td_target(
+    reward: Any,
+    discount: Any,
+    next_value: Any,
+    clip: tuple[float, float] | None = None,
+    *,
+    atoms: bool = False,
+) -> Any:
+    """y = r + Γ·v(s'), where v has shape (batch,), or with ``atoms`` (batch, atoms)."""
     _vectors(reward, discount)
-    next_value.shape[:1].assert_is_compatible_with(reward.shape)
-    if next_value.shape.rank == 2:
+    next_value.shape.assert_is_compatible_with([*reward.shape, *[None] * atoms])
+    if atoms:
         reward, discount = reward[:, None], discount[:, None]
     target = reward + discount * next_value
     return tf.stop_gradient(tf.clip_by_value(target, *clip) if clip else target)

@@ -109,9 +109,9 @@ class Soft(ActorCritic[C]):
         wanted = self.config.target_entropy
         return -float(self.actions.size) if wanted == "auto" else wanted
 
-    def td_target(self, batch: Batch, next_value: Any) -> Any:
+    def td_target(self, batch: Batch, next_value: Any, *, atoms: bool = False) -> Any:
         reward = self.config.reward_scale * batch.reward
-        return _losses.td_target(reward, batch.discount, next_value, self.config.target_clip)
+        return _losses.td_target(reward, batch.discount, next_value, self.config.target_clip, atoms=atoms)
 
     def fit_critics(self, values: Any, target: Any, batch: Batch, share: float = 0.5) -> tuple[Metrics, Any]:
         """Metrics and TD errors. ``critic_loss`` is ``share`` times the sum of the squared errors."""

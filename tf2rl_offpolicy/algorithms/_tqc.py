@@ -88,4 +88,4 @@ class TruncatedQuantileCritics(SoftGaussian[TQCConfig]):
         pooled = tf.reshape(tf.transpose(quantiles, [1, 0, 2]), [step.size, -1])
         kept = self.n_critics * (self.critic_width() - self.config.top_quantiles_to_drop_per_net)
         lowest = -tf.math.top_k(-pooled, kept).values  # Under half the time of a sort.
-        return self.td_target(batch, lowest - alpha * draw.log_prob[:, None])
+        return self.td_target(batch, lowest - alpha * draw.log_prob[:, None], atoms=True)
