@@ -5,9 +5,9 @@ import pytest
 from tf2rl_offpolicy.distributed._cluster import connect
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def client():
-    """One cluster for all tests, since each worker takes seconds to import TensorFlow."""
+    """One cluster for a file, since workers are slow to start. Its threads would disturb tests that count memory."""
     with connect(None, 2) as client:
         yield client
 

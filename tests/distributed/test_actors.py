@@ -95,18 +95,20 @@ def test_actors_wait_for_a_slow_learner(two, client):
     assert_sound(model)
     played = []
 
+    def steps_played(dask_worker):  # In here, so that it is sent whole: workers cannot import this file.
+        actors = [host._actor for host in dask_worker.state.actors.values() if host._actor]
+        return max((actor._env.get_attr("steps")[0] for actor in actors), default=0)
+
     def look(known, _):
-        time.sleep(0.3)
+        deadline = time.monotonic() + 30  # For earlier actors to go, and for this one to play.
+        while max(client.run(steps_played).values()) != 14 and time.monotonic() < deadline:
+            time.sleep(0.05)
+        time.sleep(0.3)  # In which it must not play on.
         played.extend(client.run(steps_played).values())
         return False
 
     model.learn(100, look, actors=two(env=Tagged))
     assert max(played) == 14  # The chunk that is being stored, and the next.
-
-
-def steps_played(dask_worker):
-    actors = [host._actor for host in dask_worker.state.actors.values() if host._actor]
-    return max((actor._env.get_attr("steps")[0] for actor in actors), default=0)
 
 
 def test_actors_act_on_the_learners_statistics_and_settings(two):
