@@ -62,9 +62,8 @@ class Learner:
         self.envs = 1
         self.cut_short: list[int] = []  # Envs whose episodes are to end with the next step.
         self.guide: Guide | None = None
-        self.pursued: dict[
-            int, Array
-        ] = {}  # By env: the goal that the guide has set in place of the env's own.
+        # By env: the goal that the guide has set in place of the env's own.
+        self.pursued: dict[int, Array] = {}
         # Each adds to the standard log, and is told the step at which that was last written.
         self.reports: list[Callable[[Logger, int], None]] = []
         self._env: Any = None
