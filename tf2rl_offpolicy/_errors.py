@@ -41,7 +41,7 @@ class ExportError(RuntimeError):
 
 
 class WorkerError(RuntimeError):
-    """An env in a worker process raised, or the process died."""
+    """An env in a worker process or a remote actor raised, or the process died."""
 
 
 class InexactResumeWarning(UserWarning):

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from model_tasks import Cue, Spy, Ticks, box_ticks, differ, idle, small
+from serving_tools import scalars
 
 from tf2rl_offpolicy import (
     DDPG,
@@ -270,6 +271,18 @@ class Constant(ActionNoise):
         type(self).resets += 1
 
 
+def test_collect_rollouts_logs_to_tensorboard_log(tmp_path):
+    model = idle(env := Ticks(), tensorboard_log=tmp_path)
+    for _ in range(2):
+        model.collect_rollouts(env, learning_starts=99, log_interval=1)
+    assert scalars(tmp_path / "DQN_1")["rollout/ep_rew_mean"] == [(5, 5), (10, 5)]
+
+
+def test_a_checkpoint_freq_without_a_folder_gets_a_warning():
+    with pytest.warns(UserWarning, match="no effect without a checkpoint_path"):
+        idle(Ticks()).learn(1, checkpoint_freq=5)
+
+
 def test_collect_rollouts_adds_its_noise_resets_it_and_fills_the_given_buffer():
     env, buffer = box_ticks(), ReplayBuffer(50)
     model = idle(env, TD3)
@@ -403,3 +416,5 @@ def test_action_probability_is_none_for_sac_and_epsilon_greedy_for_dqn():
     model.exploration_rate, best = 0.2, int(model.predict([1], deterministic=True)[0])
     assert model.action_probability([1])[best] == pytest.approx(0.9)
     assert model.action_probability([[1]], actions=[1 - best], logp=True) == pytest.approx([math.log(0.1)])
+    with pytest.raises(ValueError, match="by keyword"):
+        model.action_probability([1], [best])

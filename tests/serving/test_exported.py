@@ -17,6 +17,7 @@ from tf2rl_offpolicy import (
     VecNormalize,
     evaluate_policy,
     make_vec_env,
+    sync_envs_normalization,
 )
 from tf2rl_offpolicy.serving import FORMATS, ExportedPolicy
 
@@ -62,6 +63,22 @@ def test_it_acts_and_scores_like_the_model(model, paths, format, capfd):
     with pytest.raises(UsageError, match=r"shape \(4,\)"):
         policy.predict(np.zeros(4))
     assert capfd.readouterr() == ("", "")
+
+
+def test_under_vec_normalize_a_policy_of_raw_observations_scores_like_the_model(model, paths):
+    def score(policy):
+        env = VecNormalize(make_vec_env("Pendulum-v1", seed=1, env_kwargs={"max_episode_steps": 10}))
+        sync_envs_normalization(model.get_env(), env)
+        return evaluate_policy(policy, env, 2)
+
+    for policy in (model.act, ExportedPolicy.load(paths["onnx"])):
+        assert score(policy) == pytest.approx(score(model), abs=1e-3)
+
+
+def test_deterministic_in_the_place_of_state_is_refused(model, paths):
+    for policy in (model.act, ExportedPolicy.load(paths["onnx"])):
+        with pytest.raises(UsageError, match="by keyword"):
+            policy.predict(OBSERVATIONS, True)
 
 
 def test_a_seed_explores_in_the_same_way_in_every_format(model, paths):

@@ -17,7 +17,7 @@ from tf2rl_offpolicy.envs._member import HARMLESS_WRAPPERS
 from tf2rl_offpolicy.envs._normalize import Normalizer, VecNormalize
 from tf2rl_offpolicy.models._attributes import ModelAttributes
 from tf2rl_offpolicy.serving._act_wrapper import ActWrapper, Origin
-from tf2rl_offpolicy.serving._acting import acting_of
+from tf2rl_offpolicy.serving._acting import acting_of, refuse_state
 from tf2rl_offpolicy.serving._caller import Caller
 from tf2rl_offpolicy.state._files import PathLike
 from tf2rl_offpolicy.training._logger import Logger
@@ -43,10 +43,7 @@ class ActingModel(ModelAttributes):
         takes raw ones. These policies have no memory: ``state`` must be None, and ``episode_start`` (or
         ``mask``, its earlier name) makes no difference.
         """
-        if state is not None:
-            raise UsageError(
-                "state is for recurrent policies, so it must be None. Pass deterministic by keyword."
-            )
+        refuse_state(state)
         stochastic = not deterministic and self._learner.algorithm.policy.stochastic
         return self._predictor(observation, stochastic), None
 
@@ -72,6 +69,7 @@ class ActingModel(ModelAttributes):
         self, observation: Any, state: Any = None, mask: Any = None, actions: Any = None, logp: bool = False
     ) -> Array | None:
         """None with a warning: a mean and a deviation do not describe a squashed or deterministic policy."""
+        refuse_state(state)
         if actions is not None:
             raise UsageError(f"{self._name} cannot give the probability of given actions.")
         warnings.warn(

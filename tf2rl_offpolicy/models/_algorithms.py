@@ -18,6 +18,7 @@ from tf2rl_offpolicy.algorithms._sac import SoftActorCritic
 from tf2rl_offpolicy.algorithms._td3 import DeepDeterministic, TwinDelayed
 from tf2rl_offpolicy.algorithms._tqc import TruncatedQuantileCritics
 from tf2rl_offpolicy.models._model import OffPolicyAlgorithm
+from tf2rl_offpolicy.serving._acting import refuse_state
 from tf2rl_offpolicy.serving._caller import Caller
 from tf2rl_offpolicy.state._tree import State
 from tf2rl_offpolicy.training._logger import Logger
@@ -40,6 +41,7 @@ class _MaybeDiscrete(OffPolicyAlgorithm):
         """The chance that ``predict`` takes each Discrete action, or each of ``actions``. For a Box, None."""
         if not self._learner.actions.discrete:
             return super().action_probability(observation, state, mask, actions, logp)
+        refuse_state(state)
         leaves, single = self._predictor._leaves(observation)
         exploration = np.float32(self._learner.algorithm.policy.exploration)
         chances = self._probabilities([*leaves, exploration])[0]

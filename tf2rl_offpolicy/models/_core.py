@@ -77,7 +77,7 @@ class ModelCore:
         **settings: Any,
     ) -> None:
         if not hasattr(self, "_algorithm_class"):
-            raise TypeError(f"{type(self).__name__} is only a base class. Use DQN, SAC, TD3 or DDPG.")
+            raise TypeError(f"{type(self).__name__} is only a base class. Use a model, such as DQN or SAC.")
         if len(args) > len(self._positional) or settings.keys() & self._positional[: len(args)]:
             raise TypeError(
                 f"After policy and env, {self._name} takes only {', '.join(self._positional)} by position, "
@@ -107,9 +107,7 @@ class ModelCore:
         if self._env:
             self._agree_with(self._env)
         if self._config.create_eval_env:
-            if not isinstance(env, str):
-                raise UsageError("create_eval_env=True needs env to be an id. Or pass eval_env to learn.")
-            self.eval_env = self._wrap(env)
+            self._create_eval_env(env)
         if _init_setup_model:
             self.setup_model()
 
@@ -179,6 +177,11 @@ class ModelCore:
         if vector.num_envs > 1 and not self._config.support_multi_env:
             raise UsageError(f"The vector env has {vector.num_envs} envs, but support_multi_env is False.")
         return vector
+
+    def _create_eval_env(self, env: Any) -> None:
+        if not isinstance(env, str):
+            raise UsageError("create_eval_env=True needs env to be an id. Or pass eval_env to learn.")
+        self.eval_env = self._wrap(env)
 
     def _agree_with(self, env: VecEnv) -> None:
         for name in ("observation_space", "action_space"):

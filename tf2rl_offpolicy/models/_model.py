@@ -42,17 +42,18 @@ _COSMETIC = (
 # Stable-Baselines3's `learn` calls these methods. Here the runner and the compiled step do their work.
 _NOT_CALLED = ("train", "collect_rollouts", "_sample_action", "_store_transition", "_on_step", "_setup_learn")
 _EVAL_EPISODES = 5
+_CHECKPOINT_FREQ = 10_000
 
 
 class Resume(NamedTuple):
     path: PathLike | None = None
-    every: int | None = 10_000
+    every: int | None = _CHECKPOINT_FREQ
     strict: bool = False
     identity: Mapping[str, Any] = {}  # What an interface adds to the model's settings.
 
 
 class OffPolicyAlgorithm(SavableModel, OwnLoopModel, RolloutModel):
-    """The base class of ``DQN``, ``SAC``, ``TD3`` and ``DDPG``. Its settings are attributes."""
+    """The base class of ``DQN``, ``SAC``, ``TQC``, ``CrossQ``, ``TD3`` and ``DDPG``. Its settings are attributes."""
 
     _wrapping: tuple[Any, Any] = (None, None)  # The latest `replay_wrapper`, and what came of it.
 
@@ -71,7 +72,7 @@ class OffPolicyAlgorithm(SavableModel, OwnLoopModel, RolloutModel):
         eval_log_path: PathLike | None = None,
         replay_wrapper: Callable[[ReplayBuffer], Any] | None = None,
         checkpoint_path: PathLike | None = None,
-        checkpoint_freq: int | None = 10_000,
+        checkpoint_freq: int | None = _CHECKPOINT_FREQ,
         strict_resume: bool = False,
         actors: int | Actors | None = None,
     ) -> Self:
@@ -93,6 +94,8 @@ class OffPolicyAlgorithm(SavableModel, OwnLoopModel, RolloutModel):
                     "your own loop with explore, observe and update.",
                     stacklevel=2,
                 )
+        if checkpoint_path is None and checkpoint_freq not in (None, _CHECKPOINT_FREQ):
+            warnings.warn("checkpoint_freq has no effect without a checkpoint_path.", stacklevel=2)
         callbacks = [] if callback is None else [callback]
         callbacks += self._evaluation(eval_env, eval_freq, n_eval_episodes, eval_log_path)
         hooks: list[Hook] = []

@@ -61,6 +61,8 @@ class RolloutModel(LoggingModel):
                 count, unit = self._config.cadence
             n_episodes, n_steps = (count, -1) if unit == "episode" else (-1, count * runner.env.num_envs)
 
+        if log_interval and self._config.tensorboard_log is not None and self.logger.dir is None:
+            self._open_log(self._name, not clock.steps, None)
         steps, episodes, experience = clock.steps, clock.episodes, learner.experience
         counter = _EpisodeCounter(n_episodes if n_steps <= 0 else None)
         known = {"log_interval": log_interval}

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib
 import inspect
 import os
 import pickle
@@ -18,11 +17,11 @@ import numpy as np
 from tf2rl_offpolicy._errors import UsageError, suggest
 from tf2rl_offpolicy._settings import refuse_unknown
 from tf2rl_offpolicy._spaces import require_same_spaces, space_from_json, space_to_json
-from tf2rl_offpolicy._version import __version__
 from tf2rl_offpolicy.envs._normalize import Normalizer, VecNormalize, find_normalizer
 from tf2rl_offpolicy.models import _portable
 from tf2rl_offpolicy.models._acting import ActingModel
 from tf2rl_offpolicy.networks._architecture import normal_policy_kwargs
+from tf2rl_offpolicy.serving._assets import versions
 from tf2rl_offpolicy.state import _archive
 from tf2rl_offpolicy.state._tree import State
 
@@ -30,7 +29,6 @@ _LEFT_OUT = ("policy", "device", "env", "eval_env", "replay_buffer", "rollout_bu
 # The first is saved as "policy_class". The second needs the id that the constructor was given.
 _NOT_SAVED = ("policy", "create_eval_env")
 _SPACES = ("observation_space", "action_space")
-_DEPENDENCIES = ("tensorflow", "keras", "gymnasium", "numpy")
 _HEAD = (
     "format",
     "version",
@@ -159,14 +157,12 @@ class SavableModel(ActingModel):
             print(f"Saved by tf2rl_offpolicy {data.get('written_by')}. Loaded by {_system_info()}.")
         overrides = {**settings, **({"device": device} if device else {})}
         with_eval_env = overrides.pop("create_eval_env", False)
-        if with_eval_env and not isinstance(env, str):
-            raise UsageError("create_eval_env=True needs env to be an id. Or pass eval_env to learn.")
         with _archive.blaming(file):
             model, attributes = cls._from_data(data, overrides, custom_objects or {}, trusted)
         included = attributes.pop("env", None)
         vars(model).update(attributes)
         if with_eval_env:
-            model.eval_env = model._wrap(env)
+            model._create_eval_env(env)
             model._learner.reconfigure({"create_eval_env": True})
         if env is not None or included is not None:
             model._adopt_env(included if env is None else env, data["saved"]["normalizer"], force_reset)
@@ -326,8 +322,8 @@ def _own_code(given: Mapping[str, Any], stored: Mapping[str, Any]) -> dict[str, 
 
 
 def _system_info() -> str:
-    packages = ", ".join(f"{name} {importlib.import_module(name).__version__}" for name in _DEPENDENCIES)
-    return f"{__version__}, with {packages} and Python {platform.python_version()} on {platform.platform()}"
+    packages = ", ".join(f"{name} {version}" for name, version in versions().items())
+    return f"{packages} on {platform.platform()}"
 
 
 def _pickled(code: Mapping[str, Any]) -> bytes:

@@ -17,7 +17,7 @@ from tf2rl_offpolicy._spaces import Array, Leaves, Space
 from tf2rl_offpolicy.networks._calls import resolve_device
 from tf2rl_offpolicy.networks._parameter_noise import ParameterNoise
 from tf2rl_offpolicy.serving import _export
-from tf2rl_offpolicy.serving._acting import Acting, checked_leaves
+from tf2rl_offpolicy.serving._acting import Acting, checked_leaves, refuse_state
 from tf2rl_offpolicy.serving._caller import ActingCaller
 from tf2rl_offpolicy.serving._graph_file import acting_from_state, acting_to_state
 from tf2rl_offpolicy.serving._verification import probes
@@ -43,6 +43,8 @@ class ActWrapper:
     Get one from ``DeepqLearner.run()``, ``model.act`` or ``ActWrapper.load``. A model's own follows its
     training; a loaded one needs no env and no ``q_func``.
     """
+
+    _takes_raw = True  # Tells `evaluate_policy`.
 
     def __init__(self, acting: Acting, origin: Origin) -> None:
         self._acting, self._origin = acting, origin
@@ -108,6 +110,7 @@ class ActWrapper:
         self, observation: Any, state: Any = None, episode_start: Any = None, deterministic: bool = False
     ) -> tuple[Array, None]:
         """The call in the form that ``evaluate_policy`` expects."""
+        refuse_state(state)
         return self(observation, stochastic=not deterministic), None
 
     def save(self, path: _archive.File | None = None) -> None:

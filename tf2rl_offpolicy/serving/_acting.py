@@ -80,6 +80,14 @@ def acting_of(policy: Policy, normalizer: Normalizer | None, device: str) -> Act
     )
 
 
+def refuse_state(state: Any) -> None:
+    """``state`` comes second in Stable-Baselines' calls, where a later argument is easily put by mistake."""
+    if state is not None:
+        raise UsageError(
+            "state is for recurrent policies, so it must be None. Pass the arguments after it by keyword."
+        )
+
+
 def checked_leaves(observations: Observations, observation: Any) -> tuple[Leaves, bool]:
     """A caller's observation or batch as batched leaves in their spaces' dtypes, and whether it was a single one."""
     if type(observation) is np.ndarray and observations.plain:  # The usual call, in a third of the time.

@@ -13,7 +13,7 @@ from tf2rl_offpolicy._settings import checked, integer, one_of, optional
 from tf2rl_offpolicy._settings import path as a_path
 from tf2rl_offpolicy._spaces import Array, Leaves, Observations, Space, space_from_json
 from tf2rl_offpolicy.serving import _assets, _formats
-from tf2rl_offpolicy.serving._acting import checked_leaves
+from tf2rl_offpolicy.serving._acting import checked_leaves, refuse_state
 from tf2rl_offpolicy.serving._conversion import silence
 from tf2rl_offpolicy.serving._export import versions_in
 from tf2rl_offpolicy.serving._signatures import GREEDY, SAMPLE, Run
@@ -27,16 +27,16 @@ _BY_SUFFIX = {".pb": _formats.SAVED_MODEL, ".tflite": "tflite", ".onnx": "onnx"}
 class ExportedPolicy:
     """Maps raw observations to actions in env units, exactly as the deployed export will. Get one from ``load``."""
 
+    _takes_raw = True  # Tells `evaluate_policy`.
+
     def __init__(self, path: Path, seed: int | None) -> None:
         self._folder = path if path.is_dir() else path.parent
         self.manifest = _assets.read_manifest(self._folder)
         with blaming(self._folder / _assets.MANIFEST):
             self.observation_space: Space = space_from_json(self.manifest["observation_space"])
             self.action_space: Space = space_from_json(self.manifest["action_space"])
-            self.env_id: str | None = self.manifest.get("env")
-            written = checked(
-                "exported_as", self.manifest.get("exported_as", "saved_model"), one_of(*_formats.FORMATS)
-            )
+            self.env_id: str | None = self.manifest["env"]
+            written = checked("exported_as", self.manifest["exported_as"], one_of(*_formats.FORMATS))
             self._observations = Observations(self.observation_space)
             names = enumerate(leaf.input_name for leaf in self._observations.leaves)
             self._names = {i: name for i, name in names if name in self.manifest["inputs"]}
@@ -74,6 +74,7 @@ class ExportedPolicy:
         self, observation: Any, state: Any = None, episode_start: Any = None, deterministic: bool = False
     ) -> tuple[Array, None]:
         """The action for one raw observation, or the actions for a batch, and None."""
+        refuse_state(state)
         leaves, single = checked_leaves(self._observations, observation)
         signature = GREEDY if deterministic else SAMPLE
         actions = (self._greedy if deterministic else self._sample)(self._feeds(leaves, signature))["action"]

@@ -58,7 +58,8 @@ def evaluate_policy(
 
     ``model`` is anything with ``predict``. Each env plays a fixed share of the episodes, so that short ones
     are not favoured. Normalisation statistics are left alone, and a model that was trained with them gets
-    them applied to an env that has none. ``callback(locals, globals)`` follows each step of each env.
+    them applied to an env that has none. An ``ActWrapper`` or an ``ExportedPolicy`` gets raw observations, even
+    under ``VecNormalize``. ``callback(locals, globals)`` follows each step of each env.
     """
     n_eval_episodes = checked("n_eval_episodes", n_eval_episodes, integer(1))
     if not hasattr(model, "predict") or hasattr(model, "predict_on_batch"):  # The second is Keras's.
@@ -72,6 +73,7 @@ def evaluate_policy(
             stacklevel=2,
         )
     own = None if normalizer else getattr(model, "_normalizer", None)
+    undone = normalizer if normalizer and normalizer.norm_obs and hasattr(model, "_takes_raw") else None
     if hasattr(model, "_note_play"):
         model._note_play(env)
 
@@ -83,7 +85,7 @@ def evaluate_policy(
     with _frozen(env):
         observations = env.reset()
         while any(quotas):
-            seen = own.normalize_obs(observations) if own else observations
+            seen = undone.old_obs if undone else own.normalize_obs(observations) if own else observations
             actions, states = model.predict(
                 seen, state=states, episode_start=dones, deterministic=deterministic
             )
