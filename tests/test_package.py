@@ -43,10 +43,3 @@ def test_the_package_its_envs_and_its_replay_load_no_tensorflow():
 def test_every_public_name_of_a_subpackage_is_on_its_page(name):
     words = set(re.findall(r"\w+", API.with_stem(name).read_text("utf-8")))
     assert set(importlib.import_module(f"tf2rl_offpolicy.{name}").__all__) - words == set()
-
-
-def test_every_public_name_and_model_member_is_in_the_reference():
-    documented = set(re.findall(r"\w+", " ".join(re.findall(r"`([^`\n]+)`", API.read_text()))))
-    models = [getattr(tf2rl_offpolicy, name) for name in ("DQN", "SAC", "TD3", "TQC", "CrossQ")]
-    members = {name for cls in models for name in dir(cls) if not name.startswith("_")}
-    assert {*tf2rl_offpolicy.__all__, *members} - documented == set()

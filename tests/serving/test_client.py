@@ -25,6 +25,7 @@ from tf2rl_offpolicy import DQN, TD3
 from tf2rl_offpolicy.serving import _saved_model
 
 ROOT = Path(__file__).parents[2]
+GUIDE = (ROOT / "docs" / "deployment.md").read_text("utf-8")
 ARM = spaces.Dict({"arm": spaces.Dict({"angle": box(2, dtype=np.float64)}), "gear": spaces.Discrete(3)})
 
 
@@ -149,8 +150,16 @@ def test_the_client_passes_the_servers_error_on(client):
         client("arm", "--version", "7")
 
 
+def test_the_guides_grpc_code_gets_the_models_action(served):
+    server, models = served
+    code, names = re.search(r"```python\n(import grpc.*?)```", GUIDE, re.DOTALL)[1], {}
+    code, count = re.subn(r"127\.0\.0\.1:\d+", f"127.0.0.1:{server.ports['grpc']}", code)
+    assert count == 1
+    exec(code.replace("timeout=1", "timeout=60"), names)  # This server loads a model on its first request.
+    assert names["actions"].tolist() == models["cartpole"].act([[0, 0, 0.1, 0]], stochastic=False).tolist()
+
+
 def test_the_guides_model_config_parses():
-    guide = (ROOT / "docs" / "deployment.md").read_text("utf-8")
-    text = re.search(r"```proto\n(model_config_list.*?)```", guide, re.DOTALL)[1]
+    text = re.search(r"```proto\n(model_config_list.*?)```", GUIDE, re.DOTALL)[1]
     (config,) = text_format.Parse(text, model_server_config_pb2.ModelServerConfig()).model_config_list.config
     assert set(config.version_labels.values()) == set(config.model_version_policy.specific.versions) == {1, 2}
