@@ -1,6 +1,7 @@
 import copy
 import itertools
 import re
+import time
 
 import gymnasium as gym
 import keras
@@ -17,7 +18,6 @@ from tf2rl_offpolicy import (
     PrioritizedReplayBuffer,
     UsageError,
     VecNormalize,
-    deepq,
     load,
     mlp,
 )
@@ -238,7 +238,7 @@ def test_the_mean_covers_the_last_hundred_episodes_up_to_the_one_that_just_ended
 def test_the_progress_table_shows_the_run_and_the_time_that_remains(capsys, monkeypatch):
     env = Scripted(lambda t: t, length=2)
     learner = make(env, max_timesteps=20, print_freq=3, exploration_fraction=1, exploration_final_eps=0)
-    monkeypatch.setattr(deepq.time, "perf_counter", lambda: 10.0 * env.t)
+    monkeypatch.setattr(time, "perf_counter", lambda: 10.0 * env.t)
     assert learner.estimate_time_remaining() == "Unknown"
     learner.run()
     rows = re.findall(r"^\| (.*?) +\| (.*?) *\|$", capsys.readouterr().out, re.MULTILINE)
@@ -264,7 +264,7 @@ def test_the_progress_table_shows_the_run_and_the_time_that_remains(capsys, monk
 def test_remaining_time_is_steps_over_rate_in_a_fitting_unit(monkeypatch, seconds, text):
     env = Scripted(int)
     learner = make(env, callback=lambda known, _: known["t"] == 1, max_timesteps=100)
-    monkeypatch.setattr(deepq.time, "perf_counter", lambda: seconds * env.t)
+    monkeypatch.setattr(time, "perf_counter", lambda: seconds * env.t)
     learner.run()
     assert learner.estimate_time_remaining() == text
 
@@ -339,6 +339,15 @@ def test_a_resumed_run_equals_an_unbroken_one_best_model_included(step, ending, 
         assert same_weights(each.replay_buffer.to_arrays(), unbroken.replay_buffer.to_arrays())
         best = [dict(enumerate(load(tmp_path / folder / "model")._get_state()["weights"])) for folder in "ab"]
         assert same_weights(*best)
+
+
+def test_a_run_resumed_without_checkpoint_freq_claims_no_best_model(tmp_path, capsys):
+    config = {"checkpoint_path": tmp_path, "max_timesteps": 120, "train_freq": 1000}
+    make(Scripted(peak), checkpoint_freq=50, **config).run()  # It looks at step 100.
+    assert "Restored the best model" in capsys.readouterr().out
+    resumed = make(Scripted(peak), checkpoint_freq=None, **config)
+    resumed.run()
+    assert (resumed.saved_episode_num, capsys.readouterr().out) == (101, "")
 
 
 def test_resuming_with_other_settings_is_refused(tmp_path):
