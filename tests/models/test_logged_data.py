@@ -45,6 +45,14 @@ def test_prefill_starts_fresh_statistics_from_the_log_and_then_leaves_them_alone
     assert model.replay_buffer.to_arrays()["observation.pressure"][0] == 1e7 - 3
 
 
+@pytest.mark.parametrize("method", ["prefill", "pretrain"])
+def test_an_outlier_in_a_log_is_clipped_before_it_reaches_the_statistics(method):
+    model = model_of(normalize={"clip_raw_obs": 5})
+    getattr(model, method)(log([1e9, 1, 3, 3], [0] * 4))
+    moments = model.get_vec_normalize_env().obs_rms["pressure"]
+    assert (moments.mean.item(), moments.var.item()) == pytest.approx((3, 2), rel=1e-3)
+
+
 def test_frozen_statistics_stay_frozen_and_a_bad_log_moves_none():
     frozen, refused = model_of(normalize={"training": False}), model_of()
     frozen.prefill(LOG)

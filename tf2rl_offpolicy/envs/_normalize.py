@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Sequence
+import math
+from collections.abc import Iterator, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -28,17 +29,34 @@ from tf2rl_offpolicy.state._tree import State, same_shape
 
 _FIRST_COUNT = 1e-4
 _FIXED = -1.0  # The count of moments that never move.
-# Moments start at mean 0. For values further from 0 than this, that would swamp a small spread for a long time.
 _FAR = 10.0
+_EPSILON = 1e-8
+_CHUNK_VALUES = 1 << 22  # Moments are taken in float64, which is eight times the size of an image.
+_SETTINGS = (
+    *("norm_obs", "norm_reward", "clip_obs", "clip_reward"),
+    *("gamma", "epsilon", "norm_obs_keys", "clip_raw_obs"),
+)
 
 
 class RunningMeanStd:
-    """Mean and population variance in float64, merged exactly batch by batch."""
+    """Mean and population variance in float64, merged exactly batch by batch.
 
-    def __init__(self, shape: tuple[int, ...] = (), first_var: float = 1.0) -> None:
+    As in Stable-Baselines3, they start from 0 ± 1 with a weight of 1e-4. That prior would swamp a small spread
+    for a long time, so it gives way to what is known of the values: its variance shrinks with an ``epsilon``
+    below 1e-8, its mean moves to a first batch that is over 10 away, and a whole log replaces it.
+    """
+
+    def __init__(self, shape: tuple[int, ...] = (), epsilon: float = _EPSILON) -> None:
         self.mean: Array = np.zeros(shape)
-        self.var: Array = np.full(shape, first_var)
+        self.var: Array = np.full(shape, min(1.0, max(epsilon, 1e-30) / _EPSILON))
         self.count = _FIRST_COUNT
+
+    def _start_from(self, chunks: Iterator[Array]) -> None:
+        """Take in a log, unless the moments have moved already."""
+        for chunk in chunks if self.count == _FIRST_COUNT else ():
+            if self.count == _FIRST_COUNT:
+                self.mean, self.var = np.array(chunk[0], np.float64), self.var * 1e-12
+            self.update(chunk)
 
     def update(self, batch: Array) -> None:
         if self.count == _FIXED:
@@ -62,12 +80,20 @@ class RunningMeanStd:
         self.count = float(state["count"])
 
 
+def _chunks(*arrays: Array) -> Iterator[Array]:
+    for values in arrays:
+        rows = max(1, _CHUNK_VALUES // math.prod(values.shape[1:]))
+        yield from (values[start : start + rows] for start in range(0, len(values), rows))
+
+
 def clip_limit(name: str, value: Any) -> float:
     return float(value if value == np.inf else checked(name, value, positive))
 
 
 class Normalizer:
     """The statistics and settings of a ``VecNormalize``: all that a model or an export needs of it."""
+
+    training = True
 
     def __init__(
         self,
@@ -104,10 +130,8 @@ class Normalizer:
         keys = () if not self.norm_obs else boxes if self.norm_obs_keys is None else self.norm_obs_keys
         # By leaf: another leaf whose values its statistics cover too, as hindsight puts them in its place.
         self._pooled: dict[int, int] = {}
-        # A smaller epsilon than the default is for small spreads, which a first variance of 1 would swamp.
-        first_var = min(1.0, max(self.epsilon, 1e-30) / 1e-8)
         self._moments = {
-            boxes[key]: RunningMeanStd(self._raw.leaves[boxes[key]].shape, first_var) for key in keys
+            boxes[key]: RunningMeanStd(self._raw.leaves[boxes[key]].shape, self.epsilon) for key in keys
         }
 
     @property
@@ -131,6 +155,26 @@ class Normalizer:
     def _bounded(self, part: Array) -> Array:
         limit = self.clip_raw_obs
         return part if limit == np.inf else np.minimum(np.maximum(part, -limit), limit)
+
+    def _covered(self, i: int, leaves: Leaves) -> list[Array]:
+        """The values that the moments of leaf ``i`` are of."""
+        return [leaves[i], leaves[self._pooled[i]]] if i in self._pooled else [leaves[i]]
+
+    def _start_observations(self, logged: Leaves) -> None:
+        """Start the statistics from a log. Once a policy may rely on them, they are left alone."""
+        if self.training and self.norm_obs:
+            for i, moments in self._moments.items():
+                moments._start_from(map(self._bounded, _chunks(*self._covered(i, logged))))
+
+    def _start_returns(self, rewards: Array, ends: Array) -> None:
+        """The same for the discounted sums whose spread scales rewards."""
+        if self.training and self.norm_reward:
+            returns, total = np.empty(len(rewards)), 0.0
+            for row, (reward, ended) in enumerate(zip(rewards.tolist(), ends.tolist(), strict=True)):
+                returns[row] = total = total * self.gamma + reward
+                if ended:
+                    total = 0.0
+            self.ret_rms._start_from(_chunks(returns))
 
     def _normalize(self, leaves: Leaves) -> Leaves:
         parts = list(leaves)
@@ -177,11 +221,9 @@ class Normalizer:
         return all(each.count in (_FIRST_COUNT, _FIXED) for each in (self.ret_rms, *self._moments.values()))
 
     def _describe(self) -> State:
-        names = ["norm_obs", "norm_reward", "clip_obs", "clip_reward", "gamma", "epsilon", "norm_obs_keys"]
-        names += ["clip_raw_obs"] * (self.clip_raw_obs < np.inf)  # Runs from before it existed still resume.
         return {
             "space": space_to_json(self._raw.space),
-            "settings": {name: getattr(self, name) for name in names},
+            "settings": {name: getattr(self, name) for name in _SETTINGS},
             "observations": {i: moments.get_state() for i, moments in self._moments.items()},
             "returns": self.ret_rms.get_state(),
         }
@@ -247,9 +289,8 @@ class VecNormalize(Normalizer, VecEnvWrapper):
         self.old_obs = observations
         if self.training and self.norm_obs:
             for i, moments in self._moments.items():
-                moments.update(self._bounded(leaves[i]))
-                if i in self._pooled:
-                    moments.update(self._bounded(leaves[self._pooled[i]]))
+                for values in self._covered(i, leaves):
+                    moments.update(self._bounded(values))
         return self._raw.join(self._normalize(leaves))
 
     def reset(self) -> Any:

@@ -16,7 +16,6 @@ from tf2rl_offpolicy.networks._calls import compile_function
 from tf2rl_offpolicy.networks._discrete import DiscretePolicy
 from tf2rl_offpolicy.replay._expert import demonstrations
 from tf2rl_offpolicy.training._learner import Learner
-from tf2rl_offpolicy.training._prefill import fit_observations
 
 
 def clone(
@@ -31,7 +30,8 @@ def clone(
             f"The demonstrations' action in row {np.argmin(legal)} (counting from 0) is one that its action "
             "mask forbids. Correct the mask, or delete the row."
         )
-    fit_observations(normalizer, leaves)  # Or the policy would learn a scale that the first steps overturn.
+    if normalizer:  # Or the policy would learn a scale that the first steps overturn.
+        normalizer._start_observations(leaves)
 
     def tensors_of(rows: Array) -> list[Any]:
         parts = tuple(leaf[rows] for leaf in leaves)
