@@ -325,3 +325,10 @@ def test_an_episode_longer_than_the_buffer_is_refused_and_nothing_is_lost():
     with pytest.raises(UsageError, match="episode is longer than the replay buffer: 3 steps"):
         play(buffer, [3, 4])
     assert buffer.to_arrays()["observation.achieved_goal"].ravel().tolist() == [0, 1, 2]
+
+
+def test_a_setting_can_be_read_and_a_change_is_refused():
+    buffer = make(n_sampled_goal=2)
+    with pytest.raises(AttributeError, match="no setter"):
+        buffer.n_sampled_goal = 8
+    assert (buffer.n_sampled_goal, buffer.termination) == (2, "auto")

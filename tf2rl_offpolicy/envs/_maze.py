@@ -60,10 +60,8 @@ class PointMaze(gym.Env[dict[str, Array], Array]):
         self.observation_space = goals
         self.action_space = gym.spaces.Box(-_LONGEST_MOVE, _LONGEST_MOVE, (2,), np.float32)
         self._position = (0.0, 0.0)
-        self._cell = (
-            0,
-            0,
-        )  # Kept besides the position, so that no rounding can take the point through a wall.
+        # Kept besides the position, so that no rounding can take the point through a wall.
+        self._cell = (0, 0)
         self._goal = np.array(maze.last, np.float32)
         self._steps = 0
         self._background: Array | None = None

@@ -49,9 +49,8 @@ class EntropySampler:
         self._entropy = np.zeros(capacity)  # By an episode's last row. NaN: not scored yet.
         self._fit: State | None = None
         self._fitted_at = 0
-        self._table: tuple[int, Array, Array] | None = (
-            None  # As of so many changes: episodes, running chances.
-        )
+        # As of so many changes of the index: the episodes, and their running chances.
+        self._table: tuple[int, Array, Array] | None = None
 
     def add(self, row: int) -> None:
         self._entropy[row] = np.nan

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import operator
 from collections.abc import Mapping
 from typing import Any
 
@@ -137,9 +138,8 @@ class HerReplayBuffer(ReplayBuffer):
         self._strategy = strategy if strategy in _WITHIN_EPISODE else "future"
         self._shares = shares_of(strategy, options.n_sampled_goal)
         self._thresholds = np.cumsum(self._shares)[:-1]
-        self._pursued: dict[
-            int, Array
-        ] = {}  # By lane: the goal that curiosity has set in place of the env's.
+        # By lane: the goal that curiosity has set in place of the env's.
+        self._pursued: dict[int, Array] = {}
         self._behavioural: SideColumn | None = None
         self._infos = Infos(self.buffer_size)
         self._blank = blank_infos(0)
@@ -149,11 +149,6 @@ class HerReplayBuffer(ReplayBuffer):
                 self.buffer_size, options.rank_method, options.temperature, options.refit_every
             )
         self._use_env(env)
-
-    def __getattr__(self, name: str) -> Any:
-        if name in HindsightSettings.fields():
-            return getattr(self._settings, name)
-        return super().__getattribute__(name)
 
     def get_state(self) -> State:
         state = super().get_state()
@@ -313,6 +308,10 @@ class HerReplayBuffer(ReplayBuffer):
         for leaves in (batch.observation, batch.next_observation):
             leaves[self._desired][...] = _where(changed, goals, leaves[self._desired])
         return batch
+
+
+for _name in HindsightSettings.fields():  # Each is an attribute, which cannot be set.
+    setattr(HerReplayBuffer, _name, property(operator.attrgetter(f"_settings.{_name}")))
 
 
 class PrioritizedHerReplayBuffer(HerReplayBuffer, PrioritizedReplayBuffer):  # type: ignore[misc]
