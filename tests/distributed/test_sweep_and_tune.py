@@ -1,15 +1,18 @@
 import csv
 import json
 import random
+import shutil
+from pathlib import Path
 
 import optuna
 import pytest
+from command_line import as_json
 from model_tasks import assert_same, differ
 from typer.testing import CliRunner
 
 from tf2rl_offpolicy import DQN, UsageError, mlp
 from tf2rl_offpolicy.cli import _config, _jobs, _search_spaces, _sweep, _train, _tune
-from tf2rl_offpolicy.cli._app import app
+from tf2rl_offpolicy.cli._app import _print, app
 
 TINY = ["jit_compile=false", "policy_kwargs.net_arch=[8]", "eval_episodes=2", "learning_starts=10"]
 ARGUMENTS = ["dqn", "CartPole-v1", "--preset=none", "--steps=60", *(f"--set={each}" for each in TINY)]
@@ -104,6 +107,14 @@ def test_a_grid_is_every_combination_and_each_has_its_own_folder():
     assert len(set(names)) == 4 and all(name.count("/") == 1 and len(name) < 140 for name in names)
 
 
+def test_a_value_of_a_grid_reaches_the_run_as_it_is_and_infinity_is_null_in_json(capsys):
+    (point,) = _sweep.grid_in(["env_kwargs.max_episode_steps=5", "max_grad_norm=.inf"], set())
+    plan = base().plan(point)
+    assert (plan.model["max_grad_norm"], plan.run.env_kwargs) == (float("inf"), {"max_episode_steps": 5})
+    _print(True, point, "")
+    assert json.loads(capsys.readouterr().out) == {**point, "max_grad_norm": None}
+
+
 @pytest.mark.parametrize(
     ("axes", "message"),
     [
@@ -153,8 +164,27 @@ def test_a_study_is_searched_pruned_and_resumed(client, tmp_path):
 
     best = _config.plan("dqn", "CartPole-v1", found["best"], [], {})
     assert best.settings() == base("gamma=0.5", "policy_kwargs.activation_fn=tanh").plan().settings()
-    with pytest.raises(UsageError, match="a study with another tau"):
+    with pytest.raises(UsageError, match=r"tau: was unset, is now 0\.5"):
         tune(7, "tau=0.5")
+
+
+@pytest.mark.parametrize(
+    "release", sorted(Path(__file__).parents[1].glob("formats/v[0-9]*")), ids=lambda path: path.name
+)
+def test_the_sweep_and_the_study_of_a_released_version_are_extended(client, release, tmp_path):
+    before = json.loads((release / "expected.json").read_text())["commands"]
+
+    def extended(name, more):
+        copy = shutil.copytree(release / name, tmp_path / name)
+        return as_json(
+            *before[name]["line"], more, "--run-dir", copy, "--scheduler", client.scheduler.address
+        )
+
+    (run,), (earlier,) = extended("sweep", "--steps=50")["runs"], before["sweep"]["runs"]
+    assert (run["run"], run["steps"]) == (earlier["run"], 50)
+    assert sorted(path.name for path in (tmp_path / "sweep" / run["run"] / "export").iterdir()) == ["1", "2"]
+    *kept, new = extended("tune", "--trials=3")["trials"]
+    assert kept == before["tune"]["trials"] and (new["trial"], new["state"]) == (2, "complete")
 
 
 def test_a_search_in_which_everything_fails_ends_early(client, tmp_path):

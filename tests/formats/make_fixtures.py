@@ -1,24 +1,57 @@
 """Write a small sample of every file format, and the values that it must give back, into a new folder.
 
-    python tests/formats/make_fixtures.py tests/formats/v2
+    PYTHONPATH=tests python tests/formats/make_fixtures.py tests/formats/v2
 
 A released folder is never made again: it stands for the files that users have.
 """
 
+import contextlib
 import json
+import sqlite3
 import sys
 from pathlib import Path
 
 import numpy as np
+from command_line import as_json
 
 import tf2rl_offpolicy as rl
+from tf2rl_offpolicy.distributed._cluster import connect
 from tf2rl_offpolicy.state import _segments
 
 SETTINGS = {"buffer_size": 32, "batch_size": 4, "learning_starts": 8, "jit_compile": False, "seed": 0}
 
+# No preset, since a later release may tune those anew.
+SHARED = ["--preset=none", "--steps=41", "--set=eval_episodes=1", "--set=env_kwargs.max_episode_steps=15"]
+SHARED += [f"--set={name}={value}" for name, value in SETTINGS.items() if name != "seed"]
+LINES = {
+    "train": [
+        *("td3", "Pendulum-v1", *SHARED, "--set=policy_kwargs.net_arch=[4]", "--set=eval_freq=20"),
+        *("--set=normalize=true", "--set=action_noise=0.2", "--set=learning_rate.start=0.01"),
+    ],
+    "sweep": ["dqn", "CartPole-v1", *SHARED, "--seeds=[3]", "--grid=policy_kwargs.net_arch=[[4]]"],
+    "tune": ["dqn", "CartPole-v1", *SHARED, "--set=policy_kwargs.net_arch=[4]", "--trials=2"],
+}
+
+
+def run_commands(folder):
+    """Each command gets the folder of its own name. Returns their lines and what they printed."""
+    found = {}
+    with connect(None, 1) as client:
+        for name, line in LINES.items():
+            where = [] if name == "train" else ["--scheduler", client.scheduler.address]
+            printed = as_json(name, *line, "--run-dir", folder / name, *where)
+            found[name] = {"line": [name, *line], **printed}
+    found["eval"] = as_json("eval", folder / "train", "--episodes=2")
+    (folder / "sweep" / "sweep.png").unlink()  # It is large, and nothing reads it.
+    with contextlib.closing(sqlite3.connect(folder / "tune" / "study.db")) as database:
+        database.executescript("PRAGMA page_size = 512; VACUUM")  # A quarter of the size.
+    paths = ("run_dir", "export", "table", "plot", "study", "best")
+    return {name: {k: v for k, v in each.items() if k not in paths} for name, each in found.items()}
+
 
 def main(folder):
     folder.mkdir()
+    commands = run_commands(folder)
     rng = np.random.default_rng(0)
     small = {**SETTINGS, "policy_kwargs": {"net_arch": [4]}}
 
@@ -32,7 +65,6 @@ def main(folder):
     _segments.INLINE_BYTES = 0  # So that a tiny buffer has segments.
     dqn = rl.DQN("MlpPolicy", "CartPole-v1", prioritized_replay=True, **small)
     dqn.learn(41, checkpoint_path=folder / "checkpoints", checkpoint_freq=30)  # It ends with no update due.
-    (folder / "checkpoints" / ".lock").unlink(missing_ok=True)
     dqn.act.save(folder / "act.zip")
     dqn.export(folder / "export")
     seen = rng.normal(size=(6, 4)).astype(np.float32)
@@ -44,7 +76,10 @@ def main(folder):
     omega.save(folder / "goals.zip", include=["replay_buffer"])
     drawn = omega.replay_buffer.sample(8)
 
+    for lock in folder.rglob(".lock"):
+        lock.unlink()
     expected = {
+        "commands": commands,
         "goals": {"cutoff": omega.ag_curiosity.cutoff, "goals": drawn.observations["desired_goal"]},
         "sac": {
             "raw": raw,

@@ -1,6 +1,7 @@
 """Files of every released version still open, and give the values that were recorded with them."""
 
 import json
+import re
 import shutil
 import zipfile
 from pathlib import Path
@@ -10,6 +11,7 @@ import pytest
 import tensorflow as tf
 
 import tf2rl_offpolicy as rl
+from tf2rl_offpolicy.serving._assets import MANIFEST, MANIFEST_VERSION
 from tf2rl_offpolicy.state._archive import VERSIONS
 
 FOLDERS = sorted(Path(__file__).parent.glob("v[0-9]*"))
@@ -47,6 +49,12 @@ def test_every_format_that_this_release_writes_has_a_fixture():
             data = json.loads(archive.read("data"))
         found.add((data["format"].removeprefix("tf2rl_offpolicy."), data["version"]))
     assert found >= VERSIONS.items()
+    assert json.loads((FOLDERS[-1] / "export" / "1" / MANIFEST).read_text())["version"] == MANIFEST_VERSION
+
+
+def test_no_fixture_names_a_place_on_the_machine_that_made_it(folder):
+    places = re.compile(rb"/(home|Users|root|tmp|work|usr)/|site-packages|tests/formats")
+    assert [path for path in folder.rglob("*") if path.is_file() and places.search(path.read_bytes())] == []
 
 
 def test_a_model_acts_as_it_did_and_trains_on(folder, sac):

@@ -14,8 +14,8 @@ from typer import Argument, Option
 
 from tf2rl_offpolicy._errors import ExportError, NonFiniteError, UsageError, WorkerError
 from tf2rl_offpolicy._version import __version__
-from tf2rl_offpolicy.cli import _many, _process
 from tf2rl_offpolicy.cli import _options as options
+from tf2rl_offpolicy.cli import _process
 
 _WRONG_PATH = (FileNotFoundError, FileExistsError, IsADirectoryError, NotADirectoryError, PermissionError)
 
@@ -35,7 +35,9 @@ def _show_version(wanted: bool) -> None:
 
 
 def _print(as_json: bool, result: Any, text: str) -> None:
-    print(json.dumps(result, default=str, allow_nan=False) if as_json else text)
+    if as_json:  # JSON has no NaN and no infinity, so those become null.
+        text = json.dumps(json.loads(json.dumps(result, default=str), parse_constant=lambda _: None))
+    print(text)
 
 
 def _episodes(count: int) -> str:
@@ -214,8 +216,68 @@ def presets(
         _print(as_json, [vars(each) for each in _presets.shipped().values()], _presets.listing())
 
 
-app.command()(_many.sweep)
-app.command()(_many.tune)
+@app.command()
+def sweep(
+    algo: options.Algo,
+    env: options.Env,
+    seeds: Annotated[str, Option(metavar="S", help="How many, or which: 0,2,5 or 10-14.")] = "3",
+    grid: Annotated[
+        list[str] | None, Option(metavar="KEY=A,B,...", help="Values to try. May be repeated.")
+    ] = None,
+    run_dir: Annotated[
+        Path | None, Option(metavar="D", help="The folder of the runs. Default: runs/ALGO-ENV-sweep.")
+    ] = None,
+    steps: options.Steps = None,
+    n_envs: options.NEnvs = None,
+    presets: options.Presets = None,
+    config: options.Config = None,
+    assignments: options.Assignments = None,
+    prefill: options.Prefill = None,
+    workers: options.Workers = None,
+    scheduler: options.Scheduler = None,
+    as_json: options.Json = False,
+) -> None:
+    """Train each seed with each point of a grid, side by side. The same line again resumes."""
+    from tf2rl_offpolicy.cli import _jobs, _sweep
+
+    with _process.output_kept_clean(as_json):
+        flags = options.flags(steps=steps, n_envs=n_envs, prefill=prefill)
+        base = _jobs.Base(algo, env, config, assignments or [], flags, presets or [])
+        found = _sweep.sweep(base, seeds, grid or [], run_dir, workers, scheduler)
+    _print(as_json, found, _sweep.describe(found))
+    if any(run["error"] for run in found["runs"]):
+        raise typer.Exit(1)
+
+
+@app.command()
+def tune(
+    algo: options.Algo,
+    env: options.Env,
+    trials: Annotated[int, Option(metavar="N", min=1, help="Trials in all. More extends a study.")] = 30,
+    space: Annotated[
+        Path | None, Option(metavar="F", help="A YAML file of ranges and choices. Default: the algorithm's.")
+    ] = None,
+    run_dir: Annotated[
+        Path | None, Option(metavar="D", help="The study's folder. Default: runs/ALGO-ENV-tune.")
+    ] = None,
+    steps: options.Steps = None,
+    n_envs: options.NEnvs = None,
+    presets: options.Presets = None,
+    config: options.Config = None,
+    assignments: options.Assignments = None,
+    prefill: options.Prefill = None,
+    workers: options.Workers = None,
+    scheduler: options.Scheduler = None,
+    as_json: options.Json = False,
+) -> None:
+    """Search for better settings. What --set gives is held fixed. The same line again resumes."""
+    from tf2rl_offpolicy.cli import _jobs, _tune
+
+    with _process.output_kept_clean(as_json):
+        flags = options.flags(steps=steps, n_envs=n_envs, prefill=prefill)
+        base = _jobs.Base(algo, env, config, assignments or [], flags, presets or [])
+        found = _tune.tune(base, trials, space, run_dir, workers, scheduler)
+    _print(as_json, found, _tune.describe(found))
 
 
 def main() -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import itertools
+import json
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -28,7 +29,7 @@ from tf2rl_offpolicy._settings import (
     text,
 )
 from tf2rl_offpolicy._spaces import Observations, Space
-from tf2rl_offpolicy.cli import _presets, _process, _yaml
+from tf2rl_offpolicy.cli import _folder, _presets, _process, _yaml
 from tf2rl_offpolicy.cli._envs import EnvMaker, resolve
 
 ALGORITHMS = {"dqn": "DQN", "sac": "SAC", "tqc": "TQC", "crossq": "CrossQ", "td3": "TD3", "ddpg": "DDPG"}
@@ -114,6 +115,16 @@ class Plan:
     def settings(self) -> dict[str, Any]:
         return {"algo": self.algo, "env": self.env, **self.run.as_dict(), **self.model}
 
+    def record(self) -> dict[str, Any]:
+        """The settings as JSON."""
+        return json.loads(json.dumps(self.settings(), default=str))
+
+    def differences(self, record: Mapping[str, Any]) -> list[str]:
+        """From an earlier ``record``. A run setting that its release lacked counts as being at its default."""
+        before, now = {**RunSettings().as_dict(), **record}, self.record()
+        shown = {key: (before.get(key, "unset"), now.get(key, "unset")) for key in {**before, **now}}
+        return [f"{key}: was {old}, is now {new}" for key, (old, new) in shown.items() if old != new]
+
     def default_folder(self) -> Path:
         name = re.sub(r"[^\w.-]+", "_", self.env)
         variants = [each for each in self.presets if each == _presets.NONE or not _presets.find(each).envs]
@@ -140,7 +151,7 @@ def _as_object(name: str, value: Any) -> Any:
     return value
 
 
-def _nested(key: str, value: Any) -> dict[str, Any]:
+def nested(key: str, value: Any) -> dict[str, Any]:
     for part in reversed(_yaml.setting_name(key).split(".")):
         value = {part: value}
     return value
@@ -150,7 +161,7 @@ def _assigned(assignment: str) -> dict[str, Any]:
     key, equals, value = assignment.partition("=")
     if not equals or not key.strip():
         raise UsageError(f"--set takes KEY=VALUE, as in --set gamma=0.98, but got {assignment!r}.")
-    return _nested(key, _yaml.parse(value, f"--set {assignment}"))
+    return nested(key, _yaml.parse(value, f"--set {assignment}"))
 
 
 def _split(values: Mapping[str, Any]) -> tuple[RunSettings, dict[str, Any]]:
@@ -172,12 +183,13 @@ def plan(
     algo, written = algo.lower(), _yaml.read(file) if file else {}
     if str(written.get("algo", algo)).lower() != algo:
         raise UsageError(f"{file} holds settings for {written['algo']}, not for {algo}.")
+    _folder.require_known_format(written, file)
     is_complete, named = "versions" in written, written.get("preset") or []
     if is_complete and presets:
         raise UsageError(f"{file} gives every setting, so --preset would change nothing. Use --set.")
     names = [str(name) for name in presets or (named if isinstance(named, list) else [named])]
     own = _presets.merged(
-        *(_nested(key, value) for key, value in written.items()), *map(_assigned, assignments), flags
+        *(nested(key, value) for key, value in written.items()), *map(_assigned, assignments), flags
     )
     for name in ("algo", "env", "preset", "versions"):  # A run's record of itself.
         if name in own and own.pop(name) != written.get(name):

@@ -1,11 +1,13 @@
-"""Reading a run folder, without TensorFlow."""
+"""A run folder's own files and their version, without TensorFlow."""
 
 from __future__ import annotations
 
 import json
+from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from tf2rl_offpolicy._errors import NewerFormatError
 from tf2rl_offpolicy.cli import _yaml
 from tf2rl_offpolicy.state._files import atomic_write
 
@@ -13,6 +15,8 @@ if TYPE_CHECKING:
     from tf2rl_offpolicy.cli._config import Plan
 
 CONFIG = "config.yaml"
+# Of a run folder, and of the names that a sweep gives to its runs. It is `versions.format` in CONFIG.
+VERSION = 1
 _FINISHED = Path("checkpoints", "finished.json")  # Only a shortcut: a run without it is resumed to its end.
 
 
@@ -25,14 +29,21 @@ class Result(NamedTuple):
     stopped: bool = False
 
 
+def require_known_format(record: Mapping[str, Any], file: Path | None, newest: int = VERSION) -> None:
+    """``record`` is what ``file`` holds. One that a user has written needs no ``versions``."""
+    versions = record.get("versions")
+    if isinstance(versions, dict) and isinstance(found := versions.get("format"), int) and found > newest:
+        raise NewerFormatError(
+            f"{file} has format version {found}, and this release reads up to version {newest}. Upgrade "
+            f"tf2rl_offpolicy to {versions.get('tf2rl_offpolicy')} or newer."
+        )
+
+
 def read_config(folder: Path) -> dict[str, Any] | None:
     """The settings that ``train`` has recorded there, or None if that is no run folder."""
     config = _yaml.read(folder / CONFIG) if (folder / CONFIG).is_file() else {}
+    require_known_format(config, folder / CONFIG)
     return config if config.keys() >= {"algo", "env", "versions"} else None
-
-
-def _described(plan: Plan) -> str:
-    return json.dumps(plan.settings(), sort_keys=True, default=str)
 
 
 def mark(folder: Path, plan: Plan, result: Result | None) -> None:
@@ -41,16 +52,20 @@ def mark(folder: Path, plan: Plan, result: Result | None) -> None:
         (folder / _FINISHED).unlink(missing_ok=True)
         return
     with atomic_write(folder / _FINISHED) as file:
-        noted = {"plan": _described(plan), "result": result[:4], "export": result.export.name}
+        noted = {"settings": plan.record(), "result": result[:4], "export": result.export.name}
         file.write(json.dumps(noted).encode())
 
 
 def finished(plan: Plan, folder: Path) -> Result | None:
     """The result of the run in ``folder``, if it has these settings and is complete."""
+    if not read_config(folder):
+        return None
     try:
         noted = json.loads((folder / _FINISHED).read_bytes())
         export = folder / "export" / noted["export"]
-        whole = noted["plan"] == _described(plan) and export.is_dir() and (folder / "model.zip").is_file()
+        whole = (
+            export.is_dir() and (folder / "model.zip").is_file() and not plan.differences(noted["settings"])
+        )
         return Result._make([*noted["result"], export, False]) if whole else None
     except (OSError, ValueError, KeyError, TypeError):
         return None

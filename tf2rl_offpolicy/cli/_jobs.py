@@ -17,7 +17,7 @@ from typing import Any
 from tf2rl_offpolicy._errors import UsageError, WorkerError
 from tf2rl_offpolicy._settings import checked, optional
 from tf2rl_offpolicy._version import __version__
-from tf2rl_offpolicy.cli import _config, _process, _yaml
+from tf2rl_offpolicy.cli import _config, _presets, _process, _yaml
 from tf2rl_offpolicy.cli._config import Plan
 from tf2rl_offpolicy.cli._folder import Result
 from tf2rl_offpolicy.distributed import _cluster
@@ -46,10 +46,8 @@ class Base:
 
     def plan(self, settings: Mapping[str, Any] = {}) -> Plan:
         """``settings`` may have dotted keys."""
-        more = [f"{key}={json.dumps(value, default=str)}" for key, value in settings.items()]
-        plan = _config.plan(
-            self.algo, self.env, self.config, [*self.assignments, *more], self.flags, self.presets
-        )
+        flags = _presets.merged(*(_config.nested(*each) for each in settings.items()), self.flags)
+        plan = _config.plan(self.algo, self.env, self.config, self.assignments, flags, self.presets)
         if plan.run.actors:
             raise UsageError(
                 "Here each run has one worker to itself, so it cannot have actors. Set actors=0."

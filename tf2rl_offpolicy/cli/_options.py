@@ -26,6 +26,13 @@ Assignments = Annotated[
 Prefill = Annotated[
     str | None, Option("--prefill", metavar="F", help="Logged transitions to start from: CSV, npz or Minari.")
 ]
+Workers = Annotated[
+    int | None, Option("--workers", metavar="N", min=1, help="Runs at a time. Default: one for each core.")
+]
+Scheduler = Annotated[
+    str | None,
+    Option("--scheduler", metavar="ADDRESS", help="A Dask scheduler. Default: one on this machine."),
+]
 
 OtherEnv = Annotated[
     str | None, Option("--env", metavar="ENV", help="An id, or module:factory. Default: the model's env.")

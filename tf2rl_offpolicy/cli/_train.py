@@ -87,7 +87,7 @@ class _Record(Hook):
         resolved = {
             **{"algo": plan.algo, "env": plan.env, "preset": list(plan.presets), **plan.run.as_dict()},
             **{key: plan.model.get(key, value) for key, value in config.as_dict().items()},
-            "versions": versions(),
+            "versions": {"format": _folder.VERSION, **versions()},
         }
         text = _yaml.dump({key: value for key, value in resolved.items() if key not in NOT_FOR_RUNS})
         _folder.mark(self._folder, plan, None)
@@ -201,6 +201,7 @@ def train(
     with contextlib.ExitStack() as stack:
         envs = stack.enter_context(contextlib.closing(plan.maker.vector(run.n_envs)))
         stack.enter_context(_held(folder))
+        _folder.read_config(folder)  # Which refuses the folder of a later release.
         if not (resuming := _has_begun(folder)) and (folder / "model.zip").exists():
             raise UsageError(
                 f"{folder} holds a model but no checkpoint to resume from. Choose another --run-dir, or "

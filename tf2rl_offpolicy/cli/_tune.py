@@ -15,7 +15,8 @@ from pathlib import Path
 from typing import Any
 
 from tf2rl_offpolicy._errors import UsageError, WorkerError, import_extra
-from tf2rl_offpolicy.cli import _jobs, _search_spaces, _yaml
+from tf2rl_offpolicy._version import __version__
+from tf2rl_offpolicy.cli import _folder, _jobs, _search_spaces, _yaml
 from tf2rl_offpolicy.cli._config import Plan
 from tf2rl_offpolicy.cli._folder import Result
 from tf2rl_offpolicy.cli._search_spaces import SearchSpace
@@ -25,7 +26,7 @@ from tf2rl_offpolicy.distributed._host import Failure
 from tf2rl_offpolicy.state._checkpoints import FolderLock
 from tf2rl_offpolicy.state._files import atomic_write
 
-_FORMAT = 1
+VERSION = 1  # Of what the study holds. It is `versions.format` among the study's user attributes.
 _FIRST_SEED = 1000  # Trial n has the seed 1000 + n, which leaves the usual seeds fresh for a check.
 _EVALUATIONS = 10  # In a trial, at least.
 _MOST_FAILURES = 4  # Before any trial has worked.
@@ -66,19 +67,25 @@ def _open(path: Path, plan: Plan, space: SearchSpace) -> Any:
         )
     except DatabaseError as error:
         raise UsageError(f"{path} is no study that can be opened: {error.orig}.") from None
-    now = json.loads(json.dumps({**plan.settings(), "space": space, "format": _FORMAT}, default=str))
-    before = study.user_attrs["settings"] if study.trials else now
-    # A run setting that only this side has is of a later release.
-    changed = [key for key in {**before, **plan.model} if before.get(key) != now.get(key)]
+    except RuntimeError as error:  # Another version of Optuna wrote it, and the message has the remedy.
+        raise UsageError(f"{path} cannot be opened. {str(error).replace('$STORAGE_URL', storage)}") from None
+    before = study.user_attrs
+    _folder.require_known_format(before, path, VERSION)
+    changed = plan.differences(before["settings"]) if study.trials else []
+    if study.trials and before["space"] != json.loads(json.dumps(space)):
+        changed.append(f"the search space: was {before['space']}, is now {space}")
     if (changed or _failed(study)) and not _has_searched(study):  # The cause may have been mended.
         optuna.delete_study(study_name="tune", storage=storage)
         return _open(path, plan, space)
     if changed:
         raise UsageError(
-            f"{path} holds a study with another {', '.join(changed)}. Use the same settings to resume it, or "
-            "another --run-dir."
+            f"{path} holds a study with other settings:\n"
+            + "".join(f"  {line}\n" for line in changed)
+            + "Use the saved settings to resume it, or another --run-dir to start anew."
         )
-    study.set_user_attr("settings", now)
+    study.set_user_attr("versions", {"format": VERSION, "tf2rl_offpolicy": __version__})
+    study.set_user_attr("settings", plan.record())
+    study.set_user_attr("space", space)
     for trial in _tried(study, "RUNNING"):  # Its process was killed, so it does not count.
         study.tell(trial.number, state=optuna.trial.TrialState.FAIL)
     # The first trial has no parameters, so they are modelled one by one. A resumed study needs new draws.
