@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import gymnasium as gym
 import numpy as np
 import pytest
@@ -55,24 +57,39 @@ def test_which_presets_a_run_gets(algo, env, named, chosen):
     assert [each.name for each in _presets.choose(algo, env, named)] == chosen
 
 
-def test_each_layer_wins_over_the_one_before(tmp_path):
-    (file := tmp_path / "my.yaml").write_text("preset: sac-v\nbatch_size: 7\ntau: 0.5\nseed: 1\n")
+@pytest.fixture
+def swing(monkeypatch):
+    """In place of the shipped presets, one for Pendulum and a variant."""
+    own = {"steps": 50, "learning_starts": 30, "gamma": 0.5, "batch_size": 1, "value_network": False}
+    own["policy_kwargs"] = {"log_std_init": -3, "net_arch": [9]}
+    common, variant = {"description": "", "algos": ["sac"]}, {"value_network": True, "batch_size": 2}
+    presets = [
+        _presets.Preset(name="swing", envs=["Pendulum-v*"], settings=own, **common),
+        _presets.Preset(name="other", settings=variant, **common),
+    ]
+    monkeypatch.setattr(_presets, "shipped", lambda: {each.name: each for each in presets})
+
+
+def test_each_layer_wins_over_the_one_before(swing, tmp_path):
+    (file := tmp_path / "my.yaml").write_text("preset: other\nbatch_size: 7\ntau: 0.5\nseed: 1\n")
     assignments = ["Tau=0.25", "seed=2", "policy_kwargs.layers=[3]"]
-    made = plan("sac", "MountainCarContinuous-v0", assignments=assignments, file=file, seed=3)
-    expected = {"gamma": 0.9999, "value_network": True, "batch_size": 7, "tau": 0.25, "seed": 3}
+    made = plan("sac", "Pendulum-v1", assignments=assignments, file=file, seed=3)
+    expected = {"gamma": 0.5, "value_network": True, "batch_size": 7, "tau": 0.25, "seed": 3}
     assert expected.items() <= made.model.items()
-    assert made.model["policy_kwargs"] == {"log_std_init": -3.67, "layers": [3]}
-    assert (made.run.steps, made.default_folder().name) == (
-        50_000,
-        "sac-MountainCarContinuous-v0-sac-v-seed3",
-    )
+    assert made.model["policy_kwargs"] == {"log_std_init": -3, "layers": [3]}
+    assert (made.run.steps, made.default_folder().name) == (50, "sac-Pendulum-v1-other-seed3")
 
 
-def test_a_preset_inherits_and_a_log_replaces_the_warm_up():
-    assert _presets.find("tqc-hopper").settings["learning_starts"] == 10_000
-    assert plan("td3", "Pendulum-v1").model["learning_starts"] == 10_000
-    assert plan("td3", "Pendulum-v1", prefill="log.csv").model["learning_starts"] == 0
-    assert plan("td3", "Pendulum-v1", prefill="log.csv", learning_starts=5).model["learning_starts"] == 5
+def test_a_log_replaces_the_warm_up(swing):
+    assert plan("sac", "Pendulum-v1").model["learning_starts"] == 30
+    assert plan("sac", "Pendulum-v1", prefill="log.csv").model["learning_starts"] == 0
+    assert plan("sac", "Pendulum-v1", prefill="log.csv", learning_starts=5).model["learning_starts"] == 5
+
+
+def test_a_preset_inherits():
+    pong, atari = (_presets.find(name).settings for name in ("dqn-pong", "dqn-atari"))
+    own = _yaml.read(Path(_presets.__file__).with_name("presets") / "dqn-pong.yaml")["settings"]
+    assert pong == {**atari, **own} != own
 
 
 @pytest.mark.parametrize(

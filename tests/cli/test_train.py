@@ -228,7 +228,7 @@ def test_a_mistake_leaves_a_folder_of_other_files_as_it_was(tmp_path):
     ],
 )
 def test_threads_follow_from_the_settings(algo, env, setting, alone, single):
-    plan = _config.plan(algo, env, None, [setting], {})
+    plan = _config.plan(algo, env, None, [setting], {}, ["none"])
     assert _process.single_threaded(plan, alone) == [f"TF_NUM_{kind}_THREADS" for kind in single]
 
 
