@@ -88,16 +88,30 @@ def test_interest_and_desired_goals_outweigh_rarity():
     with np.errstate(divide="ignore"):
         desired = Table("dg_kde", (1, 0, 0))
     assert picks(model_with({"kind": "mega", "dg_score_multiplier": 3}, Table("ag_kde"), desired)) == {1: 1}
+    model = model_with("mega", Table("ag_kde"), desired)
+    assert picks(model) == {2: 1}
+    model.ag_curiosity.dg_score_multiplier = 3
+    assert picks(model) == {1: 1}
 
 
 def test_goaldisc_picks_the_goal_of_even_chances():
     predictor = Table("success_predictor")
-    predictor._chances = lambda raw: np.array([0.95, 0.1, 0.45])[raw[1][:, 0].astype(int) - 1]
+    chances = np.array([0.95, 0.1, 0.45])
+    predictor.predict = lambda observations: chances[observations["desired_goal"][:, 0].astype(int) - 1]
     model = model_with("goaldisc", predictor)
     assert picks(model) == {3: 1}
     assert model.ag_curiosity.score_goals(GOALS, {**at(0), "desired_goal": GOALS}, None) == pytest.approx(
         [-0.05, -0.1, -0.45]
     )
+    assert played(model, 3) == [3, 3, 3]
+
+
+def test_goaldisc_asks_its_predictor_and_tells_it_how_episodes_went():
+    model = model_with("goaldisc")
+    predictor, starts = model.success_predictor, [at(0, goal) for goal in (1, 2, 3)]
+    best = 1 + abs(predictor.predict(starts) - 0.5).argmin()
+    assert played(model, 3) == [best] * 3
+    assert predictor.get_state()["history"][-1].tolist() == [True]
 
 
 class Reliable:
@@ -136,7 +150,7 @@ def test_the_cutoff_follows_the_success_rate():
     [(2, -6, 1, {None: 1}), (4, -6, 1, {None: 1}), (13, -6, 0.1, {None: 0.1, 3: 0.9}), (2, -3, 0, {2: 1})],
 )
 def test_omega_keeps_the_envs_goal_if_it_is_covered_and_within_reach(divergence, cutoff, alpha, shares):
-    model = model_with({"kind": "omega", "initial_cutoff": cutoff}, Table("ag_kde"))
+    model = model_with({"kind": "omega", "initial_cutoff": cutoff, "density_module": "own"}, Table("own"))
     model.curiosity_alpha._divergence = lambda: divergence
     assert None not in picks(model, 20)
     model._learner.guide.optimize(100)
@@ -237,6 +251,7 @@ def test_a_curiosity_of_your_own_sees_goals_observations_and_values():
         ([{"kind": "mega", "interest_module": "mine"}], "no part named 'mine'"),
         ([{"kind": "goaldisc", "use_qcutoff": True}], "has no Q cutoff"),
         ([{"kind": "mega", "cutoff_success_threshold": [0.7, 0.3]}], "two rising shares"),
+        (["omega", Table("ag_kde")], "must be a RawKernelDensity"),
         (["mega", "minq"], "two parts named 'ag_curiosity'"),
         ([goals.QAchievedGoalCuriosity], "must be a name such as 'omega'"),
         ([goals.CuriosityAlphaMixtureModule()], "needs a curiosity beside it"),

@@ -15,7 +15,7 @@ HER = {"replay_buffer_class": rl.HerReplayBuffer}
 
 
 class Dial(gym.Env):
-    """Turn a dial to one of 40 marks, by moves of up to two. Chance seldom gets there in 12 steps."""
+    """Turn a dial by 8 to 11 marks, in moves of up to two. Chance seldom gets there in 12 steps."""
 
     def __init__(self, discrete):
         self.observation_space = goal_space()

@@ -195,6 +195,10 @@ def test_the_config_shapes_hindsight_and_curiosity(tmp_path):
     assert agent.model.curiosity_alpha.curiosity_beta == -1
     with pytest.raises(ValueError, match="go_eexplore must be"):
         agent.config.go_eexplore = 2
+    agent.config.update(dg_score_multiplier=2, go_reset_percent=0.5)
+    assert "dg_kde" in agent.model._learner.get_state()["guide"]["parts"]
+    with pytest.raises(ValueError, match="only train can do"):
+        agent.process_experience(agent.env.experience(agent.policy(agent.env.state)))
 
 
 def test_a_goal_reward_module_gives_the_rewards(tmp_path):
@@ -223,6 +227,7 @@ def head(units, activation=None, inputs=2):
         (lambda: {"actor": modular.KerasModel("actor", head(1, inputs=9))}, r"inputs of shape \(2,\)"),
         (lambda: {"actor2": modular.Actor(name="actor2")}, "would not train the model 'actor2'"),
         (lambda: {"replay_buffer": modular.Module("replay_buffer")}, "OnlineHERBuffer or a subclass"),
+        (lambda: {"mine": modular.Module("ag_curiosity")}, "is for a class of tf2rl_offpolicy.goals"),
         (lambda: {"settings": {"gamma": 0.5}}, "DDPG was given gamma"),
         (lambda: {"td3_noise": 0.5}, "td3_noise, which has no effect"),
         (lambda: {"noise": None, "action_noise": 0.3}, "action_noise, which has no effect"),

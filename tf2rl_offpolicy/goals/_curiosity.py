@@ -13,6 +13,7 @@ from tf2rl_offpolicy._errors import UsageError
 from tf2rl_offpolicy._settings import checked, flag, fraction, integer, number
 from tf2rl_offpolicy._spaces import Array, Leaves
 from tf2rl_offpolicy.goals import _kernels
+from tf2rl_offpolicy.goals._densities import RawJointKernelDensity
 from tf2rl_offpolicy.goals._part import Part
 from tf2rl_offpolicy.goals._scene import Scene
 from tf2rl_offpolicy.state._tree import State
@@ -63,7 +64,21 @@ class AchievedGoalCuriosity(Part, abc.ABC):
             "overshoot_goal_percent", overshoot_goal_percent, fraction
         )
         self.direct_overshoots: bool = checked("direct_overshoots", direct_overshoots, flag)
-        self.dg_score_multiplier: float = checked("dg_score_multiplier", dg_score_multiplier, number(1))
+        self.dg_score_multiplier = dg_score_multiplier
+
+    @property
+    def dg_score_multiplier(self) -> float:
+        return self._multiplier
+
+    @dg_score_multiplier.setter
+    def dg_score_multiplier(self, value: float) -> None:
+        self._multiplier: float = checked("dg_score_multiplier", value, number(1))
+        self._ask_for_desired()
+
+    def _ask_for_desired(self) -> None:
+        """Ahead of its first use, so that a checkpoint finds the density there to restore."""
+        if self._joined and self._multiplier > 1:
+            self._joined.part("dg_kde")
 
     @abc.abstractmethod
     def score_goals(self, goals: Array, observations: Any, values: Array | None) -> Array:
@@ -79,7 +94,7 @@ class AchievedGoalCuriosity(Part, abc.ABC):
         self._window: collections.deque[bool] = collections.deque(maxlen=_WINDOW)
         self._outcomes: collections.deque[bool] = collections.deque(maxlen=_LOGGED)
         self._values: collections.deque[float] = collections.deque(maxlen=_LOGGED)
-        self._desired = scene.part("dg_kde") if self.dg_score_multiplier > 1 else None
+        self._ask_for_desired()
 
     def _floor(self) -> float:
         """The value of a goal that takes most of an episode to reach."""
@@ -119,8 +134,8 @@ class AchievedGoalCuriosity(Part, abc.ABC):
             raise UsageError(
                 f"score_goals must give a number for each of {len(goals)} goals, but gave {scores}."
             )
-        if self._desired:
-            wanted = self._desired.evaluate_log_density(goals) > -np.inf
+        if self.dg_score_multiplier > 1:
+            wanted = scene.part("dg_kde").evaluate_log_density(goals) > -np.inf
             scores = np.where(wanted, scores * self.dg_score_multiplier, scores)
         choices = np.flatnonzero(allowed)
         if not sample:
@@ -198,6 +213,11 @@ class CuriosityAlphaMixtureModule(Part):
     def _join(self, scene: Scene) -> None:
         super()._join(scene)
         self._achieved = scene.part("ag_kde")
+        if not isinstance(self._achieved, RawJointKernelDensity):
+            raise UsageError(
+                "OMEGA compares goals by the kernel of 'ag_kde', so that must be a RawKernelDensity. Give your "
+                "own density another module_name, and pass that as the curiosity's density_module."
+            )
         self.alpha, self._due = 0.0, False
 
     def _optimize(self, before: int, after: int) -> None:

@@ -13,6 +13,7 @@ from tf2rl_offpolicy._spaces import Array, Leaves
 from tf2rl_offpolicy.goals._curiosity import AchievedGoalCuriosity
 from tf2rl_offpolicy.goals._recipes import DEFAULT_PARTS, parts_of
 from tf2rl_offpolicy.goals._scene import Scene
+from tf2rl_offpolicy.goals._success import GoalSuccessPredictor
 from tf2rl_offpolicy.state._tree import State
 
 if TYPE_CHECKING:
@@ -31,16 +32,18 @@ class _Pursuit:
 class CuriousGuide:
     def __init__(self, learner: Learner) -> None:
         self._scene = scene = Scene(learner, parts_of(learner.config.goal_curiosity), DEFAULT_PARTS)
-        self._parts = scene.own_parts()
         self.parts = scene.parts
         self._curiosity: AchievedGoalCuriosity | None = scene.parts.get("ag_curiosity")
         if self._curiosity is None and "curiosity_alpha" in scene.parts:
             raise UsageError("CuriosityAlphaMixtureModule needs a curiosity beside it, or write 'omega'.")
-        self.cuts_episodes = bool(self._curiosity and self._curiosity.go_reset_percent)
         self._open: dict[int, _Pursuit] = {}
         self._pursued = learner.pursued
         self._updates = 0
         learner.reports.append(self._report)
+
+    @property
+    def cuts_episodes(self) -> bool:
+        return bool(self._curiosity and self._curiosity.go_reset_percent)
 
     def begin_episodes(self) -> None:
         self._open.clear()
@@ -112,16 +115,16 @@ class CuriousGuide:
     def _end(self, pursuit: _Pursuit, reached_at_last: bool) -> None:
         if self._curiosity:
             self._curiosity._remember(pursuit.hits > 0)
-        if predictor := self.parts.get("success_predictor"):
+        if isinstance(predictor := self.parts.get("success_predictor"), GoalSuccessPredictor):
             predictor._remember(tuple(pursuit.start), pursuit.hits > 0 or reached_at_last)
 
     def optimize(self, updates: int) -> None:
         before, self._updates = self._updates, self._updates + updates
-        for part in self._parts:
+        for part in self._scene.own_parts():
             part._optimize(before, self._updates)
 
     def _report(self, logger: Logger, since: int) -> None:
-        for part in self._parts:
+        for part in self._scene.own_parts():
             for tag, value in part._gauges().items():
                 logger.record(tag, value)
 
@@ -130,7 +133,7 @@ class CuriousGuide:
             "updates": self._updates,
             "open": {lane: dataclasses.asdict(each) for lane, each in sorted(self._open.items())},
             "pursued": dict(self._pursued),
-            "parts": {part.module_name: part.get_state() for part in self._parts},
+            "parts": {part.module_name: part.get_state() for part in self._scene.own_parts()},
         }
 
     def set_state(self, state: State) -> None:
@@ -138,7 +141,7 @@ class CuriousGuide:
         self.begin_episodes()
         self._open.update({lane: _Pursuit(**each) for lane, each in state["open"].items()})
         self._pursued.update(state["pursued"])
-        for part in self._parts:
+        for part in self._scene.own_parts():
             if part.module_name in state["parts"]:
                 part.set_state(state["parts"][part.module_name])
 

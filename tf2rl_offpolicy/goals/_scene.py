@@ -40,7 +40,7 @@ class Scene:
             part._join(self)
 
     def own_parts(self) -> list[Part]:
-        """A user's own density or interest needs only a ``module_name`` and its one method."""
+        """A user's own density, interest or predictor needs only a ``module_name`` and its one method."""
         return [part for part in self.parts.values() if isinstance(part, Part)]
 
     def part(self, name: str) -> Any:

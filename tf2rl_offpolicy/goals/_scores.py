@@ -90,7 +90,7 @@ class SuccessAchievedGoalCuriosity(AchievedGoalCuriosity):
         self._predictor = scene.part("success_predictor")
 
     def score_goals(self, goals: Array, observations: Any, values: Array | None) -> Array:
-        return abs(self._predictor._chances(self._scene.learner.observations.split(observations)) - 0.5) - 0.5
+        return np.abs(self._predictor.predict(observations) - 0.5) - 0.5
 
 
 class EntropyGainScoringGoalCuriosity(AchievedGoalCuriosity):

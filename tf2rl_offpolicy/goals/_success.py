@@ -46,9 +46,7 @@ class GoalSuccessPredictor(Part):
 
     def predict(self, observations: Any) -> Array:
         """For a batch of raw first observations: the chance of reaching each one's ``desired_goal``."""
-        return self._chances(self._scene.learner.observations.as_batch(observations)[0])
-
-    def _chances(self, raw: Leaves) -> Array:
+        raw, _ = self._scene.learner.observations.as_batch(observations)
         return self._network.evaluate(self._features(raw))
 
     def _features(self, raw: Leaves) -> Array:

@@ -71,9 +71,7 @@ class Agent:
         self.agent_name = self.agent_folder = ""
         self._model: OffPolicyAlgorithm | None = None
         self._described: dict[str, Any] = {}  # The model's settings, as last planned.
-        self._moved_keys: dict[
-            str, Any
-        ] = {}  # Keys that hooks have set, which makes them state; with the old value.
+        self._moved_keys: dict[str, Any] = {}  # The first value of each key that hooks have set.
         self._after_step: list[Callable[[], None]] = []
         self._in_hooks = False
         self._saves = Saves(self)

@@ -134,6 +134,8 @@ class AgentLearner(Learner):
 
     def record(self, experience: Experience) -> None:
         """Store a step. It makes no update due, since the agent's ``optimize`` does that."""
+        if self.agent is None and self.guide and self.guide.cuts_episodes:
+            raise UsageError("go_reset_percent cuts episodes short, which only train can do. Leave it out.")
         first, second = (self._batch(each) for each in (experience.state, experience.next_state))
         actions, done = self._from_env(experience.action), np.asarray(experience.done, bool)
         over, rewards = done | np.asarray(experience.trajectory_over, bool), np.asarray(experience.reward)

@@ -64,6 +64,11 @@ class Plan:
         if parts := [module for module in modules.values() if guides_goals(module)]:
             self.settings["goal_curiosity"] = parts
         for name in _KEYS_BY_PART.keys() & modules.keys():
+            if not isinstance(modules[name], Part):
+                raise UsageError(
+                    f"The name {name!r} is for a class of tf2rl_offpolicy.goals, or a subclass of one. Give "
+                    f"the {type(modules[name]).__name__} another."
+                )
             checker, keys = _KEYS_BY_PART[name]
             checked_values = checker(**{key: config[key] for key in keys})
             self._attributes += [(modules[name], key, getattr(checked_values, key)) for key in keys]

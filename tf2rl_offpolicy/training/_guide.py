@@ -13,7 +13,10 @@ class Guide(Protocol):
     """It is part of the learner and not a hook, so that it also works in a loop that the user owns."""
 
     parts: dict[str, Any]  # By name.
-    cuts_episodes: bool  # Whether it may add to the learner's `cut_short`.
+
+    @property
+    def cuts_episodes(self) -> bool:
+        """Whether it may add to the learner's ``cut_short``."""
 
     def begin_episodes(self) -> None:
         """All envs have been reset."""
