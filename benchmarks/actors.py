@@ -16,7 +16,6 @@ import numpy as np
 from results import FIRST_EVALUATION_SEED, OUT, Results
 
 import tf2rl_offpolicy as rl
-from tf2rl_offpolicy.distributed import Actors
 from tf2rl_offpolicy.distributed._cluster import connect
 
 NEVER = 10**9
@@ -87,7 +86,7 @@ class Stopwatch(rl.BaseCallback):
 
 def timed(model, make, client, actors, seconds, **options):
     watch = Stopwatch(actors, seconds)
-    remote = Actors(actors, env=make, scheduler=client, **options) if actors else None
+    remote = rl.Actors(actors, env=make, scheduler=client, **options) if actors else None
     model.learn(NEVER, watch, actors=remote)
     return watch
 
@@ -131,7 +130,7 @@ def scores(seeds):
         env, actors = name.split()
         cls, steps, settings = SCORED[env]
         model = cls("MlpPolicy", env, seed=seed, **settings)
-        model.learn(steps, actors=Actors(int(actors), scheduler=client) if int(actors) else None)
+        model.learn(steps, actors=rl.Actors(int(actors), scheduler=client) if int(actors) else None)
         played = rl.make_vec_env(env, 20, seed=FIRST_EVALUATION_SEED)
         return {"score": float(rl.evaluate_policy(model, played, 20)[0])}
 

@@ -75,6 +75,20 @@ def test_what_is_no_address_is_refused(typed):
         Actors(1, scheduler=typed)
 
 
+def test_actors_show_their_arguments_and_nothing_else():
+    actors = Actors(2.0, chunk_size=1e3)
+    shown = {name: repr(getattr(actors, name)) for name in dir(actors) if not name.startswith("_")}
+    assert shown == {
+        "count": "2",
+        "env": "None",
+        "scheduler": "None",
+        "chunk_size": "1000",
+        "exploration_spread": "1.0",
+    }
+    with pytest.raises(UsageError, match="exploration_spread must be"):
+        Actors(2, exploration_spread=2)
+
+
 class Doubled(VecEnvWrapper):
     pass
 

@@ -7,39 +7,41 @@ import dataclasses
 from typing import Any
 
 from tf2rl_offpolicy._noise import NormalActionNoise, OrnsteinUhlenbeckActionNoise
-from tf2rl_offpolicy._settings import (
-    Settings,
-    either,
-    fraction,
-    function,
-    integer,
-    optional,
-    setting,
-    text,
-)
+from tf2rl_offpolicy._settings import checked, either, fraction, function, integer, optional, text
 from tf2rl_offpolicy.distributed._cluster import scheduler_or_client
 
 _CHANCES = ("exploration_initial_eps", "exploration_final_eps", "random_exploration")
 # Ape-X raises 0.4 to powers from 1 to 8. Those are 4.5 times 1 ± 7/9.
 _POWER_RANGE = 7 / 9
 _NOISE_RANGE = 2.0
+_CHECKS = {
+    "count": integer(1),
+    "env": optional(either(text, function)),
+    "scheduler": optional(scheduler_or_client),
+    "chunk_size": integer(1),
+    "exploration_spread": fraction,
+}
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class Actors(Settings):
-    """Dask workers that play for a model: ``model.learn(total, actors=Actors(4, env=make_env))``."""
+@dataclasses.dataclass(frozen=True)
+class Actors:
+    """Dask workers that play for a model: ``model.learn(total, actors=Actors(4, env=make_env))``.
 
-    count: int = dataclasses.field(kw_only=False, metadata={"check": integer(1), "doc": "One per worker."})
-    env: Any = setting(
-        None,
-        optional(either(text, function)),
-        "An id, or a function that makes an env or a vector env. None: the model's env, made anew.",
-    )
-    scheduler: Any = setting(
-        None, optional(scheduler_or_client), "A Dask address or `Client`. None: a cluster on this machine."
-    )
-    chunk_size: int = setting(64, integer(1), "The most steps that an actor plays with one set of weights.")
-    exploration_spread: float = setting(1.0, fraction, "How far the actors' rates differ. 0: not at all.")
+    ``count`` workers each make ``env``, an id or a function, or else the model's env anew. ``scheduler`` is a
+    Dask address or ``Client``; without one, a cluster starts on this machine. An actor plays at most
+    ``chunk_size`` steps with one set of weights. ``exploration_spread`` is how far their rates differ.
+    """
+
+    count: int
+    _: dataclasses.KW_ONLY
+    env: Any = None
+    scheduler: Any = None
+    chunk_size: int = 64
+    exploration_spread: float = 1.0
+
+    def __post_init__(self) -> None:
+        for name, check in _CHECKS.items():
+            object.__setattr__(self, name, checked(name, getattr(self, name), check))
 
     def _exploration(self, index: int, settings: dict[str, Any]) -> dict[str, Any]:
         """``settings`` as actor ``index`` has them. The first explores most, and the middle one as they say."""
