@@ -1,9 +1,12 @@
+import contextlib
 import csv
 import functools
 import os
+import re
 import signal
 import threading
 import time
+from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
@@ -29,7 +32,7 @@ from tf2rl_offpolicy import (
     WorkerError,
     make_vec_env,
 )
-from tf2rl_offpolicy.distributed import Actors, _cluster
+from tf2rl_offpolicy.distributed import Actors, _cluster, _runner
 from tf2rl_offpolicy.replay._storage import ONGOING
 
 
@@ -174,6 +177,23 @@ def test_a_run_resumes_whole_with_other_actors_or_none(client, tmp_path):
     with pytest.warns(InexactResumeWarning) as warned:
         model, _ = run(110, None)
     assert "remote actors" in str(warned[-1].message) and len(model.replay_buffer) == 110
+
+
+def test_the_code_of_the_manual_runs(client, tmp_path, monkeypatch):
+    """It is among these tests for their cluster, which stands in for each one that the page asks for."""
+    asked = []
+
+    def connect(scheduler, workers, environ):
+        asked.append((scheduler, workers))
+        return contextlib.nullcontext(client if scheduler in (None, "tls://127.0.0.1:8786") else scheduler)
+
+    monkeypatch.setattr(_runner, "connect", connect)
+    monkeypatch.chdir(tmp_path)
+    page = (Path(__file__).parents[2] / "docs" / "distributed.md").read_text("utf-8")
+    code = "".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)).replace("10.0.0.5", "127.0.0.1")
+    exec(re.sub(r"\d+(_000)+", "20", code), names := {"cluster": client.cluster})
+    assert asked == [(None, 4), ("tls://127.0.0.1:8786", 16), (names["client"], 32)]
+    assert len(names["model"].replay_buffer) == 40 and list(tmp_path.glob("run/*step-20.zip"))
 
 
 def test_a_signal_is_heard_while_the_learner_waits(two, tmp_path):
