@@ -82,7 +82,7 @@ class Adam:
 
     def apply(self, gradients: list[Any], rate: Any) -> None:
         packed, packing = self._prepare(gradients), self._packing
-        gradient = tf.pad(packed[-1], [[0, 1]], constant_values=1.0) if packing.small else tf.ones([1])
+        gradient = tf.concat([packed[-1], [1.0]], 0) if packing.small else tf.ones([1])
         betas = np.array(self._betas)[:, None]
         powers = tf.where([[True], [False]], gradient, gradient * gradient)
         small = self._small * betas.astype(np.float32) + powers * (1 - betas).astype(np.float32)

@@ -1,4 +1,4 @@
-"""Calling a traced function with little overhead. The only module that uses TensorFlow's private API.
+"""Calling a traced function with little overhead, through TensorFlow's private API where that still works.
 
 With small networks a training step is mostly dispatch: ``tf.function`` spends several times longer on its
 arguments than the step takes to run. On the CPU we hand the traced function straight to the eager runtime.
@@ -17,6 +17,7 @@ import tensorflow as tf
 
 from tf2rl_offpolicy._errors import UsageError
 from tf2rl_offpolicy._spaces import Array
+from tf2rl_offpolicy.networks._products import fast_products
 
 Call = Callable[[list[Any]], list[Array]]
 
@@ -107,7 +108,7 @@ def compile_function(
     if eager or tf.config.functions_run_eagerly():
         return _public(function, device)
     with tf.device(device):
-        traced = trace(function, specs, jit)
+        traced = trace(fast_products()(function) if jit and is_cpu(device) else function, specs, jit)
     return _direct(traced) if is_cpu(device) and _can_call_directly() else _public(traced, device)
 
 

@@ -16,21 +16,6 @@ from tf2rl_offpolicy.networks._architecture import Architecture
 from tf2rl_offpolicy.networks._layers import flat, placeholders
 from tf2rl_offpolicy.networks._random_layers import dropout, noise_of
 
-# Up to here, setting up a matrix product takes longer than the product.
-_FEW_INPUTS, _FEW_UNITS = 8, 128
-
-
-@tf.custom_gradient
-def _thin_product(x: Any, kernel: Any) -> tuple[Any, Callable[[Any], tuple[Any, Any]]]:
-    """(batch, in) times (count, in, units), term by term, which XLA fuses with the bias and activation."""
-
-    def gradients(upstream: Any) -> tuple[Any, Any]:
-        stacked = tf.stack([x] * kernel.shape[0])
-        of_x = tf.reduce_sum(tf.matmul(upstream, kernel, transpose_b=True), 0)
-        return of_x, tf.matmul(stacked, upstream, transpose_a=True)
-
-    return sum(x[None, :, i : i + 1] * kernel[:, i : i + 1] for i in range(x.shape[1])), gradients
-
 
 @keras.saving.register_keras_serializable("tf2rl_offpolicy")
 class EnsembleDense(keras.layers.Layer):
@@ -74,13 +59,8 @@ class EnsembleDense(keras.layers.Layer):
             self.beta = self.add_weight(row, "zeros", name="beta", autocast=False)
 
     def call(self, x: Any) -> Any:
-        kernel = tf.convert_to_tensor(self.kernel)
-        if x.shape.rank == 3:
-            x = tf.matmul(x, kernel) + self.bias
-        elif x.shape[1] <= _FEW_INPUTS and self.units <= _FEW_UNITS:
-            x = _thin_product(x, kernel) + self.bias
-        else:
-            x = tf.matmul(tf.stack([x] * self.count), kernel) + self.bias
+        x = x if x.shape.rank == 3 else tf.stack([x] * self.count)
+        x = tf.matmul(x, tf.convert_to_tensor(self.kernel)) + self.bias
         if (noise := noise_of(self)) is not None:
             x = dropout(x, self.dropout_rate, noise)
         if not self.layer_norm:
