@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+
 import numpy as np
 
 from tf2rl_offpolicy._spaces import Array
@@ -10,6 +12,21 @@ from tf2rl_offpolicy.state._tree import State
 # NumPy pays per call, not per element, so the sum tree is wide and shallow: three levels hold four million.
 _WIDTH = 32
 _WIDEST_TOP = 4096
+
+
+def _running(masses: Array) -> Array:
+    """The sums of the first 0, 1, 2, ... of them."""
+    sums = np.zeros(len(masses) + 1)
+    np.add.accumulate(masses, out=sums[1:])
+    return sums
+
+
+_counting = functools.lru_cache(maxsize=16)(np.arange)
+
+
+@functools.lru_cache(maxsize=16)
+def _strata(batches: int, batch_size: int) -> Array:
+    return np.tile(np.arange(batch_size, dtype=np.float64), batches)
 
 
 class Priorities:
@@ -43,7 +60,7 @@ class Priorities:
             self._refresh()
 
     def update(self, rows: Array, priorities: Array) -> None:
-        self.largest = max(self.largest, float(np.maximum.reduce(priorities)))
+        self.largest = max(self.largest, float(priorities[priorities.argmax()]))
         self._mass[rows] = priorities**self.alpha
         self._stale.append(rows)
         if len(self._stale) >= 64:
@@ -71,25 +88,22 @@ class Priorities:
     def find(self, shares: Array) -> Array:
         """The rows at which the running mass passes ``shares`` of the total."""
         self._refresh()
-        running = np.add.accumulate(self._top[: (self.size - 1) // _WIDTH ** len(self._levels) + 1])
+        running = _running(self._top[: (self.size - 1) // _WIDTH ** len(self._levels) + 1])
         mass = shares * running[-1]
-        nodes = running[:-1].searchsorted(mass, side="right")
-        mass = running.take(nodes) - mass  # Counted from the node's far end, here and below.
-        for depth in reversed(range(len(self._levels))):
-            children = self._levels[depth].take(nodes, axis=0, mode="clip")
-            after = np.add.accumulate(children[:, :0:-1], axis=1)
-            skipped = np.add.reduce(after < mass[:, None], axis=1)
-            nodes = nodes * _WIDTH + (_WIDTH - 1 - skipped)
-            if depth:
-                mass = mass - np.where(skipped > 0, after[np.arange(len(after)), skipped - 1], 0.0)
+        nodes = places = running[1:-1].searchsorted(mass, "right")
+        for level in reversed(self._levels):  # One search over the children of all the nodes, end to end.
+            within = mass - running.take(places, mode="clip")
+            running = _running(level.take(nodes, 0, mode="clip").ravel())
+            mass = running[:-1:_WIDTH] + within
+            places = running[1:].searchsorted(mass, "right")
+            nodes = places + (nodes - _counting(len(nodes))) * _WIDTH
         return np.minimum(nodes, self.size - 1)  # The whole mass, or rounding, can lead past the last row.
 
     def sample(
         self, rng: np.random.Generator, batches: int, batch_size: int, beta: float
     ) -> tuple[Array, Array]:
         """Rows and importance weights. Each batch draws once from each of ``batch_size`` equal strata."""
-        shares = (rng.random((batches, batch_size)) + np.arange(batch_size)) / batch_size
-        rows = self.find(shares.reshape(-1))
+        rows = self.find((rng.random(batches * batch_size) + _strata(batches, batch_size)) / batch_size)
         if self._lightest < 0:
             self._lightest = int(self._mass[: self.size].argmin())
             self._least = float(self._mass[self._lightest])
