@@ -6,11 +6,13 @@ from pathlib import Path
 from gymnasium import spaces
 from hand_made import linear, put
 
-from tf2rl_offpolicy import DDPG, DQN, SAC, TD3, TQC, CrossQ, _sac_learner, deepq
+from tf2rl_offpolicy import DDPG, DQN, SAC, TD3, TQC, CrossQ
+from tf2rl_offpolicy._sac_learner._config import SACLearnerConfig
 from tf2rl_offpolicy.algorithms._actor_critic import ActorCriticConfig
 from tf2rl_offpolicy.algorithms._config import Config
 from tf2rl_offpolicy.algorithms._soft import SoftConfig
 from tf2rl_offpolicy.cli._config import RunSettings
+from tf2rl_offpolicy.deepq._config import DeepqConfig
 from tf2rl_offpolicy.networks._architecture import PolicyOptions
 from tf2rl_offpolicy.replay._hindsight import HindsightSettings
 
@@ -65,8 +67,8 @@ def settings_page():
             section("TD3 and DDPG", td3, ddpg, **beyond(ActorCriticConfig)),
             section("Keys of `policy_kwargs`", ("Default", PolicyOptions)),
             section("Hindsight replay", ("Default", HindsightSettings)),
-            section("`DeepqLearner`'s config", ("Default", deepq._Config)),
-            section("`SACLearner`'s config", ("Default", _sac_learner._Config)),
+            section("`DeepqLearner`'s config", ("Default", DeepqConfig)),
+            section("`SACLearner`'s config", ("Default", SACLearnerConfig)),
             section("Further settings of `train`", ("Default", RunSettings)),
         ]
     )

@@ -89,6 +89,7 @@ class Observations:
         if not self.leaves:
             raise UsageError(f"The observation space {space!r} is empty.")
         self.plain = not self.leaves[0].path
+        self._floats = [i for i, leaf in enumerate(self.leaves) if leaf.dtype.kind == "f"]
 
     def split(self, observation: Any) -> Leaves:
         """The leaves of one observation or of a batch, unchecked."""
@@ -133,15 +134,20 @@ class Observations:
         return tuple([part for part, _ in parts]), parts[0][1]
 
     def require_finite(self, leaves: Leaves) -> None:
-        for part, leaf in zip(leaves, self.leaves, strict=True):
-            if leaf.dtype.kind == "f":
-                require_finite(part, leaf.field)
+        for i in self._floats:
+            if not is_finite(leaves[i]):
+                require_finite(leaves[i], self.leaves[i].field)
+
+
+def is_finite(array: Array) -> bool:
+    """A sum is finite only if every term is, and costs a fraction of the exact test."""
+    total = sum(array.ravel().tolist()) if array.size <= 128 else np.vdot(array, array)
+    return math.isfinite(total) or bool(np.isfinite(array).all())
 
 
 def require_finite(batch: Array, field: str) -> None:
     """Raise ``NonFiniteError`` for the first row of ``batch`` that holds a NaN or an infinity."""
-    # A sum of squares is finite only if every term is, and costs a quarter of the exact test.
-    if not math.isfinite(np.vdot(batch, batch)) and not np.isfinite(batch).all():
+    if not is_finite(batch):
         index = np.argwhere(~np.isfinite(batch))[0]
         where = f" of env {index[0]}" if len(batch) > 1 else ""
         raise NonFiniteError(f"the {field}{where} is {batch[tuple(index)]}")

@@ -11,7 +11,7 @@ from serving_tools import Task, batch_of, box
 from tf2rl_offpolicy import DQN, SAC, TD3, TQC, ActWrapper, CrossQ
 from tf2rl_offpolicy.networks import _calls
 from tf2rl_offpolicy.serving._caller import Caller
-from tf2rl_offpolicy.serving._graph_file import _serialize
+from tf2rl_offpolicy.serving._graph_file import serialize
 from tf2rl_offpolicy.serving._numpy_graph import in_numpy
 
 X = np.float32([[[-200, -1.5, 0, 0.3], [1, 2.5, 200, 0.9]], [[0.5, 4, -3, 1e-3], [7, -7, 0.25, 1]]])
@@ -76,14 +76,14 @@ SPEC = [tf.TensorSpec([None, 2, 4])]
 @pytest.mark.filterwarnings("error::RuntimeWarning")
 @pytest.mark.parametrize("name", KNOWN)
 def test_known_ops_give_tensorflows_values_shapes_and_dtypes(name):
-    found = in_numpy(_serialize(KNOWN[name], SPEC))([X])
+    found = in_numpy(serialize(KNOWN[name], SPEC))([X])
     for one, other in zip(found, KNOWN[name](tf.constant(X)), strict=True):
         np.testing.assert_allclose(one, other.numpy(), rtol=2e-6, atol=1e-30, strict=True)
 
 
 @pytest.mark.parametrize("name", UNKNOWN)
 def test_anything_else_is_left_to_tensorflow(name):
-    assert in_numpy(_serialize(lambda x: [UNKNOWN[name](x)], SPEC)) is None
+    assert in_numpy(serialize(lambda x: [UNKNOWN[name](x)], SPEC)) is None
 
 
 PARTS = spaces.Dict(

@@ -147,7 +147,7 @@ class Config(Settings):
         "float32", one_of("float32", "bfloat16"), "The type that hidden layers compute in.", fixed=True
     )
     jit_compile: Any = setting(
-        "auto", either(one_of("auto"), flag), "Compile with XLA. `'auto'` goes by size."
+        "auto", either(one_of("auto"), flag), "Compile with XLA. `'auto'`: unless a CPU is to run a `Conv2D`."
     )
     run_eagerly: bool = setting(False, flag, "Run updates op by op, for debugging.")
     verbose: int = setting(0, integer(), "1 prints the log; 2 also prints how the step was compiled.")

@@ -49,7 +49,7 @@ def space_for(plan: Plan, file: Path | None, held: set[str]) -> SearchSpace:
         for key in space.keys() & {*held, "seed", "steps"}:
             raise UsageError(f"{file} searches {key}, which is fixed for all trials. Leave it out.")
     else:
-        # Noisy layers replace ε, and hindsight relabels single steps.
+        # Noisy layers replace ε. Later steps were taken for another goal, so hindsight would bias their returns.
         idle = [*_EPSILON] * bool(plan.model.get("noisy"))
         idle += ["n_steps"] * (plan.model.get("replay_buffer_class") == "HerReplayBuffer")
         fixed = {*idle, *(key.partition(".")[0] for key in held)}

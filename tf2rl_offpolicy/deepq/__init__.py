@@ -1,7 +1,6 @@
 """The ``deepq`` interface of OpenAI Baselines, as a thin layer on ``DQN``."""
 
 from tf2rl_offpolicy.deepq._config import DEEPQ_CONFIG
-from tf2rl_offpolicy.deepq._config import DeepqConfig as _Config  # noqa: F401  For docs/settings.md.
 from tf2rl_offpolicy.deepq._learner import DeepqLearner, load
 from tf2rl_offpolicy.networks import build_q_func, cnn_to_mlp, mlp
 from tf2rl_offpolicy.serving import ActWrapper

@@ -29,6 +29,8 @@ def _duration(seconds: float) -> str:
 class Record(Hook):
     """Episode returns, the progress table, and the best model."""
 
+    may_set_weights = False
+
     def __init__(self, owner: DeepqLearner) -> None:
         self._owner, self._config = owner, owner._config
         self.returns = [0.0]

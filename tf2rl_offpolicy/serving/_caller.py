@@ -16,7 +16,7 @@ from tf2rl_offpolicy.serving._acting import Acting
 from tf2rl_offpolicy.serving._graph_file import graphs_of
 from tf2rl_offpolicy.serving._numpy_graph import in_numpy
 
-_FEW = 32  # Rows.
+FEW_ROWS = 32  # Up to here, NumPy is the faster.
 
 
 class Caller:
@@ -49,7 +49,7 @@ class ActingCaller(Caller):
         self._acting, self._name = acting, name
 
     def __call__(self, arrays: Sequence[Any]) -> list[Array]:
-        if 0 < len(arrays[0]) <= _FEW and (run := self._in_numpy):
+        if 0 < len(arrays[0]) <= FEW_ROWS and (run := self._in_numpy):
             return run([*(self._acting.frozen or self._weights()), *map(np.asarray, arrays, self._dtypes)])
         return super().__call__(arrays)
 

@@ -60,7 +60,7 @@ def require_pure(graph_def: Any) -> None:
         )
 
 
-def _serialize(function: Callable[..., list[Any]], specs: Sequence[Any]) -> State:
+def serialize(function: Callable[..., list[Any]], specs: Sequence[Any]) -> State:
     traced = trace(function, specs)
     graph_def = traced.graph.as_graph_def()
     require_pure(graph_def)
@@ -97,8 +97,8 @@ def graphs_of(acting: Acting) -> dict[str, State]:
     weights = [tf.TensorSpec(variable.shape, variable.dtype) for variable in acting.variables]
     n = len(weights)
     acting.graphs = acting.graphs or {
-        "greedy": _serialize(lambda *a: acting.greedy(a[:n], a[n:]), weights + acting.specs),
-        "sample": _serialize(
+        "greedy": serialize(lambda *a: acting.greedy(a[:n], a[n:]), weights + acting.specs),
+        "sample": serialize(
             lambda *a: acting.sample(a[:n], a[n:-2], a[-2], a[-1]), weights + acting.sample_specs
         ),
     }

@@ -13,6 +13,8 @@ if TYPE_CHECKING:
 class Hook:
     """Only the methods that a subclass overrides are called. Any of them may call ``run.stop()``."""
 
+    may_set_weights = True  # Between two steps. If no hook does, acting need not read them anew at each.
+
     def on_start(self, run: Runner) -> None: ...
 
     def on_rollout_start(self, run: Runner) -> None: ...

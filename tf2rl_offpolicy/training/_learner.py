@@ -281,6 +281,6 @@ class Learner:
         self.streams.set_state(state["streams"])
         self.episodes.set_state(state["episodes"])
         self.updater.set_state(state["updater"])
-        self.cut_short = list(state.get("cut_short", ()))
-        if self.guide and state.get("guide"):
+        self.cut_short = list(state["cut_short"])
+        if self.guide and state["guide"]:
             self.guide.set_state(state["guide"])

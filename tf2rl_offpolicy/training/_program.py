@@ -43,7 +43,10 @@ def means(names: Sequence[str], summary: Array) -> dict[str, float]:
 
 
 class Program:
-    """``updates`` updates on batches of ``batch_size``, then ``algorithm.act`` for ``envs`` observations."""
+    """``updates`` updates on batches of ``batch_size``, then ``algorithm.act`` for ``envs`` observations.
+
+    Either count may be 0.
+    """
 
     def __init__(
         self, algorithm: Algorithm[Any], updates: int, batch_size: int, envs: int, weighted: bool
@@ -104,8 +107,11 @@ class Program:
     def _compute(self, *tensors: Any) -> list[Any]:
         named = self._feed.unpack(tensors)
         results = self._all_updates(named) if self.updates else []
-        action = self._algorithm.act([named[name] for name in self._current], named.get("act_noise"))
-        return [flatten([*results, action])]
+        if self._envs:
+            results.append(
+                self._algorithm.act([named[name] for name in self._current], named.get("act_noise"))
+            )
+        return [flatten(results)]
 
     def _all_updates(self, named: dict[str, Any]) -> list[Any]:
         fields = [named[name] for name in self._batched]

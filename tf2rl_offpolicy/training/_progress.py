@@ -15,6 +15,8 @@ from tf2rl_offpolicy.training._runner import Runner
 class ProgressBar(Hook):
     """On standard error. Where that is no terminal, it prints a plain line every ten seconds instead."""
 
+    may_set_weights = False
+
     def __init__(self) -> None:
         self._console = Console(stderr=True, highlight=False)
         self._bar = progress.Progress(

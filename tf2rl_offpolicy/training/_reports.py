@@ -20,6 +20,8 @@ _LONGEST_SILENCE = 10_000  # Steps, for envs whose episodes are long or never en
 class Reporter(Hook):
     """Dumps the log every ``interval`` episodes (None: never), and at the end of the run."""
 
+    may_set_weights = False
+
     def __init__(
         self,
         learner: Learner,

@@ -92,7 +92,9 @@ class Runner:
                 for hook in (*hooks, *last):
                     closing.callback(hook.close)
                     hook.on_start(self)
-                self._loop(*(_listeners(hooks, event) for event in _EVENTS), _listeners(last, "on_step"))
+                meddling = [hook for hook in hooks if hook.may_set_weights]
+                with learner.updater.keeping_weights(not any(_listeners(meddling, each) for each in _EVENTS)):
+                    self._loop(*(_listeners(hooks, event) for event in _EVENTS), _listeners(last, "on_step"))
                 for hook in last:
                     hook.on_end(self)
                 self.savable = False

@@ -3,19 +3,24 @@
 from __future__ import annotations
 
 import collections
+import contextlib
+import functools
 import math
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
 from tf2rl_offpolicy._errors import NonFiniteError, UsageError
 from tf2rl_offpolicy._settings import checked, number
-from tf2rl_offpolicy._spaces import Array, Leaves
+from tf2rl_offpolicy._spaces import Array, Leaves, is_finite
 from tf2rl_offpolicy.algorithms._base import Algorithm, Clock
 from tf2rl_offpolicy.envs._normalize import Normalizer
+from tf2rl_offpolicy.networks._calls import reader
 from tf2rl_offpolicy.replay._views import Batch
 from tf2rl_offpolicy.state._tree import State
 from tf2rl_offpolicy.training._experience import Experience
+from tf2rl_offpolicy.training._numpy_acting import Act, numpy_act
 from tf2rl_offpolicy.training._program import Program, means
 
 _LONGEST_CHUNK = 128
@@ -31,13 +36,17 @@ class Updater:
         self._rng = algorithm.streams["updates"]
         self._summaries: collections.deque[Array] = collections.deque(maxlen=256)  # One for each burst.
         self._programs: dict[tuple[int, int, int, bool], Program] = {}
+        self._numpy_acts: dict[int, Act | None] = {}  # By the number of envs.
+        self._weights: list[Array] | None = None  # The policy's, while they are known not to have changed.
+        self._keeping = False
         self.reconfigure(retrace=False)
 
     def reconfigure(self, *, retrace: bool) -> None:
         """Take up the algorithm's config, which has changed."""
         algorithm = self._algorithm
         if retrace:
-            self._programs = {}
+            self._programs, self._numpy_acts = {}, {}
+        self._updates_are_rare = algorithm.config.cadence != (1, "step")
         self._prioritized: bool = algorithm.config.prioritized
         self._rates = list(algorithm.learning_rates().values())
         self._scheduled = any(map(callable, self._rates))
@@ -82,6 +91,25 @@ class Updater:
                 print(f"{updates} updates and {envs} actions per call run {how} on {self._algorithm.device}")
         return program
 
+    def _numpy_act(self, envs: int) -> Act | None:
+        """It then chooses every action, or rounding would depend on which steps had updates due."""
+        if envs not in self._numpy_acts:
+            self._numpy_acts[envs] = numpy_act(self._algorithm, envs)
+        return self._numpy_acts[envs]
+
+    @functools.cached_property
+    def _read_weights(self) -> Callable[[], list[Array]]:
+        return reader([variable.value for variable in self._algorithm.policy.variables])
+
+    @contextlib.contextmanager
+    def keeping_weights(self, keep: bool) -> Iterator[None]:
+        """With ``keep``, the caller promises that nothing but updates will change the weights."""
+        self._keeping = keep
+        try:
+            yield
+        finally:
+            self._keeping, self._weights = False, None
+
     def _chunk(self, envs: int) -> int:
         """How many updates a call runs, if that many are due. It follows from the settings alone."""
         config = self._algorithm.config
@@ -107,20 +135,22 @@ class Updater:
         envs: int,
         leaves: Leaves | None = None,
         noise: Array | None = None,
-    ) -> Array:
-        """``count`` updates, then the algorithm's ``act`` on ``leaves``."""
+    ) -> Any:
+        """``count`` updates. With ``leaves``, returns the algorithm's ``act`` on them after those."""
         config, clock, prioritized = self._algorithm.config, self._clock, self._prioritized
         chunk = self._chunk(envs) if count > 1 else 1
+        self._weights = None
+        acting = 0 if self._updates_are_rare and self._numpy_act(envs) else envs
         rates, beta, summary = self.rates(), self.beta() if prioritized else 0.0, None
         while True:
             updates = chunk if count >= chunk else 1
-            program = self._program(updates, config.batch_size, envs, prioritized)
+            program = self._program(updates, config.batch_size, acting, prioritized)
             batch, rows = experience.draw(updates, config, beta, normalizer)
             program.load_batch(batch, clock.updates, rates, self._rng)
             count -= updates
-            if not count and leaves is not None:
+            if not count and acting and leaves is not None:
                 program.load_observation(leaves, noise)
-            result = self._checked(program, program.run(), batch)
+            result = self._checked(program.run(), program, batch)
             clock.updates += updates
             summary = program.summary(result) if summary is None else summary + program.summary(result)
             if prioritized:
@@ -132,26 +162,34 @@ class Updater:
                 if program.complete:  # Then the memory of the older ones is reused while it is in the cache.
                     self._summaries.clear()
                 self._summaries.append(summary)
-                return program.action(result)
+                if leaves is None:
+                    return None
+                return program.action(result) if acting else self.act(leaves, noise)
 
     def act(self, leaves: Leaves, noise: Array | None) -> Array:
-        program = self._program(0, 0, len(leaves[0]), False)
+        envs = len(leaves[0])
+        if self._updates_are_rare and (act := self._numpy_act(envs)):
+            weights = self._weights or self._read_weights()
+            if self._keeping:
+                self._weights = weights
+            return self._checked(act(weights, leaves, noise))
+        program = self._program(0, 0, envs, False)
         program.load_observation(leaves, noise)
-        return program.action(self._checked(program, program.run(), None))
+        return program.action(self._checked(program.run()))
 
     def run_on(self, batch: Batch) -> Array:
         """One update on a batch of the caller's, with weights. Returns its TD errors."""
-        program = self._program(1, len(batch.reward), 1, True)
+        program = self._program(1, len(batch.reward), 0, True)
         program.load_batch(batch, self._clock.updates, self.rates(), self._rng)
-        result = self._checked(program, program.run(), batch)
+        result = self._checked(program.run(), program, batch)
         self._clock.updates += 1
         self._summaries.append(program.summary(result))
         return program.errors(result).copy()
 
-    def _checked(self, program: Program, result: Array, batch: Batch | None) -> Array:
-        if math.isfinite(np.vdot(result, result)) or np.isfinite(result).all():
+    def _checked(self, result: Array, program: Program | None = None, batch: Batch | None = None) -> Array:
+        if is_finite(result):
             return result
-        found = means(self._algorithm.metric_names, program.summary(result)) if batch else {}
+        found = means(self._algorithm.metric_names, program.summary(result)) if program else {}
         bad = [f"{name} is {value}" for name, value in found.items() if not math.isfinite(value)]
         facts = [f"learning rate {max(self.rates()):g}"]
         if batch:
@@ -164,8 +202,9 @@ class Updater:
             for name, value in self.metrics().items()
             if name in ("q_mean", "ent_coef")
         ]
+        update = self._clock.updates + (program.updates if program else 0)
         raise NonFiniteError(
-            f"Training diverged at step {self._clock.steps}, update {self._clock.updates + program.updates}: "
+            f"Training diverged at step {self._clock.steps}, update {update}: "
             f"{', '.join(bad) or 'the output of the network is not finite'} ({'; '.join(facts)}). Lower the "
             "learning rate, or scale observations and rewards, as VecNormalize does. No checkpoint was replaced."
         )
