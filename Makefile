@@ -4,7 +4,7 @@ VENV ?= .venv
 PEERS ?= .venv-peers
 BIN = $(VENV)/bin
 
-.PHONY: demo test lint speed parity scores
+.PHONY: demo test lint speed race parity scores
 
 demo: $(VENV)/installed
 	$(BIN)/python examples/demo.py
@@ -20,11 +20,15 @@ lint: $(VENV)/installed-dev
 
 speed: $(VENV)/installed $(PEERS)/installed
 	$(BIN)/python benchmarks/speed.py --peer-python $(PEERS)/bin/python
+	$(BIN)/python benchmarks/overheads.py
+
+race: $(VENV)/installed-dev $(PEERS)/installed
+	$(BIN)/python benchmarks/race.py --peer-python $(PEERS)/bin/python
 
 parity: $(VENV)/installed $(PEERS)/installed
 	$(BIN)/python benchmarks/parity.py --peer-python $(PEERS)/bin/python
 
-scores: $(VENV)/installed
+scores: $(VENV)/installed-dev
 	$(BIN)/python benchmarks/scores.py
 
 $(VENV)/installed: setup.cfg

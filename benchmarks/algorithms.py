@@ -21,11 +21,9 @@ from pathlib import Path
 import gymnasium as gym
 import numpy as np
 from results import EPISODES, FIRST_EVALUATION_SEED, OUT, Results
-from workloads import MODULES, wait_for
+from workloads import MODULES, OURS, wait_for
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-
-OURS = "tf2rl_offpolicy"
 
 # The RL Baselines3 Zoo's DQN settings for LunarLander, with layers of 128 in place of 256.
 LANDER_STEPS = 100_000

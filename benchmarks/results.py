@@ -1,12 +1,40 @@
-"""Finished runs, kept in a file so that a benchmark can be stopped and started again."""
+"""How benchmarks score a run, and keep the finished ones so that they can be stopped and started again."""
 
 import json
 from pathlib import Path
+
+import gymnasium as gym
+import numpy as np
 
 OUT = Path(__file__).parent / "out"
 
 # Every run is scored from the same 100 start states. No training env has these seeds.
 EPISODES, FIRST_EVALUATION_SEED = 100, 10_000
+
+
+def preset_model(algo, env_id, **settings):
+    """The model that ``tf2rl-offpolicy train ALGO ENV`` makes, and the steps that it trains for."""
+    from tf2rl_offpolicy.cli import _config, _train  # The peers' environment has no such package.
+
+    plan = _config.plan(algo, env_id, None, [], settings)
+    return _train.make_model(plan, plan.maker.vector(plan.run.n_envs)), plan.run.steps
+
+
+def mean_return(model, env_id, episodes=EPISODES):
+    """Of the greedy policy of a model of ours, of Stable-Baselines3 or of SBX."""
+    normalizer = model.get_vec_normalize_env()
+    envs = [gym.make(env_id) for _ in range(episodes)]
+    observations = np.stack([env.reset(seed=FIRST_EVALUATION_SEED + i)[0] for i, env in enumerate(envs)])
+    total, playing = 0.0, set(range(episodes))
+    while playing:
+        seen = normalizer.normalize_obs(observations) if normalizer else observations
+        actions, _ = model.predict(seen, deterministic=True)
+        for i in sorted(playing):
+            observations[i], reward, terminated, truncated, _ = envs[i].step(actions[i])
+            total += float(reward)
+            if terminated or truncated:
+                playing.remove(i)
+    return total / episodes
 
 
 class Results:

@@ -1,101 +1,96 @@
-"""Learning results: the mean greedy return over 100 episodes, for seeds 0, 1, 2, ...
+"""Learning results: the final model's mean greedy return over 100 episodes, for seeds 0, 1, 2, ...
 
-Finished runs are kept in ``out/scores.jsonl`` and skipped, so the command can be stopped and started again.
+Presets are trained by the command line's ``train``, on one core, and it is their exports that are scored. Finished
+runs are kept in ``out/scores`` and skipped, and the one under way has checkpoints, so the command can be stopped and
+started again. ``tf2rl-offpolicy plot out/scores/NAME`` draws a run's curves.
 """
 
 import argparse
 import contextlib
+import functools
 import io
 import os
 import runpy
 import statistics
 import time
+from collections.abc import Callable
 from pathlib import Path
-
-os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+from typing import NamedTuple
 
 from results import EPISODES, FIRST_EVALUATION_SEED, OUT, Results
 
 import tf2rl_offpolicy as rl
-
-HERE = Path(__file__).parent
-
-
-def deepq(q_func, config):
-    return lambda env, seed: rl.DeepqLearner(env, q_func, {**config, "seed": seed}).run()
+from tf2rl_offpolicy.cli import _config, _train
 
 
-def model(name, steps, **settings):
-    return lambda env, seed: getattr(rl, name)("MlpPolicy", env, seed=seed, **settings).learn(steps)
+class Run(NamedTuple):
+    env: str
+    train: Callable  # From the env, the seed and a folder to a policy.
+    seeds: int
+    target: float  # For the median.
 
 
-_DEMO = runpy.run_path(str(HERE.parent / "examples" / "demo.py"))
+def preset(algo, *variants, **settings):
+    def train(env, seed, folder):
+        plan = _config.plan(algo, env, None, [], {**settings, "seed": seed, "eval_episodes": 0}, variants)
+        return rl.ExportedPolicy.load(_train.train(plan, folder, quiet=True).export)
 
-# The settings of the RL Baselines3 Zoo; for the V form, Stable Baselines 2's defaults with the Zoo's rate.
-_DETERMINISTIC = {
-    "gamma": 0.98,
-    "buffer_size": 200_000,
-    "learning_starts": 10_000,
-    "action_noise": rl.NormalActionNoise(0, 0.1),
-}
-_V_FORM = {
-    "value_network": True,
-    "buffer_size": 50_000,
-    "batch_size": 64,
-    "policy_kwargs": {"net_arch": [64, 64]},
-}
-_SDE = {
-    **{
-        "use_sde": True,
-        "buffer_size": 50_000,
-        "batch_size": 512,
-        "ent_coef": 0.1,
-        "gamma": 0.9999,
-        "tau": 0.01,
-    },
-    **{"train_freq": 32, "gradient_steps": 32, "learning_starts": 0},
-    "policy_kwargs": {"log_std_init": -3.67, "net_arch": [64, 64]},
-}
+    return train
 
-# Name: env, how to train, seeds, and the return that the median is to reach.
+
+def deepq(env, seed, _):
+    config = {"max_timesteps": 100_000, "prioritized_replay": True, "seed": seed}
+    return rl.DeepqLearner(env, rl.mlp([64, 64]), config).run()
+
+
+def demo(env, seed, _):
+    names = runpy.run_path(str(Path(__file__).parents[1] / "examples" / "demo.py"))
+    return rl.DeepqLearner(env, names["Q_FUNC"], {**names["CONFIG"], "seed": seed}).run()
+
+
 RUNS = {
-    "deepq": (
-        "CartPole-v1",
-        deepq(rl.mlp([64, 64]), {"max_timesteps": 100_000, "prioritized_replay": True}),
-        5,
-        195,
-    ),
-    "demo": ("CartPole-v1", deepq(_DEMO["Q_FUNC"], _DEMO["CONFIG"]), 5, 475),
-    "sac": ("Pendulum-v1", model("SAC", 20_000, learning_rate=1e-3), 5, -170),
-    "sac-v": ("Pendulum-v1", model("SAC", 20_000, learning_rate=1e-3, **_V_FORM), 3, -170),
-    "td3": ("Pendulum-v1", model("TD3", 20_000, **_DETERMINISTIC), 3, -170),
-    "ddpg": ("Pendulum-v1", model("DDPG", 20_000, **_DETERMINISTIC), 3, -170),
-    "sac-sde": ("MountainCarContinuous-v0", model("SAC", 50_000, **_SDE), 3, 90),
+    "dqn-cartpole": Run("CartPole-v1", preset("dqn"), 5, 500),
+    "dqn-mountaincar": Run("MountainCar-v0", preset("dqn"), 5, -105),
+    "dqn-acrobot": Run("Acrobot-v1", preset("dqn"), 5, -80),
+    "dqn-lunarlander": Run("LunarLander-v3", preset("dqn"), 5, 200),
+    "sac-pendulum": Run("Pendulum-v1", preset("sac"), 5, -160),
+    "sac-pendulum-bfloat16": Run("Pendulum-v1", preset("sac", precision="bfloat16"), 5, -160),
+    "sac-mountaincar": Run("MountainCarContinuous-v0", preset("sac"), 5, 94),
+    "sac-lunarlander": Run("LunarLanderContinuous-v3", preset("sac"), 3, 260),
+    "sac-halfcheetah": Run("HalfCheetah-v5", preset("sac"), 1, 9500),
+    "td3-pendulum": Run("Pendulum-v1", preset("td3"), 3, -170),
+    "ddpg-pendulum": Run("Pendulum-v1", preset("ddpg"), 3, -170),
+    "sac-v": Run("Pendulum-v1", preset("sac", "sac-v"), 3, -170),
+    "deepq": Run("CartPole-v1", deepq, 5, 195),
+    "demo": Run("CartPole-v1", demo, 5, 475),
 }
 
 
-def score(name, seed):
-    env, train, _, _ = RUNS[name]
-    started = time.perf_counter()
+def score(out, name, seed):
+    run, started = RUNS[name], time.perf_counter()
     with contextlib.redirect_stdout(io.StringIO()):
-        policy = train(env, seed)
+        policy = run.train(run.env, seed, out / name / f"seed-{seed}")
     seconds = time.perf_counter() - started
-    mean, _ = rl.evaluate_policy(policy, rl.make_vec_env(env, EPISODES, seed=FIRST_EVALUATION_SEED), EPISODES)
-    return {"return": mean, "seconds": seconds}
+    envs = rl.make_vec_env(run.env, EPISODES, seed=FIRST_EVALUATION_SEED)
+    return {"return": rl.evaluate_policy(policy, envs, EPISODES)[0], "seconds": seconds}
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", default=list(RUNS), help=f"default: {' '.join(RUNS)}")
-    parser.add_argument("--out", type=Path, default=OUT / "scores.jsonl")
+    parser.add_argument("--out", type=Path, default=OUT / "scores")
     arguments = parser.parse_args()
-    results = Results(arguments.out)
-    print("| Run | Env | Median | Target | By seed |\n|---|---|--:|--:|---|")
+    if unknown := set(arguments.names) - RUNS.keys():
+        parser.error(f"no run {unknown.pop()!r}; choose from {', '.join(RUNS)}")
+    os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+    results = Results(arguments.out / "results.jsonl")
+    print("| Run | Env | Median | Target | By seed | Seconds a run |\n|---|---|--:|--:|---|--:|")
     for name in arguments.names:
-        env, _, seeds, target = RUNS[name]
-        returns = [results.get(name, seed, score)["return"] for seed in range(seeds)]
-        each = ", ".join(f"{value:.1f}" for value in returns)
-        print(f"| {name} | {env} | {statistics.median(returns):.1f} | {target} | {each} |", flush=True)
+        run = RUNS[name]
+        rows = [results.get(name, seed, functools.partial(score, arguments.out)) for seed in range(run.seeds)]
+        median, seconds = (statistics.median(row[key] for row in rows) for key in ("return", "seconds"))
+        each = ", ".join(f"{row['return']:.1f}" for row in rows)
+        print(f"| `{name}` | {run.env} | {median:.1f} | {run.target} | {each} | {seconds:.0f} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -14,10 +14,13 @@ import sys
 import time
 from pathlib import Path
 
+import arithmetic
 import workloads
+from results import OUT
+from workloads import OURS
 
-OURS = "tf2rl_offpolicy"
-VARIANTS = {"dqn": ["prioritized", "callback"]}
+_HAS_BFLOAT16 = "_bf16" in Path("/proc/cpuinfo").read_text()
+VARIANTS = {"dqn": ["prioritized", "callback"], "sac": ["bfloat16"] * _HAS_BFLOAT16}
 
 
 class Worker:
@@ -88,24 +91,31 @@ def measure(workload, peer_python, rounds, seconds):
     ]
 
 
-def print_rows(results):
-    def of(library, variant=""):
-        return [row for row in results if (row["library"], row["variant"]) == (library, variant)]
+def of(results, library, variant=""):
+    """The row of one pinned core, and then that of two."""
+    return [row for row in results if (row["library"], row["variant"]) == (library, variant)]
 
+
+def print_speeds(results):
     def speeds(rows):
         return " / ".join(f"{row['steps_per_second']:,.0f}" for row in rows)
 
-    peers = [of("SB3"), of("SBX")]
+    peers = [of(results, "SB3"), of(results, "SBX")]
     fastest = max(row["steps_per_second"] for rows in peers for row in rows)
     for variant in dict.fromkeys(row["variant"] for row in results):
-        ours = of(OURS, variant)
-        name = results[0]["workload"] + (f", {variant}" if variant else "")
-        ratio = max(row["steps_per_second"] for row in ours) / fastest
-        startup = " / ".join(f"{min(row['startup_seconds'] for row in rows):.1f}" for rows in (ours, *peers))
-        print(
-            f"| {name} | {speeds(ours)} | {speeds(peers[0])} | {speeds(peers[1])} | {ratio:.2f}× | {startup} |",
-            flush=True,
-        )
+        ours = of(results, OURS, variant)
+        name = f"`{results[0]['workload']}`" + (f", {variant}" if variant else "")
+        ratios = " / ".join(f"{row['steps_per_second'] / fastest:.2f}×" for row in ours)
+        print(f"| {name} | {speeds(ours)} | {speeds(peers[0])} | {speeds(peers[1])} | {ratios} |", flush=True)
+
+
+def print_costs(results, limit):
+    libraries, workload = [of(results, library) for library in workloads.MODULES], results[0]["workload"]
+    startup = " / ".join(f"{min(row['startup_seconds'] for row in rows):.1f}" for rows in libraries)
+    memory = " / ".join(f"{max(row['peak_mb'] for row in rows):,.0f}" for rows in libraries)
+    flop = arithmetic.flop_per_step(workload)
+    share = flop * of(results, OURS)[0]["steps_per_second"] / limit
+    print(f"| `{workload}` | {startup} | {memory} | {flop / 1e6:,.1f} | {share:.0%} |")
 
 
 def main():
@@ -114,23 +124,28 @@ def main():
     parser.add_argument("--peer-python", required=True, help="a Python that has peers.txt installed")
     parser.add_argument("--rounds", type=int, default=21)
     parser.add_argument("--seconds", type=float, default=0.25, help="the length of one turn")
-    parser.add_argument("--out", type=Path, default=Path(__file__).parent / "out" / "speed.json")
+    parser.add_argument("--out", type=Path, default=OUT / "speed.json")
     arguments = parser.parse_args()
     if unknown := set(arguments.workloads) - workloads.WORKLOADS.keys():
         parser.error(f"no workload {unknown.pop()!r}; choose from {', '.join(workloads.WORKLOADS)}")
 
-    print(
-        "Steps per second on one pinned core / on two cores. Start-up is from launch to the first update.\n"
-    )
-    print(f"| Workload | {OURS} | SB3 | SBX | Against the fastest peer | Start-up (s): ours / SB3 / SBX |")
-    print("|---|--:|--:|--:|--:|--:|")
-    everything = []
+    print("Env steps per second, on one pinned core / on two cores.\n")
+    print(f"| Workload | {OURS} | SB3 | SBX | Against the fastest peer |\n|---|--:|--:|--:|--:|")
+    measured, limits = [], []
     arguments.out.parent.mkdir(parents=True, exist_ok=True)
     for workload in arguments.workloads:
-        results = measure(workload, arguments.peer_python, arguments.rounds, arguments.seconds)
-        print_rows(results)
-        everything += results
-        arguments.out.write_text(json.dumps(everything, indent=1))
+        limits.append(arithmetic.flop_per_second())
+        measured.append(measure(workload, arguments.peer_python, arguments.rounds, arguments.seconds))
+        print_speeds(measured[-1])
+        arguments.out.write_text(json.dumps([row for results in measured for row in results], indent=1))
+
+    print(f"\nOurs / SB3 / SBX. One core's limit is {max(limits) / 1e9:.0f} GFLOP/s.\n")
+    print(
+        "| Workload | Launch to first update (s) | Peak memory (MB) | MFLOP a step | Our share of the limit |"
+    )
+    print("|---|--:|--:|--:|--:|")
+    for results in measured:
+        print_costs(results, max(limits))
 
 
 if __name__ == "__main__":

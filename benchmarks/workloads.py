@@ -13,7 +13,8 @@ import warnings
 import gymnasium as gym
 import numpy as np
 
-MODULES = {"tf2rl_offpolicy": "tf2rl_offpolicy", "SB3": "stable_baselines3", "SBX": "sbx"}
+OURS = "tf2rl_offpolicy"
+MODULES = {OURS: OURS, "SB3": "stable_baselines3", "SBX": "sbx"}
 
 # The same for all three libraries. ε is held at 0.05, so that nearly every step asks the network.
 _DQN = {"exploration_initial_eps": 0.05, "exploration_final_eps": 0.05, "buffer_size": 100_000}
@@ -81,15 +82,17 @@ def period(workload):
     return WORKLOADS[workload][2].get("train_freq", 1)
 
 
-def build(library, workload, variant=""):
-    """The model, and the keywords of its ``learn``. The variants are ours alone."""
+def build(library, workload, variant="", envs=1, **changes):
+    """The model, and the keywords of its ``learn``. The variants, and several envs, are ours alone."""
     module = importlib.import_module(MODULES[library])
     algorithm, env, settings = WORKLOADS[workload]
-    settings, keywords = {**settings, "learning_starts": LEARNING_STARTS, "seed": 0}, {}
+    settings, keywords = {**settings, "learning_starts": LEARNING_STARTS, "seed": 0, **changes}, {}
     if library == "SBX" and env == "pixels":  # This is where it takes the Nature network's width from.
         settings["policy_kwargs"] = {"net_arch": [512]}
     if variant == "prioritized":
         settings["prioritized_replay"] = True
+    elif variant == "bfloat16":
+        settings["precision"] = variant
     elif variant == "callback":
         idle = type("Idle", (module.BaseCallback,), {"_on_step": lambda self: True})
         keywords["callback"] = idle()
@@ -98,7 +101,8 @@ def build(library, workload, variant=""):
         settings["replay_buffer_class"] = home.HerReplayBuffer
     own = {"pixels": ("CnnPolicy", Pixels), "reach": ("MultiInputPolicy", Reach)}
     policy, make = own.get(env, ("MlpPolicy", lambda: gym.make(env)))
-    return getattr(module, algorithm)(policy, make(), **settings), keywords
+    made = make() if envs == 1 else module.DummyVecEnv([make] * envs)
+    return getattr(module, algorithm)(policy, made, **settings), keywords
 
 
 def wait_for(library, model):

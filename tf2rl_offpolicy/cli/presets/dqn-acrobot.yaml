@@ -1,15 +1,17 @@
-description: The RL Zoo's settings for Acrobot.
+description: Tuned for Acrobot. Double DQN with 3-step returns.
 algos: [dqn]
 envs: ["Acrobot-v*"]
 settings:
   steps: 100_000
-  learning_rate: 6.3e-4
+  learning_rate: {start: 1e-3, end: 0}
   batch_size: 128
   buffer_size: 50_000
-  learning_starts: 0
-  target_update_interval: 250
-  train_freq: 4
-  gradient_steps: -1
-  exploration_fraction: 0.12
-  exploration_final_eps: 0.1
-  policy_kwargs: {net_arch: [256, 256]}
+  learning_starts: 1000
+  target_update_interval: 256
+  train_freq: 32
+  gradient_steps: 24
+  exploration_fraction: 0.1
+  exploration_final_eps: 0.05
+  double_q: true
+  n_steps: 3
+  policy_kwargs: {net_arch: [128, 128]}

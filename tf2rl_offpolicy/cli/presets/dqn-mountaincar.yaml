@@ -1,16 +1,18 @@
-description: The RL Zoo's settings for MountainCar.
+description: Tuned for MountainCar. Without the Fourier features, most runs settle on a slower way up.
 algos: [dqn]
 envs: ["MountainCar-v*"]
 settings:
   steps: 120_000
-  learning_rate: 4e-3
+  normalize: true
+  learning_rate: {start: 3e-3, end: 0}
   batch_size: 128
-  buffer_size: 10_000
+  buffer_size: 120_000
   learning_starts: 1000
-  gamma: 0.98
-  target_update_interval: 600
-  train_freq: 16
-  gradient_steps: 8
-  exploration_fraction: 0.2
+  target_update_interval: 256
+  train_freq: 32
+  gradient_steps: 16
+  exploration_fraction: 0.1
   exploration_final_eps: 0.07
-  policy_kwargs: {net_arch: [256, 256]}
+  double_q: true
+  n_steps: 3
+  policy_kwargs: {net_arch: [64, 64], fourier_frequencies: [0.5, 1, 2, 4]}
