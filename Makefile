@@ -24,6 +24,7 @@ speed: $(VENV)/installed $(PEERS)/installed
 
 race: $(VENV)/installed-dev $(PEERS)/installed
 	$(BIN)/python benchmarks/race.py --peer-python $(PEERS)/bin/python
+	$(BIN)/python benchmarks/chart.py
 
 parity: $(VENV)/installed $(PEERS)/installed
 	$(BIN)/python benchmarks/parity.py --peer-python $(PEERS)/bin/python

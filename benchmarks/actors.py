@@ -21,7 +21,7 @@ from tf2rl_offpolicy.distributed._cluster import connect
 NEVER = 10**9
 SMALL = {"policy_kwargs": {"net_arch": [64, 64]}}
 DEMO = rl.build_q_func("mlp", hiddens=[64], dueling=True, layer_norm=True, num_layers=1, activation="relu")
-# The settings of examples/demo.py, and Pendulum's preset with smaller networks and batches.
+# The settings of examples/demo.py, and the RL Zoo's for Pendulum with smaller networks and batches.
 SCORED = {
     "CartPole-v1": (
         *(rl.DQN, 50_000),

@@ -38,9 +38,13 @@ def launch(python, library, env, name, seed):
     return json.loads(done.stdout.splitlines()[-1])
 
 
-def median(rows, key, form):
+def median(rows, key):
     """A run that never solved the env counts as endless."""
-    value = statistics.median(row[key] if row["solved"] else math.inf for row in rows)
+    return statistics.median(row[key] if row["solved"] else math.inf for row in rows)
+
+
+def cell(rows, key, form):
+    value = median(rows, key)
     return format(value, form) if math.isfinite(value) else "not solved"
 
 
@@ -64,7 +68,7 @@ def main():
             run = functools.partial(launch, python, library, env)
             rows = [results.get(f"{env} {library}", seed, run) for seed in range(SEEDS)]
             each = ", ".join(f"{'' if row['solved'] else '>'}{row['seconds']:.1f}" for row in rows)
-            cells = (env, library, median(rows, "seconds", ".1f"), median(rows, "steps", ","), each)
+            cells = (env, library, cell(rows, "seconds", ".1f"), cell(rows, "steps", ","), each)
             print(f"| {' | '.join(cells)} |", flush=True)
             scored += [row["return"] for row in rows if "return" in row]
     if scored:

@@ -1,6 +1,7 @@
 """The docs match the code. To write docs/settings.md anew, run this file."""
 
 import re
+import tomllib
 from pathlib import Path
 
 from gymnasium import spaces
@@ -84,6 +85,15 @@ def test_every_link_leads_to_a_file():
     links = [(page, link) for page in pages for link in re.findall(r"\]\(([^)#:]+)[)#]", prose[page])]
     assert len(links) > 10
     assert [(page.name, link) for page, link in links if not (page.parent / link).exists()] == []
+
+
+def test_the_architecture_page_lists_the_layers_that_the_linter_enforces():
+    table = (ROOT / "docs" / "architecture.md").read_text("utf-8").split("| Package |")[1].split("\n\n")[0]
+    listed = [set(re.findall(r"`(\w+)/?`", row.split("|")[1])) for row in table.splitlines()[2:]]
+    contract = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["tool"]["importlinter"][
+        "contracts"
+    ][0]
+    assert listed == [set(layer.split(" | ")) for layer in contract["layers"]]
 
 
 def test_the_code_of_the_goals_page_runs(capsys):
