@@ -1,4 +1,4 @@
-description: Tuned for Acrobot. Double DQN with 3-step returns.
+description: Tuned for Acrobot. Double DQN with 3-step returns and layer norm.
 algos: [dqn]
 envs: ["Acrobot-v*"]
 settings:
@@ -9,9 +9,9 @@ settings:
   learning_starts: 1000
   target_update_interval: 256
   train_freq: 32
-  gradient_steps: 24
+  gradient_steps: 32
   exploration_fraction: 0.1
-  exploration_final_eps: 0.05
+  exploration_final_eps: 0.1
   double_q: true
   n_steps: 3
-  policy_kwargs: {net_arch: [128, 128]}
+  policy_kwargs: {net_arch: [128, 128], layer_norm: true}

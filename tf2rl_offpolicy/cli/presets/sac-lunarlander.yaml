@@ -2,7 +2,7 @@ description: Tuned for LunarLanderContinuous. Small networks, and one update for
 algos: [sac]
 envs: ["LunarLanderContinuous-v*"]
 settings:
-  steps: 200_000
+  steps: 400_000
   normalize: true
   learning_rate: {start: 1.5e-3, end: 0}
   learning_starts: 10_000
