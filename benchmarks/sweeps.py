@@ -20,7 +20,8 @@ from tf2rl_offpolicy.state import _archive
 
 SEEDS = 4
 TRIALS = 12
-RUN = ["sac", "Pendulum-v1", "--steps", 5000, "--set", "policy_kwargs.net_arch=[64,64]"]
+SETTINGS = ("learning_rate=1e-3", "eval_freq=2000", "policy_kwargs.net_arch=[64,64]")
+RUN = ["sac", "Pendulum-v1", "--steps", 5000, "--preset", "none", *(f"--set={each}" for each in SETTINGS)]
 POOR = """\
 preset: none
 steps: 15_000

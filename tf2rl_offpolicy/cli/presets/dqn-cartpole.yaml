@@ -16,3 +16,4 @@ settings:
   double_q: true
   n_steps: 5
   policy_kwargs: {net_arch: [64, 64], layer_norm: true}
+scores: [{algo: dqn, env: CartPole-v1, steps: 50_000, seeds: 5, mean_return: 500.0}]

@@ -16,3 +16,4 @@ settings:
   double_q: true
   n_steps: 3
   policy_kwargs: {net_arch: [64, 64], fourier_frequencies: [0.5, 1, 2, 4]}
+scores: [{algo: dqn, env: MountainCar-v0, steps: 120_000, seeds: 5, mean_return: -100.4}]

@@ -14,3 +14,4 @@ settings:
   gradient_steps: 32
   use_sde: true
   policy_kwargs: {log_std_init: -3.67, net_arch: [64, 64]}
+scores: [{algo: sac, env: MountainCarContinuous-v0, steps: 50_000, seeds: 5, mean_return: 94.2}]
