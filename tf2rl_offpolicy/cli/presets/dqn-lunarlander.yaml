@@ -1,4 +1,4 @@
-description: Tuned for LunarLander. Dueling double DQN with 3-step returns, and a horizon that reaches the landing.
+description: Tuned for LunarLander. Dueling double DQN with 3-step returns, layer norm and a horizon that reaches the landing.
 algos: [dqn]
 envs: ["LunarLander-v*"]
 settings:
@@ -16,4 +16,4 @@ settings:
   double_q: true
   dueling: true
   n_steps: 3
-  policy_kwargs: {net_arch: [128, 128]}
+  policy_kwargs: {net_arch: [128, 128], layer_norm: true}
