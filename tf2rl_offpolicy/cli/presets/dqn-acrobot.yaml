@@ -15,3 +15,4 @@ settings:
   double_q: true
   n_steps: 3
   policy_kwargs: {net_arch: [128, 128], layer_norm: true}
+scores: [{algo: dqn, env: Acrobot-v1, steps: 100_000, seeds: 5, mean_return: -76.5}]
