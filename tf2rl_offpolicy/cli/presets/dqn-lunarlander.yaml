@@ -17,3 +17,4 @@ settings:
   dueling: true
   n_steps: 3
   policy_kwargs: {net_arch: [128, 128], layer_norm: true}
+scores: [{algo: dqn, env: LunarLander-v3, steps: 100_000, seeds: 5, mean_return: 228.7}]
