@@ -12,3 +12,4 @@ settings:
   gradient_steps: 5
   policy_delay: 2
   tau: 0.01
+scores: [{algo: sac, env: HalfCheetah-v5, steps: 1_000_000, seeds: 1, mean_return: 10370.2}]
