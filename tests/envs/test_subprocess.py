@@ -5,12 +5,14 @@ import signal
 import subprocess
 import sys
 
+import gymnasium as gym
 import numpy as np
 import pytest
 from counting_envs import Counting
+from gymnasium.envs.classic_control.cartpole import CartPoleVectorEnv
 
 from tf2rl_offpolicy._errors import UsageError, WorkerError
-from tf2rl_offpolicy.envs import SubprocVecEnv
+from tf2rl_offpolicy.envs import SubprocVecEnv, _subprocess
 
 ZEROS = np.zeros(2, int)
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="sends POSIX signals")
@@ -90,6 +92,18 @@ def test_an_unguarded_script_ships_its_envs_without_tensorflow_and_exits_cleanly
     )
     assert (result.returncode, result.stderr) == (0, "")
     assert result.stdout == "[False, False] ['ansi', None] [7]\n"
+
+
+def test_a_shipped_registry_has_the_vector_envs_and_leaves_its_own_process_alone(monkeypatch):
+    spec = gym.envs.registration.EnvSpec("OnlyVector-v0", vector_entry_point=CartPoleVectorEnv)
+    monkeypatch.setitem(gym.registry, spec.id, spec)
+    before, shipped = dict(gym.registry), _subprocess._registry()
+    _subprocess._register(shipped)
+    assert gym.registry[spec.id] is spec and gym.registry["CartPole-v1"] is before["CartPole-v1"]
+
+    del gym.registry[spec.id]
+    _subprocess._register(shipped)
+    assert type(gym.make_vec(spec.id, 2)) is CartPoleVectorEnv
 
 
 BUSY = """

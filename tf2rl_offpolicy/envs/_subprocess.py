@@ -78,26 +78,35 @@ class _Creator:
         return pickle.loads(self._pickled)(**kwargs)
 
 
+def _portable(entry: Any) -> Any:
+    if isinstance(entry, str) and entry.startswith("__main__:"):
+        entry = gym.envs.registration.load_env_creator(entry)
+    return _Creator(entry) if callable(entry) else entry
+
+
+def _pickled(spec: Any) -> bytes | None:
+    """What cannot be pickled is left out. If it is needed after all, Gymnasium will say that it is missing."""
+    vector = None
+    with contextlib.suppress(Exception):
+        vector = _portable(spec.vector_entry_point)
+    with contextlib.suppress(Exception):
+        entry = _portable(spec.entry_point)
+        return cloudpickle.dumps(dataclasses.replace(spec, entry_point=entry, vector_entry_point=vector))
+    return None
+
+
 def _registry() -> list[bytes]:
     """Gymnasium's registry, each entry pickled on its own. A new process would lack the user's."""
-    specs = []
-    for spec in gym.registry.values():
-        entry: Any = spec.entry_point
-        with contextlib.suppress(Exception):  # If this env is needed after all, gym.make will say so.
-            if isinstance(entry, str) and entry.startswith("__main__:"):
-                entry = gym.envs.registration.load_env_creator(entry)
-            entry = _Creator(entry) if callable(entry) else entry
-            specs.append(
-                cloudpickle.dumps(dataclasses.replace(spec, entry_point=entry, vector_entry_point=None))
-            )
-    return specs
+    return list(filter(None, map(_pickled, gym.registry.values())))
 
 
 def _register(specs: list[bytes]) -> None:
+    present = set(_registry())  # An actor may be a thread of the user's own process, whose entries must stay.
     for pickled in specs:
-        with contextlib.suppress(ImportError):
-            spec = pickle.loads(pickled)
-            gym.registry[spec.id] = spec
+        if pickled not in present:
+            with contextlib.suppress(ImportError):
+                spec = pickle.loads(pickled)
+                gym.registry[spec.id] = spec
 
 
 @contextlib.contextmanager
