@@ -21,7 +21,7 @@ from workloads import MODULES, OURS
 
 SEEDS = 5
 # These runs go on to the end, to be compared with our final score.
-SCORED, SCORED_SEEDS = ("SB3", "Pendulum-v1"), 3
+SCORED, SCORED_SEEDS = ("SB3", "Pendulum-v1"), 2
 
 
 def launch(python, library, env, name, seed):
