@@ -119,16 +119,18 @@ def test_an_unknown_env_gets_what_its_observations_call_for(space, expected):
 def test_the_listing_tells_measured_from_unmeasured(monkeypatch):
     common = {"description": "", "algos": ["sac"], "settings": {}}
     score = {"algo": "sac", "env": "A-v0", "steps": 20_000, "seeds": 5, "mean_return": -1.5}
+    scores = [score, {**score, "env": "A-v1", "seeds": 1}]
     presets = [
-        _presets.Preset(name="a", envs=["A-v*"], scores=[score], **common),
+        _presets.Preset(name="a", envs=["A-v*"], scores=scores, **common),
         _presets.Preset(name="b", **common),
     ]
     monkeypatch.setattr(_presets, "shipped", lambda: {each.name: each for each in presets})
-    assert [" ".join(line.split()) for line in succeeds("presets").out.splitlines()[1:3]] == [
+    assert [" ".join(line.split()) for line in succeeds("presets").out.splitlines()[1:4]] == [
         "a sac A-v* -1.5 (sac on A-v0, 20,000 steps, 5 seeds)",
+        "-1.5 (sac on A-v1, 20,000 steps, a single run)",
         "b sac only by --preset unmeasured",
     ]
-    assert [each["scores"] for each in as_json("presets")] == [[score], []]
+    assert [each["scores"] for each in as_json("presets")] == [scores, []]
 
 
 def test_a_shown_preset_is_a_config_file():

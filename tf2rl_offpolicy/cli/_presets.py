@@ -126,7 +126,8 @@ def _called_for(space: Space) -> dict[str, Any]:
 def _score(score: Mapping[str, Any]) -> str:
     figures = [f"{score['mean_return']:g}"] if "mean_return" in score else []
     figures += [f"{score['success_rate']:.0%} successes"] if "success_rate" in score else []
-    run = f"{score['algo']} on {score['env']}, {score['steps']:,} steps, {score['seeds']} seeds"
+    seeds = "a single run" if score["seeds"] == 1 else f"{score['seeds']} seeds"
+    run = f"{score['algo']} on {score['env']}, {score['steps']:,} steps, {seeds}"
     return f"{', '.join(figures)} ({run})"
 
 

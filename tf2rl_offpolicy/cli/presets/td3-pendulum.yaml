@@ -8,4 +8,6 @@ settings:
   learning_starts: 10_000
   gamma: 0.98
   action_noise: 0.1
-scores: [{algo: td3, env: Pendulum-v1, steps: 20_000, seeds: 3, mean_return: -136.7}]
+scores:
+  - {algo: td3, env: Pendulum-v1, steps: 20_000, seeds: 3, mean_return: -136.7}
+  - {algo: ddpg, env: Pendulum-v1, steps: 20_000, seeds: 3, mean_return: -135.8}
