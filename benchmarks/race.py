@@ -21,13 +21,12 @@ from workloads import MODULES, OURS
 
 SEEDS = 5
 # These runs go on to the end, to be compared with our final score.
-SCORED, SCORED_SEEDS = ("SB3", "Pendulum-v1"), 2
+SCORED = ("SB3", "Pendulum-v1")
 
 
 def launch(python, library, env, name, seed):
     core = max(os.sched_getaffinity(0))
-    to_the_end = (library, env) == SCORED and seed < SCORED_SEEDS
-    order = {"library": library, "env_id": env, "seed": seed, "to_the_end": to_the_end}
+    order = {"library": library, "env_id": env, "seed": seed, "to_the_end": (library, env) == SCORED}
     done = subprocess.run(
         [python, racer.__file__, json.dumps({**order, "launched": time.time()})],
         stdout=subprocess.PIPE,
