@@ -3,63 +3,39 @@
 There is a process for each setting, on one pinned core, and they take turns.
 """
 
-import json
 import os
 import statistics
-import subprocess
 import sys
-import time
 
 import workloads
+from speed import Worker
 
 WORKLOAD, UPDATES, ROUNDS = "dqn-pixels", 10, 9
-# The model's keywords, and the process's variables.
+# The workload's variant, and the process's variables.
 SETTINGS = {
-    "Defaults": ({}, {}),
-    '`precision="bfloat16"`': ({"precision": "bfloat16"}, {}),
-    "`jit_compile=True`": ({"jit_compile": True}, {}),
-    "`TF_ENABLE_ONEDNN_OPTS=0`": ({}, {"TF_ENABLE_ONEDNN_OPTS": "0"}),
+    "Defaults": ("", {}),
+    '`precision="bfloat16"`': ("bfloat16", {}),
+    "`jit_compile=True`": ("xla", {}),
+    "`TF_ENABLE_ONEDNN_OPTS=0`": ("", {"TF_ENABLE_ONEDNN_OPTS": "0"}),
 }
 
 
-def serve(keywords):
-    model, _ = workloads.build(workloads.OURS, WORKLOAD, **json.loads(keywords))
-    steps = UPDATES * workloads.period(WORKLOAD)
-    model.learn(workloads.LEARNING_STARTS + steps)
-    print(flush=True)
-    for _ in sys.stdin:
-        started = time.perf_counter()
-        model.learn(steps, reset_num_timesteps=False)
-        print(1000 * (time.perf_counter() - started) / UPDATES, flush=True)
-
-
-def start(keywords, variables):
-    return subprocess.Popen(
-        [sys.executable, __file__, json.dumps(keywords)],
-        env=os.environ | {"TF_CPP_MIN_LOG_LEVEL": "3", "CUDA_VISIBLE_DEVICES": ""} | variables,
-        stdin=subprocess.PIPE,
-        stdout=subprocess.PIPE,
-        text=True,
-    )
-
-
-def ask(worker):
-    print(file=worker.stdin, flush=True)
-    return float(worker.stdout.readline())
-
-
 def main():
-    os.sched_setaffinity(0, [max(os.sched_getaffinity(0))])
-    workers = [start(*setting) for setting in SETTINGS.values()]
-    for worker in workers:
-        worker.stdout.readline()
-    rounds = [[ask(worker) for worker in workers] for _ in range(ROUNDS)]
+    cores, period = [max(os.sched_getaffinity(0))], workloads.period(WORKLOAD)
+    workers = [
+        Worker(sys.executable, workloads.OURS, WORKLOAD, variant, cores, **variables)
+        for variant, variables in SETTINGS.values()
+    ]
+    for worker in workers:  # Whatever is left to compile.
+        worker.train(UPDATES * period)
+    for _ in range(ROUNDS):
+        for worker in workers:
+            worker.rates.append(worker.train(UPDATES * period))
     print("| Setting | Milliseconds |\n|---|--:|")
-    for name, times in zip(SETTINGS, zip(*rounds, strict=True), strict=True):
-        print(f"| {name} | {statistics.median(times):,.0f} |")
-    for worker in workers:
-        worker.communicate()
+    for name, worker in zip(SETTINGS, workers, strict=True):
+        print(f"| {name} | {1000 * period / statistics.median(worker.rates):,.0f} |")
+        worker.close()
 
 
 if __name__ == "__main__":
-    serve(sys.argv[1]) if sys.argv[1:] else main()
+    main()

@@ -24,7 +24,7 @@ VARIANTS = {"dqn": ["prioritized", "callback"], "sac": ["bfloat16"] * _HAS_BFLOA
 
 
 class Worker:
-    def __init__(self, python, library, workload, variant, cores):
+    def __init__(self, python, library, workload, variant, cores, **variables):
         self.library, self.variant, self.cores, self.rates = library, variant, len(cores), []
         self._period = workloads.period(workload)
         self._updates = workloads.WORKLOADS[workload][2].get("gradient_steps", 1)
@@ -34,7 +34,7 @@ class Worker:
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             text=True,
-            env={**os.environ, "TF_CPP_MIN_LOG_LEVEL": "3", "CUDA_VISIBLE_DEVICES": ""},
+            env={**os.environ, "TF_CPP_MIN_LOG_LEVEL": "3", "CUDA_VISIBLE_DEVICES": "", **variables},
             preexec_fn=lambda: os.sched_setaffinity(0, cores),
         )
         self._read()

@@ -93,6 +93,8 @@ def build(library, workload, variant="", envs=1, **changes):
         settings["prioritized_replay"] = True
     elif variant == "bfloat16":
         settings["precision"] = variant
+    elif variant == "xla":
+        settings["jit_compile"] = True
     elif variant == "callback":
         idle = type("Idle", (module.BaseCallback,), {"_on_step": lambda self: True})
         keywords["callback"] = idle()
