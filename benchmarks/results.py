@@ -23,18 +23,26 @@ def preset_model(algo, env_id, **settings):
 def mean_return(model, env_id, episodes=EPISODES):
     """Of the greedy policy of a model of ours, of Stable-Baselines3 or of SBX."""
     normalizer = model.get_vec_normalize_env()
-    envs = [gym.make(env_id) for _ in range(episodes)]
-    observations = np.stack([env.reset(seed=FIRST_EVALUATION_SEED + i)[0] for i, env in enumerate(envs)])
-    total, playing = 0.0, set(range(episodes))
-    while playing:
+
+    def act(observations):
         seen = normalizer.normalize_obs(observations) if normalizer else observations
-        actions, _ = model.predict(seen, deterministic=True)
+        return model.predict(seen, deterministic=True)[0]
+
+    return play(act, [gym.make(env_id) for _ in range(episodes)])
+
+
+def play(act, envs):
+    """The mean return of one episode in each env. ``act`` maps a batch of observations to actions."""
+    observations = np.stack([env.reset(seed=FIRST_EVALUATION_SEED + i)[0] for i, env in enumerate(envs)])
+    total, playing = 0.0, set(range(len(envs)))
+    while playing:
+        actions = act(observations)
         for i in sorted(playing):
             observations[i], reward, terminated, truncated, _ = envs[i].step(actions[i])
             total += float(reward)
             if terminated or truncated:
                 playing.remove(i)
-    return total / episodes
+    return total / len(envs)
 
 
 class Results:
@@ -45,11 +53,15 @@ class Results:
         self.path.parent.mkdir(parents=True, exist_ok=True)
         self.path.touch()
 
+    def find(self, name, seed):
+        """The kept row, or None."""
+        rows = map(json.loads, self.path.read_text().splitlines())
+        return next((row for row in rows if (row["name"], row["seed"]) == (name, seed)), None)
+
     def get(self, name, seed, run):
         """The kept row, or else the one that ``run(name, seed)`` makes now."""
-        for row in map(json.loads, self.path.read_text().splitlines()):
-            if (row["name"], row["seed"]) == (name, seed):
-                return row
+        if row := self.find(name, seed):
+            return row
         row = {"name": name, "seed": seed, **run(name, seed)}
         with self.path.open("a") as file:
             file.write(json.dumps(row) + "\n")
