@@ -4,7 +4,7 @@ VENV ?= .venv
 PEERS ?= .venv-peers
 BIN = $(VENV)/bin
 
-.PHONY: demo test lint speed race parity scores
+.PHONY: demo test lint speed race parity scores untuned
 
 demo: $(VENV)/installed
 	$(BIN)/python examples/demo.py
@@ -31,6 +31,10 @@ parity: $(VENV)/installed $(PEERS)/installed
 
 scores: $(VENV)/installed-dev
 	$(BIN)/python benchmarks/scores.py
+
+untuned: $(VENV)/installed-dev $(PEERS)/installed
+	$(PEERS)/bin/python benchmarks/untuned.py 'sb3-*'
+	$(BIN)/python benchmarks/untuned.py
 
 $(VENV)/installed: setup.cfg
 	$(PYTHON) -m venv $(VENV)

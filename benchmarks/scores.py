@@ -10,7 +10,6 @@ import contextlib
 import functools
 import io
 import os
-import runpy
 import statistics
 import time
 from collections.abc import Callable
@@ -38,16 +37,6 @@ def preset(algo, *variants, **settings):
     return train
 
 
-def deepq(env, seed, _):
-    config = {"max_timesteps": 100_000, "prioritized_replay": True, "seed": seed}
-    return rl.DeepqLearner(env, rl.mlp([64, 64]), config).run()
-
-
-def demo(env, seed, _):
-    names = runpy.run_path(str(Path(__file__).parents[1] / "examples" / "demo.py"))
-    return rl.DeepqLearner(env, names["Q_FUNC"], {**names["CONFIG"], "seed": seed}).run()
-
-
 RUNS = {
     "dqn-cartpole": Run("CartPole-v1", preset("dqn"), 5, 500),
     "dqn-mountaincar": Run("MountainCar-v0", preset("dqn"), 5, -105),
@@ -61,8 +50,6 @@ RUNS = {
     "td3-pendulum": Run("Pendulum-v1", preset("td3"), 3, -170),
     "ddpg-pendulum": Run("Pendulum-v1", preset("ddpg"), 3, -170),
     "sac-v": Run("Pendulum-v1", preset("sac", "sac-v"), 3, -170),
-    "deepq": Run("CartPole-v1", deepq, 5, 195),
-    "demo": Run("CartPole-v1", demo, 5, 475),
 }
 
 

@@ -1,4 +1,4 @@
-"""Train CartPole with prioritized replay, export it, and score the export. `make demo` runs this."""
+"""Train CartPole with the defaults, export it, and score the export. `make demo` runs this."""
 
 import os
 import sys
@@ -11,22 +11,9 @@ import gymnasium as gym
 import numpy as np
 import tensorflow as tf
 
-from tf2rl_offpolicy import DeepqLearner, LinearDecay, build_q_func
+from tf2rl_offpolicy import DeepqLearner, mlp
 
-Q_FUNC = build_q_func("mlp", hiddens=[64], dueling=True, layer_norm=True, num_layers=1, activation="relu")
-CONFIG = {
-    "max_timesteps": 50_000,
-    "prioritized_replay": True,
-    "n_steps": 3,
-    "lr": LinearDecay(2e-3),
-    "batch_size": 128,
-    "train_freq": 4,
-    "target_network_update_freq": 250,
-    "exploration_fraction": 0.2,
-    "exploration_final_eps": 0.05,
-    "checkpoint_freq": None,  # The rate falls to 0, so keep the last model and not an earlier best.
-    "print_freq": None,
-}
+STEPS = 100_000
 
 
 def play(export, episodes=20):
@@ -44,15 +31,9 @@ def play(export, episodes=20):
 
 
 if __name__ == "__main__":
-    steps = int(sys.argv[1]) if len(sys.argv) > 1 else CONFIG["max_timesteps"]
-    config = {
-        **CONFIG,
-        "max_timesteps": steps,
-        "seed": 0,
-        "tensorboard_log": "runs/demo",
-        "progress_bar": True,
-    }
-    learner = DeepqLearner(gym.make("CartPole-v1"), Q_FUNC, config)
+    steps = int(sys.argv[1]) if len(sys.argv) > 1 else STEPS
+    config = {"max_timesteps": steps, "seed": 0, "tensorboard_log": "runs/demo", "progress_bar": True}
+    learner = DeepqLearner(gym.make("CartPole-v1"), mlp([64, 64]), {**config, "print_freq": None})
     learner.run()
     export = learner.export("models/cartpole")
     print(f"""

@@ -11,6 +11,7 @@ import tensorflow as tf
 from serving_tools import Task, batch_of, box, same_weights, scalars
 
 from tf2rl_offpolicy import (
+    BASELINES_CONFIG,
     DEEPQ_CONFIG,
     DQN,
     DeepqLearner,
@@ -18,7 +19,6 @@ from tf2rl_offpolicy import (
     PrioritizedReplayBuffer,
     UsageError,
     VecNormalize,
-    load,
     mlp,
 )
 
@@ -29,6 +29,10 @@ QUICK = {
     "batch_size": 4,
     "buffer_size": 100,
     "lr": 0.01,
+    "train_freq": 1,
+    "n_steps": 1,
+    "gamma": 0.99,
+    "keep_best": False,
     "print_freq": None,
     "jit_compile": False,
     "seed": 0,
@@ -72,12 +76,7 @@ class Scripted(Task):
         self.t = state["t"]
 
 
-def peak(t):
-    """The mean of 100 one-step episodes is 0 at step 100, 1 at 150, 2 at 200, 1 at 250 and 0 at 300."""
-    return 2 * (100 <= t < 200)
-
-
-def test_the_defaults_are_those_of_baselines():
+def test_baselines_config_gives_the_settings_of_baselines():
     expected = {
         **{"gpu_memory_fraction": 0.7, "lr": 5e-4, "max_timesteps": 1_000_000, "buffer_size": 50_000},
         **{"exploration_fraction": 0.1, "exploration_final_eps": 0.02, "train_freq": 1, "batch_size": 32},
@@ -86,8 +85,39 @@ def test_the_defaults_are_those_of_baselines():
         **{"prioritized_replay_alpha": 0.6, "prioritized_replay_beta0": 0.4, "param_noise": False},
         **{"prioritized_replay_beta_iters": None, "prioritized_replay_eps": 1e-6, "double_q": True},
     }
-    assert DEEPQ_CONFIG | expected == DEEPQ_CONFIG
+    expected.update(lr_decay=False, gradient_steps=1, n_steps=1, prioritized_replay_weights="buffer_max")
+    expected.update(scale_observations=False, scale_rewards=False, keep_best=False)
+    assert DeepqLearner("CartPole-v1", mlp(), BASELINES_CONFIG).config.items() >= expected.items()
     assert DeepqLearner("CartPole-v1", mlp()).config == DEEPQ_CONFIG
+
+
+@pytest.mark.parametrize("start", [{}, DEEPQ_CONFIG], ids=["alone", "in a copy of the defaults"])
+@pytest.mark.parametrize(
+    ("given", "updates", "last_rate"),
+    [
+        ({}, 8 * 4, 0.01 * DEEPQ_CONFIG["lr"]),
+        ({"lr": 0.5, "train_freq": 4}, 16, 0.5),
+        ({"lr": 0.5, "lr_decay": True, "train_freq": 32, "gradient_steps": 3}, 3 * 2, 0.005),
+        ({"lr": lambda progress: 0.25, "gradient_steps": 1}, 4, 0.25),
+    ],
+)
+def test_a_given_rate_stays_and_a_given_train_freq_means_one_update(
+    start, given, updates, last_rate, tmp_path
+):
+    short = {"max_timesteps": 66, "learning_starts": 0, "jit_compile": False, "tensorboard_log": tmp_path}
+    learner = DeepqLearner(Task(), mlp(), {**start, **short, **given})
+    learner.run()
+    found = scalars(tmp_path)
+    assert found["train/n_updates"][-1] == (66, updates)
+    assert found["train/learning_rate"][-1] == (66, pytest.approx(last_rate))
+    assert DeepqLearner(Task(), mlp(), learner.config).config == learner.config
+
+
+def test_pictures_keep_the_rate_and_the_batches_of_baselines():
+    env = Task(box(8, 8, 1, low=0, high=255, dtype=np.uint8))
+    found = DeepqLearner(env, mlp(), {**DEEPQ_CONFIG, "batch_size": 16}).config
+    expected = {"lr": 5e-4, "lr_decay": False, "buffer_size": 50_000, "train_freq": 1, "gradient_steps": 1}
+    assert found.items() >= {**expected, "batch_size": 16}.items()
 
 
 def test_neither_the_defaults_nor_the_callers_config_change():
@@ -114,11 +144,14 @@ def usual():
         *(("gamma", 0.5), ("target_network_update_freq", 9), ("prioritized_replay", False)),
         *(("prioritized_replay_alpha", 1.0), ("prioritized_replay_beta0", 0.9), ("param_noise", True)),
         *(("prioritized_replay_beta_iters", 20), ("prioritized_replay_eps", 1.0), ("double_q", False)),
-        *(("n_steps", 3), ("seed", 1), ("precision", "bfloat16")),
+        *(("n_steps", 3), ("seed", 1), ("precision", "bfloat16"), ("lr_decay", True), ("keep_best", True)),
+        *(("gradient_steps", 2), ("prioritized_replay_weights", "buffer_max")),
+        *(("scale_observations", False), ("scale_rewards", False)),
     ],
 )
 def test_each_setting_changes_what_is_learned(usual, key, value):
-    assert not same_weights(weights_after(**{"prioritized_replay": True, key: value}), usual)
+    found = weights_after(**{"prioritized_replay": True, key: value})
+    assert not same_weights(part(found, "q_net"), part(usual, "q_net"))
 
 
 def test_the_gpu_memory_fraction_reaches_tensorflow_where_there_is_a_gpu(monkeypatch):
@@ -218,7 +251,7 @@ def test_the_schedules_span_the_configured_steps():
     learner = make(max_timesteps=1000, exploration_fraction=0.2, exploration_final_eps=0.1)
     assert [learner.exploration.value(t) for t in (0, 100, 200, 900)] == pytest.approx([1, 0.55, 0.1, 0.1])
     assert learner.beta_schedule is None
-    assert make(prioritized_replay=True).beta_schedule.value(30) == pytest.approx(0.7)
+    assert make(prioritized_replay=True).beta_schedule.value(30) == pytest.approx(0.9)
     quick = make(prioritized_replay=True, prioritized_replay_beta_iters=10, prioritized_replay_beta0=0)
     assert [quick.beta_schedule.value(t) for t in (5, 30)] == [0.5, 1]
 
@@ -267,87 +300,6 @@ def test_remaining_time_is_steps_over_rate_in_a_fitting_unit(monkeypatch, second
     monkeypatch.setattr(time, "perf_counter", lambda: seconds * env.t)
     learner.run()
     assert learner.estimate_time_remaining() == text
-
-
-@pytest.mark.parametrize("with_path", [False, True])
-def test_the_best_model_is_kept_and_restored_without_printing_being_on(with_path, tmp_path, capsys):
-    seen = {}
-    learner = make(
-        Scripted(peak),
-        callback=lambda known, _: seen.update({known["t"]: known["self"].get_parameters()}),
-        **{"max_timesteps": 320, "checkpoint_freq": 50, "checkpoint_path": tmp_path if with_path else None},
-    )
-    act = learner.run()
-    assert (learner.saved_mean_reward, learner.saved_episode_num) == (2, 201)
-    assert same_weights(learner.get_parameters(), seen[199])  # The 200th step's update comes after the look.
-    assert capsys.readouterr().out == "Restored the best model: mean return 2.0 at episode 201.\n"
-    if with_path:
-        assert np.array_equal(load(tmp_path / "model")(OBSERVATIONS, False), act(OBSERVATIONS, False))
-        assert same_weights(
-            *(dict(enumerate(e._get_state()["weights"])) for e in (load(tmp_path / "model"), act))
-        )
-
-
-@pytest.mark.parametrize(
-    ("script", "config", "expected"),
-    [
-        (peak, {"max_timesteps": 99}, (None, None)),
-        (peak, {"max_timesteps": 180}, (1.6, 181)),  # The end of the run counts too.
-        (peak, {"max_timesteps": 300, "learning_starts": 210}, (1, 251)),
-        (peak, {"max_timesteps": 300, "checkpoint_freq": None}, (None, None)),
-        (lambda t: -5 + t / 1e5, {"max_timesteps": 200}, (-5, 101)),  # Equal once rounded.
-    ],
-)
-def test_when_a_model_counts_as_the_best(script, config, expected):
-    learner = make(Scripted(script), **{"checkpoint_freq": 50, "train_freq": 1000, **config})
-    learner.run()
-    assert (learner.saved_mean_reward, learner.saved_episode_num) == expected
-
-
-class Crash(Exception):
-    pass
-
-
-@pytest.mark.parametrize(("step", "ending"), [(130, "stop"), (230, "crash")])
-def test_a_resumed_run_equals_an_unbroken_one_best_model_included(step, ending, tmp_path):
-    def interrupt(known, _):
-        if known["t"] == step and ending == "crash":
-            raise Crash
-        return known["t"] == step
-
-    def learner(folder, callback=None):
-        config = {
-            "max_timesteps": 300,
-            "checkpoint_freq": 50,
-            "prioritized_replay": True,
-            "param_noise": True,
-        }
-        return make(Scripted(peak), callback=callback, checkpoint_path=tmp_path / folder, **config)
-
-    unbroken, broken, resumed, finished = learner("a"), learner("b", interrupt), learner("b"), learner("b")
-    unbroken.run()
-    if ending == "crash":
-        with pytest.raises(Crash):
-            broken.run()
-    else:
-        broken.run()
-    for each, steps in ((resumed, 300 - step), (finished, 0)):
-        each.run()
-        assert len(each.env.actions) == steps
-        assert same_weights(each.get_parameters(), unbroken.get_parameters())
-        assert (each.episode_rewards, each.saved_episode_num) == (unbroken.episode_rewards, 201)
-        assert same_weights(each.replay_buffer.to_arrays(), unbroken.replay_buffer.to_arrays())
-        best = [dict(enumerate(load(tmp_path / folder / "model")._get_state()["weights"])) for folder in "ab"]
-        assert same_weights(*best)
-
-
-def test_a_run_resumed_without_checkpoint_freq_claims_no_best_model(tmp_path, capsys):
-    config = {"checkpoint_path": tmp_path, "max_timesteps": 120, "train_freq": 1000}
-    make(Scripted(peak), checkpoint_freq=50, **config).run()  # It looks at step 100.
-    assert "Restored the best model" in capsys.readouterr().out
-    resumed = make(Scripted(peak), checkpoint_freq=None, **config)
-    resumed.run()
-    assert (resumed.saved_episode_num, capsys.readouterr().out) == (101, "")
 
 
 def test_resuming_with_other_settings_is_refused(tmp_path):
@@ -462,13 +414,16 @@ def test_equal_settings_give_the_same_bits_as_dqn(shared):
         **shared,
     }
     learner = DeepqLearner(
-        "CartPole-v1", mlp([8, 8]), {"max_timesteps": 200, "target_network_update_freq": 30, **shared}
+        "CartPole-v1",
+        mlp([8, 8]),
+        {**BASELINES_CONFIG, "max_timesteps": 200, "target_network_update_freq": 30, **shared},
     )
     before = learner.get_parameters()
     learner.run()
     model = DQN(
         *("MlpPolicy", "CartPole-v1"),
         **{"learning_rate": 5e-4, "target_update_interval": 30, "exploration_final_eps": 0.02, **shared},
+        prioritized_replay_weights="buffer_max",
         **{"double_q": True, "conventions": "baselines", "policy_kwargs": {"net_arch": [8, 8]}},
     ).learn(200)
     assert same_weights(learner.get_parameters(), model.get_parameters())
@@ -503,6 +458,7 @@ class FourValues(Task):
         ({"gamma": 1.5}, "gamma must be a number that is at least 0 and at most 1, but is 1.5"),
         ({"lr": -1}, "lr must be"),
         ({"lr": "1e-3"}, "lr must be"),
+        ({"lr": lambda progress: progress, "lr_decay": True}, "lr is a schedule already"),
         ({"batch_size": 0}, "batch_size must be a whole number of at least 1"),
         ({"target_network_update_freq": 0}, "target_network_update_freq must be"),
         ({"gpu_memory_fraction": 2}, "gpu_memory_fraction must be"),

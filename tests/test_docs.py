@@ -117,7 +117,7 @@ def test_the_algorithm_of_the_architecture_page_computes_its_target():
     model = linear(names["ExpectedSarsa"], spaces.Discrete(2), target_eps=0.5, learning_rate=0.0, gamma=1.0)
     put(model, q_net_target__1__bias=[4, 0])
     model.observe([0.0], 0, 1, [0.0], False, False)
-    assert model.train(1) == {"loss": 1 + 0.5 * 4 + 0.5 * 2 - 0.5}
+    assert model.train(1) == {"loss": 1 + 0.5 * 4 + 0.5 * 2 - 0.5, "td_error": 4}
 
 
 if __name__ == "__main__":

@@ -323,7 +323,9 @@ def test_a_resumed_run_continues_its_files_with_no_repeated_or_missing_rows(
     assert same_weights(resumed.get_parameters(), unbroken.get_parameters())
     for name in ("test_results.csv", "test_rewards.txt", "train_rewards.txt"):
         assert (tmp_path / name).read_text() == (unbroken.monitor_path / name).read_text()
-    assert names(tmp_path / "checkpoints") == ["actor_ep2", "actor_ep4", "actor_ep6", "actor_final"]
+    assert names(tmp_path / "checkpoints") == [
+        f"actor_{each}" for each in ("best", "ep2", "ep4", "ep6", "final")
+    ]
     expected, found = scalars(unbroken.monitor_path), scalars(tmp_path)
     for tag in [*MODEL_TAGS, "rollout/ep_rew_mean", "eval/mean_reward"]:
         assert found[tag] == expected[tag]

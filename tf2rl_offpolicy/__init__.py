@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from tf2rl_offpolicy._noise import ActionNoise, NormalActionNoise, OrnsteinUhlenbeckActionNoise
     from tf2rl_offpolicy._sac_learner import SACLearner
     from tf2rl_offpolicy._schedules import ConstantSchedule, LinearDecay, LinearSchedule, PiecewiseSchedule
-    from tf2rl_offpolicy.deepq import DEEPQ_CONFIG, DeepqLearner, load
+    from tf2rl_offpolicy.deepq import BASELINES_CONFIG, DEEPQ_CONFIG, DeepqLearner, load
     from tf2rl_offpolicy.distributed import Actors
     from tf2rl_offpolicy.envs import (
         DummyVecEnv,
@@ -74,7 +74,7 @@ if TYPE_CHECKING:
     from tf2rl_offpolicy.training import HParam, Image, Logger, Video, configure, evaluate_policy, safe_mean
 
 _HOMES = {
-    "deepq": ["DEEPQ_CONFIG", "DeepqLearner", "load"],
+    "deepq": ["BASELINES_CONFIG", "DEEPQ_CONFIG", "DeepqLearner", "load"],
     "_sac_learner": ["SACLearner"],
     "serving": ["ActWrapper", "ExportedPolicy"],
     "distributed": ["Actors"],
@@ -137,6 +137,7 @@ _HOMES = {
 }
 
 __all__ = [
+    "BASELINES_CONFIG",
     "DDPG",
     "DEEPQ_CONFIG",
     "DQN",

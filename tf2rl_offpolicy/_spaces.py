@@ -59,6 +59,14 @@ class Leaf:
         return isinstance(self.space, spaces.Box) and self.dtype == np.uint8 and len(self.shape) == 3
 
     @property
+    def is_readings(self) -> bool:
+        """Whether it holds numbers of unknown scale: not categories, flags, pixels or a grid with channels."""
+        if not isinstance(self.space, spaces.Box) or len(self.shape) >= 3:
+            return False
+        is_grey_image = self.dtype == np.uint8 and len(self.shape) == 2
+        return self.dtype.kind == "f" or (bool(self.space.high.max() > 1) and not is_grey_image)
+
+    @property
     def channels_first(self) -> bool:
         """Channels come last, unless the first of three axes is shorter than both others."""
         return len(self.shape) == 3 and self.shape[0] < min(self.shape[1:])
@@ -89,6 +97,7 @@ class Observations:
         if not self.leaves:
             raise UsageError(f"The observation space {space!r} is empty.")
         self.plain = not self.leaves[0].path
+        self.has_pictures = any(len(leaf.shape) >= 3 for leaf in self.leaves)
         self._floats = [i for i, leaf in enumerate(self.leaves) if leaf.dtype.kind == "f"]
 
     def split(self, observation: Any) -> Leaves:

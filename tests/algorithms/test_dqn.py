@@ -19,7 +19,7 @@ def model_with(**settings):
 def test_the_double_target_values_the_online_networks_choice(double_q, target, loss):
     metrics, errors = update(model_with(double_q=double_q), action=[0], reward=[1], discount=[0.99])
     assert errors == pytest.approx([0.5 - target], abs=1e-5)
-    assert metrics == pytest.approx({"loss": loss, "q_mean": 0.5}, abs=1e-5)
+    assert metrics == pytest.approx({"loss": loss, "q_mean": 0.5, "grad_norm": 1}, abs=1e-5)
 
 
 def test_the_loss_is_the_weighted_mean_of_huber_losses():
@@ -107,7 +107,7 @@ def test_quantile_regression_aims_at_the_atoms_of_the_action_with_the_best_mean(
 ):
     model = quantile_model(double_q=double_q)
     metrics, errors = update(model, action=[0], reward=[0.5], discount=[0.5], weight=[0.5])
-    assert metrics == pytest.approx({"loss": 0.5 * loss, "q_mean": 1})
+    assert metrics == pytest.approx({"loss": 0.5 * loss, "q_mean": 1, "grad_norm": 0.5 * np.hypot(*slopes)})
     assert errors == pytest.approx([error])
     assert gradients(model, "q_net")[1] == pytest.approx([*(0.5 * np.array(slopes)), 0, 0])
 

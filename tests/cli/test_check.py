@@ -46,7 +46,7 @@ def test_the_report_has_the_envs_facts_and_json_is_all_that_is_printed():
     assert (report["action"]["bounds"], report["algorithms"][0]) == ("-1 to 3", "sac")
     assert (report["mean_length"], report["random_return"], report["truncated"]) == (4, 4, 500)
     assert report["replay_bytes_per_step"] == (2 * 8 + 8) + 4 + 29
-    assert "from 1.12 to 1.12e+03, so they need `normalize`" in report["notes"][0]
+    assert "from 1.12 to 1.12e+03, so they need scaling" in report["notes"][0]
 
 
 @pytest.mark.parametrize(

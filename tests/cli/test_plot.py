@@ -12,7 +12,7 @@ from tf2rl_offpolicy.cli import _curves
 def write_run(folder, scores, steps=(100, 200), **settings):
     folder.mkdir(parents=True)
     config = {"algo": "sac", "env": "A-v0", "preset": ["own"], "gamma": 0.99, "versions": {}, **settings}
-    (folder / "config.yaml").write_text(yaml.safe_dump(config))
+    (folder / "config.yaml").write_text(yaml.safe_dump({**config, "given": settings}))
     lines = [f"{step},{score},0.5\n{step + 1},,\n" for step, score in zip(steps, scores, strict=True)]
     head = "time/total_timesteps,eval/mean_reward,eval/success_rate\n"
     (folder / "progress.csv").write_text(head + "".join(lines) + "300,9")  # Its last row is half written.

@@ -7,7 +7,10 @@ from command_line import as_json, refusal, succeeds
 from gymnasium import spaces
 
 import tf2rl_offpolicy
-from tf2rl_offpolicy.cli import _config, _presets, _yaml
+from tf2rl_offpolicy import _presets
+from tf2rl_offpolicy._presets import _catalog
+from tf2rl_offpolicy.cli import _config, _preset_list
+from tf2rl_offpolicy.state import _yaml
 
 VECTOR = spaces.Box(-1e6, 1e6, (3,), np.float64)
 PICTURE = spaces.Box(0, 255, (64, 64, 3), np.uint8)
@@ -22,7 +25,7 @@ def test_every_preset_has_settings_that_its_algorithms_take(name):
     preset = _presets.shipped()[name]
     for algo in preset.algos:
         _, model = _config._split(preset.settings)
-        arguments = {key: _config._as_object(key, value) for key, value in model.items()}
+        arguments = {key: _presets.as_object(key, value) for key, value in model.items()}
         model_class = getattr(tf2rl_offpolicy, _config.ALGORITHMS[algo])
         model_class._algorithm_class.config_class.create(algo, arguments)
     for score in preset.scores:
@@ -67,7 +70,7 @@ def swing(monkeypatch):
         _presets.Preset(name="swing", envs=["Pendulum-v*"], settings=own, **common),
         _presets.Preset(name="other", settings=variant, **common),
     ]
-    monkeypatch.setattr(_presets, "shipped", lambda: {each.name: each for each in presets})
+    monkeypatch.setattr(_catalog, "shipped", lambda: {each.name: each for each in presets})
 
 
 def test_each_layer_wins_over_the_one_before(swing, tmp_path):
@@ -88,32 +91,54 @@ def test_a_log_replaces_the_warm_up(swing):
 
 def test_a_preset_inherits():
     pong, atari = (_presets.find(name).settings for name in ("dqn-pong", "dqn-atari"))
-    own = _yaml.read(Path(_presets.__file__).with_name("presets") / "dqn-pong.yaml")["settings"]
+    own = _yaml.read(Path(_presets.__file__).parent / "dqn-pong.yaml")["settings"]
     assert pong == {**atari, **own} != own
 
 
 @pytest.mark.parametrize(
     ("space", "expected"),
     [
-        (VECTOR, {"normalize": True}),
+        (VECTOR, {}),
         (spaces.Discrete(3), {}),
         (PICTURE, {"buffer_size": 100_000}),
-        (spaces.Dict(a=VECTOR, b=PICTURE), {"normalize": ["a"], "buffer_size": 100_000}),
-        (spaces.Dict(a=VECTOR, legal=spaces.Box(0, 1, (2,), np.int8)), {"normalize": ["a"]}),
+        (spaces.Dict(a=VECTOR, b=PICTURE), {"buffer_size": 100_000}),
         (
             spaces.Dict(observation=VECTOR, achieved_goal=VECTOR, desired_goal=VECTOR),
-            {"normalize": True, "replay_buffer_class": "HerReplayBuffer"},
+            {"replay_buffer_class": "HerReplayBuffer"},
         ),
     ],
 )
 def test_an_unknown_env_gets_what_its_observations_call_for(space, expected):
-    found = _presets.settings_of([_presets.find("sac-default")], space)
-    assert {
-        key: found[key] for key in ("normalize", "buffer_size", "replay_buffer_class") if key in found
-    } == expected
-    assert (
-        _presets.settings_of([_presets.find("sac-pendulum")], space) == _presets.find("sac-pendulum").settings
-    )
+    found = _presets.settings_of([_presets.find("sac-default")], space, {})
+    assert {key: found[key] for key in ("buffer_size", "replay_buffer_class") if key in found} == expected
+    tuned = _presets.find("sac-pendulum")
+    assert _presets.settings_of([tuned], space, {}) == tuned.settings
+
+
+def default_settings(algo, space=VECTOR, **given):
+    return _presets.settings_of([_presets.find(f"{algo}-default")], space, given)
+
+
+def test_a_default_presets_network_is_narrow_only_for_few_features():
+    def widths(space):
+        return default_settings("sac", space).get("policy_kwargs", {}).get("net_arch")
+
+    assert widths(spaces.Box(-1, 1, (16,))) == [64, 64]
+    assert widths(spaces.Dict(a=spaces.Box(-1, 1, (4, 4)), b=spaces.Discrete(3))) == [256, 256]
+    assert widths(spaces.Dict(achieved_goal=VECTOR, desired_goal=VECTOR)) == [256, 256]
+    assert widths(PICTURE) is None
+    assert not default_settings("dqn", PICTURE).keys() & {"train_freq", "gradient_steps", "n_steps"}
+
+
+@pytest.mark.parametrize("given", ["train_freq", "gradient_steps"])
+def test_half_of_a_burst_is_not_joined_to_the_presets_other_half(given):
+    assert default_settings("sac").keys() >= {"train_freq", "gradient_steps"}
+    assert not default_settings("sac", **{given: 1}).keys() & {"train_freq", "gradient_steps"}
+
+
+def test_a_log_is_not_put_into_a_default_presets_small_buffer():
+    assert default_settings("dqn")["buffer_size"] == 30_000
+    assert "buffer_size" not in default_settings("dqn", prefill="log.csv")
 
 
 def test_the_listing_tells_measured_from_unmeasured(monkeypatch):
@@ -124,7 +149,7 @@ def test_the_listing_tells_measured_from_unmeasured(monkeypatch):
         _presets.Preset(name="a", envs=["A-v*"], scores=scores, **common),
         _presets.Preset(name="b", **common),
     ]
-    monkeypatch.setattr(_presets, "shipped", lambda: {each.name: each for each in presets})
+    monkeypatch.setattr(_preset_list, "shipped", lambda: {each.name: each for each in presets})
     assert [" ".join(line.split()) for line in succeeds("presets").out.splitlines()[1:4]] == [
         "a sac A-v* -1.5 (sac on A-v0, 20,000 steps, 5 seeds)",
         "-1.5 (sac on A-v1, 20,000 steps, a single run)",
@@ -135,6 +160,6 @@ def test_the_listing_tells_measured_from_unmeasured(monkeypatch):
 
 def test_a_shown_preset_is_a_config_file():
     for name, preset in _presets.shipped().items():
-        assert _yaml.parse(_presets.as_config(preset), name) == preset.settings
+        assert _yaml.parse(_preset_list.as_config(preset), name) == preset.settings
     assert "value_network: true" in succeeds("presets", "sac-v").out
     assert "Did you mean 'sac-v'?" in refusal("presets", "sacv")

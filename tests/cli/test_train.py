@@ -62,6 +62,7 @@ def test_a_run_folder_has_everything(folder):
     last = {tag: events.Histograms(tag)[-1].histogram_value.sum for tag in events.Tags()["histograms"]}
     weights = DQN.load(folder / "model.zip").get_parameters()
     sums = {f"weights/{name}": value.sum() for name, value in weights.items() if "target" not in name}
+    del last["rollout/actions"]
     assert last == pytest.approx(sums, abs=1e-5)
 
 

@@ -3,7 +3,7 @@ import math
 import pytest
 
 from tf2rl_offpolicy import UsageError
-from tf2rl_offpolicy.cli import _yaml
+from tf2rl_offpolicy.state import _yaml
 
 TEXT = """# Réglages
 learning_rate: 1e-3

@@ -3,7 +3,7 @@
 import statistics
 from pathlib import Path
 
-from tf2rl_offpolicy.cli import _presets
+from tf2rl_offpolicy import _presets
 
 PAGE = (Path(__file__).parents[2] / "docs" / "benchmarks.md").read_text("utf-8")
 

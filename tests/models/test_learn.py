@@ -257,7 +257,7 @@ def test_collect_rollouts_takes_steps_or_episodes_and_resumes_in_mid_episode():
     assert model.collect_rollouts(env, lambda *_: False, n_steps=9) == (0, 1, 0, False)
     assert column(model, "observation") == [0, 1, 2, 3, 4] * 2 + [0, 1, 2]
     assert (model.n_updates, model.gradient_steps, model.learning_starts, model.train_freq) == (0, 1, 0, 4)
-    assert model.train(2, batch_size=4).keys() == {"loss", "q_mean"}
+    assert model.train(2, batch_size=4).keys() == {"loss", "q_mean", "td_error", "grad_norm"}
     assert (model.n_updates, model.batch_size) == (2, 8)
 
 

@@ -278,8 +278,8 @@ def test_a_missing_file_a_newer_one_and_one_of_another_kind_are_named(saved, tmp
     with pytest.raises(FileNotFoundError, match="nowhere"):
         load(tmp_path / "nowhere")
     with zipfile.ZipFile(saved) as old, zipfile.ZipFile(tmp_path / "newer.zip", "w") as new:
-        new.writestr("data", json.dumps({**json.loads(old.read("data")), "version": 2}))
-    with pytest.raises(FileFormatError, match=r"newer\.zip has format version 2"):
+        new.writestr("data", json.dumps({**json.loads(old.read("data")), "version": 99}))
+    with pytest.raises(FileFormatError, match=r"newer\.zip has format version 99"):
         load(tmp_path / "newer.zip")
     DQN("MlpPolicy", Task(), buffer_size=8).save_replay_buffer(tmp_path / "replay.zip")
     with pytest.raises(UsageError, match=r"replay\.zip cannot be loaded: it is a replay file"):

@@ -128,8 +128,8 @@ def test_the_zip_suffix_is_optional(saved):
 
 
 def test_a_newer_version_is_refused_with_the_release_that_reads_it(saved):
-    rezip(saved, {"data": lambda raw: json.dumps({**json.loads(raw), "version": 2, "written_by": "9.9"})})
-    assert refused(saved, r"version 2.*9\.9", NewerFormatError) < 1 << 20
+    rezip(saved, {"data": lambda raw: json.dumps({**json.loads(raw), "version": 99, "written_by": "9.9"})})
+    assert refused(saved, r"version 99.*9\.9", NewerFormatError) < 1 << 20
 
 
 def test_a_file_that_was_zipped_again_with_its_json_indented_loads(saved):

@@ -200,10 +200,10 @@ def test_a_newer_format_is_not_mistaken_for_damage(tmp_path, monkeypatch, kind):
     folder, buffer = Checkpoints(tmp_path), fill(ReplayBuffer(40), 0, 5)
     save(folder, buffer, 5)
     with monkeypatch.context() as patch:
-        patch.setitem(_archive.VERSIONS, kind, 2)
+        patch.setitem(_archive.VERSIONS, kind, 99)
         save(folder, fill(buffer, 5, 9), 9)
     before = contents(tmp_path)
-    with pytest.raises(NewerFormatError, match=f"{kind}-.*version 2"):
+    with pytest.raises(NewerFormatError, match=f"{kind}-.*version 99"):
         Checkpoints(tmp_path).load()
     assert contents(tmp_path) == before
 

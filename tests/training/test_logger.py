@@ -166,7 +166,14 @@ def test_dqn_logs_returns_loss_epsilon_q_values_speed_and_hyperparameters(tmp_pa
         tag: {each.step: each.value for each in reader.Scalars(tag)} for tag in reader.Tags()["scalars"]
     }
     assert min(curves.pop("time/fps").values()) > 0
+    # The gradient is 0.75, shared between the two biases as the batch's actions are.
+    assert all(0.75 / 2**0.5 - 1e-6 < each <= 0.75 for each in curves.pop("train/grad_norm").values())
     assert curves == {
+        "rollout/episode_return": dict.fromkeys(range(1, 51), 1),
+        "rollout/episode_length": dict.fromkeys(range(1, 51), 1),
+        "value/predicted": {40: 0.25, 50: 0.25},
+        "value/earned": {40: 1, 50: 1},
+        "train/td_error": {40: 0.75, 50: 0.75},
         "rollout/ep_rew_mean": {20: 1, 40: 1, 50: 1},
         "rollout/ep_len_mean": {20: 1, 40: 1, 50: 1},
         "rollout/exploration_rate": pytest.approx({20: 0.6, 40: 0.2, 50: 0}),

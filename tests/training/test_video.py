@@ -54,7 +54,8 @@ def test_an_evaluation_logs_its_first_episode_small_and_at_its_true_pace(tmp_pat
     pixels, milliseconds = frames_in(tmp_path / "DQN_1", "eval/video")
     assert (pixels[:, 0, 0].tolist(), pixels.shape[1:], milliseconds) == ([20, 60, 100, 140], (4, 320), 800)
     histograms = EventAccumulator(str(tmp_path / "DQN_1")).Reload().Tags()["histograms"]
-    assert set(histograms) == {f"weights/{name}" for name in model.get_parameters() if "target" not in name}
+    weights = {f"weights/{name}" for name in model.get_parameters() if "target" not in name}
+    assert set(histograms) == {"rollout/actions", *weights}
 
 
 def test_what_cannot_be_a_video_is_refused_at_once():

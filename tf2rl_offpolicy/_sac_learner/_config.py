@@ -76,7 +76,9 @@ class SACLearnerConfig(Settings):
         10_000, optional(integer(1)), "Steps between saves of the whole state."
     )
     strict_resume: bool = setting(False, flag, "Refuse an env that could not be restored exactly.")
-    save_model: bool = setting(True, flag, "Save `checkpoints/actor_final` at the end.")
+    save_model: bool = setting(
+        True, flag, "Save `checkpoints/actor_final` at the end, and the best tested one as `actor_best`."
+    )
     test_frequency: int = setting(0, integer(), "Steps between rounds of test episodes. 0: none.")
     n_test_episodes: int = setting(5, integer(1), "Episodes in each round.")
     test_env: Any = setting(None, lambda env: env, "The env for them. None: a new one like the training env.")

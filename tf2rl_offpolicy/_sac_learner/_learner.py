@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import copy
+import dataclasses
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -22,6 +23,7 @@ from tf2rl_offpolicy.envs import Monitor, VecEnv, VecNormalize
 from tf2rl_offpolicy.envs._make import as_vec_env
 from tf2rl_offpolicy.envs._normalize import find_normalizer
 from tf2rl_offpolicy.envs._recorder import chain
+from tf2rl_offpolicy.models import _defaults
 from tf2rl_offpolicy.models._algorithms import SAC
 from tf2rl_offpolicy.models._evaluation_callbacks import require_own_env
 from tf2rl_offpolicy.models._model import Resume
@@ -35,10 +37,16 @@ class SACLearner:
     """SAC on ``env``, with all output in the folder ``monitor_path``. docs/settings.md lists the keys."""
 
     def __init__(self, env: Any, monitor_path: PathLike, **config: Any) -> None:
-        self._config = own = SACLearnerConfig.create("SACLearner", config)
+        own = SACLearnerConfig.create("SACLearner", config)
         self.env, self.monitor_path = env, Path(checked("monitor_path", monitor_path, path))
         if self.monitor_path.is_file():
             raise UsageError(f"monitor_path must be a folder, but {self.monitor_path} is a file.")
+        self._resume_folder = own.checkpoint_path or (
+            self.monitor_path / "resume" if own.checkpoints else None
+        )
+        stored = _defaults.stored_in(self._resume_folder, _defaults.OF_INTERFACE)
+        self._config = own = dataclasses.replace(own, **_defaults.changes(stored, own.as_dict(), config))
+        self._defaults = _defaults.to_store(own.as_dict(), config)
         vector = as_vec_env(env, monitor=True)
         if own.normalize_inputs and find_normalizer(vector):
             raise UsageError("The env has a VecNormalize already. Leave normalize_inputs out.")
@@ -64,13 +72,14 @@ class SACLearner:
         config, model = self._config, self.model
         self.monitor_path.mkdir(parents=True, exist_ok=True)
         model.set_logger(configure(self.monitor_path, ["tensorboard"] * config.summaries))
-        folder = config.checkpoint_path or (self.monitor_path / "resume" if config.checkpoints else None)
         identity = {name: getattr(config, name) for name in ("test_frequency", "n_test_episodes")}
         identity["transition_preprocessor"] = config.transition_preprocessor is not None
         model._run(
             config.max_steps,
             [self._output],
-            Resume(folder, config.checkpoint_freq, config.strict_resume, identity),
+            Resume(
+                self._resume_folder, config.checkpoint_freq, config.strict_resume, identity, self._defaults
+            ),
             restart=not model.num_timesteps,
             log_interval=config.env_summaries_every_episodes or 1,
             progress_bar=config.progress_bar,

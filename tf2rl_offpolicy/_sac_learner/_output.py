@@ -14,6 +14,7 @@ from tf2rl_offpolicy.models._algorithms import SAC
 from tf2rl_offpolicy.models._evaluation_callbacks import evaluate_now
 from tf2rl_offpolicy.state._text import csv_lines
 from tf2rl_offpolicy.state._tree import State
+from tf2rl_offpolicy.training._best import BestModel, Score
 from tf2rl_offpolicy.training._hooks import Hook, crossed
 from tf2rl_offpolicy.training._runner import Runner
 from tf2rl_offpolicy.training._writers import Appender
@@ -38,6 +39,7 @@ class Output(Hook):
             for name in ("test_results.csv", "test_rewards.txt", "train_rewards.txt")
         }
         self._actors = folder / "checkpoints"
+        self._best = BestModel()
         self._next_test = 0
         self._next_actor = 0  # The episode count at which to save it.
         self._summarised = 0  # The latest step whose updates have been considered for the log.
@@ -60,6 +62,8 @@ class Output(Hook):
         row = [step, *returns, mean, std]
         self._files["test_results.csv"].append(csv_lines([row] if self._next_test else [header, row]))
         self._files["test_rewards.txt"].append("".join(f"{each}\n" for each in returns))
+        if self._best.accepts(Score.of(returns)) and self._config.save_model:
+            self._model.act.save(self._actors / "actor_best")
         self._model.logger.record("eval/mean_reward", mean)
         self._model.logger.dump(step)
 
@@ -103,10 +107,10 @@ class Output(Hook):
             "next_actor": self._next_actor,
             "summarised": self._summarised,
         }
-        return {"files": files, **counts}
+        return {"files": files, "best": list(self._best.leader), **counts}
 
     def set_state(self, state: State) -> None:
         self._next_test, self._next_actor = state["next_test"], state["next_actor"]
-        self._summarised = state["summarised"]
+        self._summarised, self._best.leader = state["summarised"], Score(*state["best"])
         for name, file in self._files.items():
             file.set_state(state["files"][name])

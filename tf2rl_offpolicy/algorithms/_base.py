@@ -17,6 +17,7 @@ from tf2rl_offpolicy.networks._adam import Adam
 from tf2rl_offpolicy.networks._architecture import Architecture
 from tf2rl_offpolicy.networks._discrete import pick
 from tf2rl_offpolicy.networks._policies import Policy
+from tf2rl_offpolicy.networks._scaling import PREFIX, Scaling
 from tf2rl_offpolicy.networks._weights import Target, named
 from tf2rl_offpolicy.replay._views import Batch
 from tf2rl_offpolicy.state._streams import Streams
@@ -100,6 +101,23 @@ class Algorithm(abc.ABC, Generic[C]):
     def for_actions(cls, actions: Actions) -> type[Algorithm[Any]]:
         """The class to build for this action space, where a model has one for each kind."""
         return cls
+
+    @property
+    def logged_names(self) -> list[str]:
+        """Its metrics, and the size of the TD errors, which every update returns."""
+        return [*self.metric_names, "td_error"]
+
+    def new_scaling(self) -> Scaling | None:
+        """What the settings ask to have scaled, for ``policy.scaling``."""
+        config, policy = self.config, self.policy
+        if not (config.scale_observations or config.scale_rewards):
+            return None
+        mask = policy.mask.index if policy.mask else None
+        leaves = policy.inputs.read if config.scale_observations and "Cnn" not in config.policy else {}
+        scaling = Scaling({i: leaf.shape for i, leaf in leaves.items() if leaf.is_readings and i != mask})
+        if not config.scale_rewards or config.settings_in_reward_units:
+            scaling.values.leave_raw()
+        return scaling
 
     def adam(self, variables: Sequence[Any], **own: float | None) -> Adam:
         if not variables:
@@ -200,14 +218,25 @@ class Algorithm(abc.ABC, Generic[C]):
         parameters = {name: np.array(variable.numpy()) for name, variable in self._online().items()}
         for network, target in self.targets.items():
             parameters.update(zip(self._target_names(network), target.get_weights(), strict=True))
+        if self.policy.scaling:
+            parameters.update(self.policy.scaling.get_parameters())
         return parameters
 
     def set_parameters(self, parameters: Mapping[str, Any], exact_match: bool = True) -> None:
-        """All of them, or none: everything is checked first."""
-        values = self.get_parameters()
+        """All of them, or none: everything is checked first.
+
+        A whole set of weights that comes with no scaling was learned in the env's own units, and keeps those.
+        """
+        values, scaling = self.get_parameters(), self.policy.scaling
+        unscaled = parameters.keys() == {name for name in values if not name.startswith(PREFIX)}
         for name in parameters.keys() - values.keys():
+            if name.startswith(PREFIX):
+                raise UsageError(
+                    "These weights were learned on scaled observations or rewards. Make this model with the same "
+                    "scale_observations and scale_rewards, or the same preset."
+                )
             raise UsageError(f"The model has no parameter {name!r}. {suggest(name, values)}")
-        if exact_match and (missing := [name for name in values if name not in parameters]):
+        if exact_match and not unscaled and (missing := [name for name in values if name not in parameters]):
             raise UsageError(
                 f"The parameters lack {', '.join(missing)}. Pass exact_match=False to set only some."
             )
@@ -220,6 +249,10 @@ class Algorithm(abc.ABC, Generic[C]):
                 variable.assign(given[name])
         for network, target in self.targets.items():
             target.set_weights([given.get(name, values[name]) for name in self._target_names(network)])
+        if scaling and unscaled:
+            scaling.leave_raw()
+        elif scaling:
+            scaling.set_parameters({**values, **given})
 
     def _seeds(self) -> list[Any]:
         """The state of dropout's generators, which Keras counts as variables but not as weights."""

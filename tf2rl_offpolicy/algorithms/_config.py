@@ -32,6 +32,7 @@ from tf2rl_offpolicy.replay._hindsight import PrioritizedHerReplayBuffer
 Rate = float | Callable[[float], float]
 
 rate = either(number(0), function)
+_auto_or_flag = either(one_of("auto"), flag)
 
 # How Pitis et al. 2020 relabel. A model with curiosity does so too, unless it is told otherwise.
 _CURIOUS_GOALS = {"goal_selection_strategy": "rfaab_1_4_3_1_1", "future_warm_up": 25_000}
@@ -76,6 +77,7 @@ class Config(Settings):
             "prioritized_replay_beta0",
             "prioritized_replay_beta_iters",
             "prioritized_replay_eps",
+            "prioritized_replay_weights",
             "action_noise",
             "varied_action_noise",
             "random_exploration",
@@ -96,6 +98,19 @@ class Config(Settings):
     train_freq: Any = setting(1, _train_freq, "Train every n steps of the vector env, or `(n, 'episode')`.")
     gradient_steps: int = setting(1, integer(-1), "Updates each time; -1 for one per transition collected.")
     n_steps: int = setting(1, integer(1), "Steps of reward before bootstrapping.")
+    scale_observations: bool | str = setting(
+        False,
+        _auto_or_flag,
+        "Standardise observations [inside the policy](untuned.md#units). `'auto'` spares what a network of your "
+        "own needs raw.",
+        fixed=True,
+    )
+    scale_rewards: bool | str = setting(
+        False,
+        _auto_or_flag,
+        "Learn values in units of the rewards' spread. `'auto'`: unless a setting or your network fixes the units.",
+        fixed=True,
+    )
     target_clip: tuple[float, float] | None = setting(
         None, optional(bounds), "`(low, high)`: the range that TD targets are clipped to."
     )
@@ -114,6 +129,11 @@ class Config(Settings):
         None, optional(integer()), "Steps until β is 1. None: the whole run."
     )
     prioritized_replay_eps: float = setting(1e-6, positive, "Added to each priority.")
+    prioritized_replay_weights: str = setting(
+        "batch_mean",
+        one_of("batch_mean", "buffer_max"),
+        "What importance weights are divided by. Baselines' `'buffer_max'` can shrink the loss a thousandfold.",
+    )
     replay_buffer_class: Any = setting(
         None, optional(_buffer_class), "`HerReplayBuffer`, or your subclass of `ReplayBuffer`.", fixed=True
     )
@@ -147,7 +167,7 @@ class Config(Settings):
         "float32", one_of("float32", "bfloat16"), "The type that hidden layers compute in.", fixed=True
     )
     jit_compile: Any = setting(
-        "auto", either(one_of("auto"), flag), "Compile with XLA. `'auto'`: unless a CPU is to run a `Conv2D`."
+        "auto", _auto_or_flag, "Compile with XLA. `'auto'`: unless a CPU is to run a `Conv2D`."
     )
     run_eagerly: bool = setting(False, flag, "Run updates op by op, for debugging.")
     verbose: int = setting(0, integer(), "1 prints the log; 2 also prints how the step was compiled.")
@@ -171,8 +191,18 @@ class Config(Settings):
             raise UsageError(
                 "With prioritized_replay, replay_buffer_class must be a PrioritizedReplayBuffer."
             )
+        if self.scale_rewards is True and (names := self.settings_in_reward_units):
+            raise UsageError(
+                f"scale_rewards=True cannot go with {names[0]}, which needs the env's own rewards. Leave one out."
+            )
         if self.run_eagerly and self.jit_compile is True:
             raise UsageError("run_eagerly=True compiles nothing, so it cannot go with jit_compile=True.")
+
+    @property
+    def settings_in_reward_units(self) -> list[str]:
+        """The settings in force whose meaning would change if rewards were scaled."""
+        in_force = {"target_clip": self.target_clip, "hindsight replay": self.hindsight}
+        return [name for name, value in in_force.items() if value]
 
     @property
     def cadence(self) -> tuple[int, str]:

@@ -61,5 +61,5 @@ class CrossQLearning(SoftGaussian[CrossQConfig]):
             values, next_values = tf.split(both, 2, axis=1)
             target = self.td_target(batch, _losses.smallest(next_values) - alpha * following.log_prob)
             metrics, errors = self.fit_critics(values, target, batch)
-        optimizer.minimize(metrics["critic_loss"], tape, step.rates["critic"])
+        metrics["grad_norm"] = optimizer.minimize(metrics["critic_loss"], tape, step.rates["critic"])
         return {**metrics, **self.update_actor(batch, step, alpha)}, errors

@@ -91,7 +91,7 @@ class DiscreteSoftActorCritic(Soft[SACConfig]):
                 batch.observation, training=True, dropout=noise.get("critic_dropout")
             )
             metrics, errors = self.fit_critics(_losses.value_of(values, batch.action), target, batch)
-        optimizer.minimize(metrics["critic_loss"], tape, step.rates["critic"])
+        metrics["grad_norm"] = optimizer.minimize(metrics["critic_loss"], tape, step.rates["critic"])
         # That pass has valued every action, so the actor needs no other.
         metrics.update(
             step.every(self.config.policy_delay, lambda: self._update_actor(batch, values, step, alpha))

@@ -110,7 +110,7 @@ def _taken(values: Any, action: Any) -> Any:
 
 class DeepQ(Algorithm[DQNConfig]):
     config_class = DQNConfig
-    metric_names = ("loss", "q_mean")
+    metric_names = ("loss", "q_mean", "grad_norm")
     policy: EpsilonGreedyPolicy
 
     def __init__(
@@ -163,8 +163,8 @@ class DeepQ(Algorithm[DQNConfig]):
             else:
                 losses = _losses.huber(q - target)
             loss = _losses.weighted(losses, batch.weight) + penalty(policy.network)
-        optimizer.minimize(loss, tape, step.rates["q_net"])
-        return {"loss": loss, "q_mean": q}, q - target
+        norm = optimizer.minimize(loss, tape, step.rates["q_net"])
+        return {"loss": loss, "q_mean": q, "grad_norm": norm}, q - target
 
     def _next_value(self, batch: Batch, step: Step) -> Any:
         policy, leaves = self.policy, batch.next_observation

@@ -93,7 +93,7 @@ class SoftActorCritic(SoftGaussian[SACConfig]):
                     half * _losses.squared_errors(value[None], soft_value, batch.weight)[0][0]
                 )
                 loss += metrics["value_loss"] + penalty(self.networks["value"])
-        optimizer.minimize(loss, tape, step.rates["critic"])
+        metrics["grad_norm"] = optimizer.minimize(loss, tape, step.rates["critic"])
         if self._yarll:
             metrics["q_std"] = tf.math.reduce_std(values[0])
         return metrics, errors

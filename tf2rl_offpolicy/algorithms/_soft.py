@@ -64,6 +64,14 @@ class SoftConfig(ActorCriticConfig):
     alpha_learning_rate: Rate | None = setting(None, optional(rate), "None: `learning_rate`.")
     reward_scale: float = setting(1.0, positive, "Multiplies rewards in the target.")
 
+    @property
+    def settings_in_reward_units(self) -> list[str]:
+        in_force = {
+            "a fixed ent_coef": not isinstance(self.ent_coef, str) and self.ent_coef,
+            "reward_scale": self.reward_scale != 1,
+        }
+        return [*super().settings_in_reward_units, *(name for name, value in in_force.items() if value)]
+
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class SoftTargetConfig(SoftConfig):
@@ -95,7 +103,7 @@ class Soft(ActorCritic[C]):
             )
             self.optimizers["ent_coef"] = Adam([self.variables["log_ent_coef"]], clip_value=clip)
         self.metric_names = [
-            *("critic_loss", "q_mean", "q_target_mean", "actor_loss", "entropy", "ent_coef"),
+            *("critic_loss", "q_mean", "q_target_mean", "grad_norm", "actor_loss", "entropy", "ent_coef"),
             *(f"qf{i + 1}_loss" for i in range(self.n_critics)),
             *["ent_coef_loss"] * self.learns_alpha,
         ]

@@ -56,7 +56,7 @@ class DDPGConfig(TD3Config):
 
 class TwinDelayed(ActorCritic[TD3Config]):
     config_class = TD3Config
-    metric_names = ("critic_loss", "q_mean", "actor_loss")
+    metric_names = ("critic_loss", "q_mean", "grad_norm", "actor_loss")
     default_critics = 2
 
     def __init__(
@@ -97,11 +97,11 @@ class TwinDelayed(ActorCritic[TD3Config]):
             values = self.critics(batch.observation, batch.action, training=True)
             squares, errors = _losses.squared_errors(values, target, batch.weight)
             loss = tf.reduce_sum(squares, 0) + penalty(self.networks["critic"])
-        optimizer.minimize(loss, tape, step.rates["critic"])
+        norm = optimizer.minimize(loss, tape, step.rates["critic"])
         delayed = step.every(config.policy_delay, lambda: self._update_actor(batch, step))
         if config.target_update_interval is not None:
             step.every(config.target_update_interval, self._move_targets)
-        return {"critic_loss": loss, "q_mean": values[0], **delayed}, errors
+        return {"critic_loss": loss, "q_mean": values[0], "grad_norm": norm, **delayed}, errors
 
     def _update_actor(self, batch: Batch, step: Step) -> Metrics:
         config, optimizer = self.config, self.optimizers["actor"]

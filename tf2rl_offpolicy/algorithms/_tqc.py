@@ -73,9 +73,9 @@ class TruncatedQuantileCritics(SoftGaussian[TQCConfig]):
                 _losses.quantile_huber(quantiles, atoms) / self.critic_width(), batch.weight
             )
             loss = tf.reduce_mean(losses, 0) + penalty(self.networks["critic"])
-        optimizer.minimize(loss, tape, step.rates["critic"])
+        norm = optimizer.minimize(loss, tape, step.rates["critic"])
         values, target = tf.reduce_mean(quantiles, 2), tf.reduce_mean(atoms, 1)
-        metrics = critic_metrics(loss, losses, values, target)
+        metrics = {**critic_metrics(loss, losses, values, target), "grad_norm": norm}
         metrics.update(self.update_actor(batch, step, alpha))
         self.follow_targets(step, self.config.target_update_interval)
         return metrics, tf.reduce_mean(tf.abs(values - target), 0)

@@ -84,15 +84,16 @@ def train(
     as_json: options.Json = False,
 ) -> None:
     """Train, evaluate and export. The same line again resumes."""
-    from tf2rl_offpolicy.cli import _config
+    from tf2rl_offpolicy.cli import _config, _folder
 
     with _process.output_kept_clean(as_json):
         flags = options.flags(steps=steps, seed=seed, n_envs=n_envs, prefill=prefill, actors=actors)
         plan = _config.plan(algo, env, config, assignments or [], flags, presets or [])
+        folder = run_dir or plan.default_folder()
+        plan = _folder.resuming(plan, folder)
         _process.start_tensorflow(plan)
         from tf2rl_offpolicy.cli import _train
 
-        folder = run_dir or plan.default_folder()
         result = _train.train(plan, folder, scheduler=scheduler)
     lines = [
         f"Exported model.zip to {result.export}",
@@ -208,12 +209,13 @@ def presets(
     as_json: options.Json = False,
 ) -> None:
     """List the presets, with their measured scores."""
-    from tf2rl_offpolicy.cli import _presets
+    from tf2rl_offpolicy import _presets
+    from tf2rl_offpolicy.cli import _preset_list
 
     if name:
-        _print(as_json, vars(preset := _presets.find(name)), _presets.as_config(preset))
+        _print(as_json, vars(preset := _presets.find(name)), _preset_list.as_config(preset))
     else:
-        _print(as_json, [vars(each) for each in _presets.shipped().values()], _presets.listing())
+        _print(as_json, _preset_list.as_data(), _preset_list.listing())
 
 
 @app.command()

@@ -13,7 +13,6 @@ import numpy as np
 from gymnasium import spaces
 
 from tf2rl_offpolicy._spaces import Actions, Leaf, Observations
-from tf2rl_offpolicy.cli import _presets
 from tf2rl_offpolicy.cli._envs import EnvMaker
 from tf2rl_offpolicy.cli._table import table
 from tf2rl_offpolicy.envs._attributes import equal
@@ -83,15 +82,14 @@ def _notes(
     leaves: Sequence[Leaf], columns: Sequence[Any], steps: Sequence[RandomStep], space: Any
 ) -> Iterator[str]:
     yield from unwise(space)
-    vectors = _presets.vectors(space)
     spreads = [
-        column.std(0).ravel() for leaf, column in zip(leaves, columns, strict=True) if leaf.key in vectors
+        column.std(0).ravel() for leaf, column in zip(leaves, columns, strict=True) if leaf.is_readings
     ]
     moving = [spread for spread in itertools.chain(*spreads) if spread > 0]
     if moving and max(moving) > _FAR_APART * min(moving):
         yield (
-            f"The features' spreads run from {min(moving):.3g} to {max(moving):.3g}, so they need `normalize`. "
-            "train sets it for an env that has no preset."
+            f"The features' spreads run from {min(moving):.3g} to {max(moving):.3g}, so they need scaling. "
+            "train, DeepqLearner and preset='auto' do that for an env that has no preset."
         )
     if not any(step.done for step in steps):
         yield f"No episode ended in {len(steps):,} steps. If none ever does, wrap the env in a TimeLimit."

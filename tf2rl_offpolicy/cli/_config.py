@@ -11,9 +11,8 @@ from pathlib import Path
 from typing import Any
 
 import tf2rl_offpolicy
+from tf2rl_offpolicy import _presets
 from tf2rl_offpolicy._errors import UsageError, suggest
-from tf2rl_offpolicy._noise import NormalActionNoise, OrnsteinUhlenbeckActionNoise
-from tf2rl_offpolicy._schedules import LinearDecay
 from tf2rl_offpolicy._settings import (
     Expected,
     Settings,
@@ -22,21 +21,21 @@ from tf2rl_offpolicy._settings import (
     flag,
     integer,
     mapping,
-    number,
     optional,
-    refuse_unknown,
     setting,
     text,
 )
 from tf2rl_offpolicy._spaces import Observations, Space
-from tf2rl_offpolicy.cli import _folder, _presets, _process, _yaml
+from tf2rl_offpolicy.cli import _folder, _process
 from tf2rl_offpolicy.cli._envs import EnvMaker, resolve
+from tf2rl_offpolicy.state import _yaml
 
 ALGORITHMS = {"dqn": "DQN", "sac": "SAC", "tqc": "TQC", "crossq": "CrossQ", "td3": "TD3", "ddpg": "DDPG"}
 
 # The run folder decides these.
 NOT_FOR_RUNS = ("tensorboard_log", "create_eval_env", "monitor_wrapper")
-_BUFFERS = ("ReplayBuffer", "PrioritizedReplayBuffer", "HerReplayBuffer")
+# A run's record of itself, beside its settings.
+_RECORD = ("algo", "env", "preset", "given", "versions")
 _LARGE = 10_000_000  # Weights times batch size.
 
 
@@ -87,6 +86,9 @@ class Plan:
     model: dict[str, Any]  # As typed.
     presets: tuple[str, ...]
     observation_space: Space
+    # What the user chose, the names of presets included. All else is a default. None: it is not known.
+    given: dict[str, Any] | None
+    is_complete: bool  # Whether a run's own config.yaml has given every setting.
 
     @property
     def maker(self) -> EnvMaker:
@@ -98,7 +100,7 @@ class Plan:
 
     @property
     def sees_pictures(self) -> bool:
-        return any(len(leaf.shape) >= 3 for leaf in Observations(self.observation_space).leaves)
+        return Observations(self.observation_space).has_pictures
 
     @property
     def is_large(self) -> bool:
@@ -117,13 +119,41 @@ class Plan:
 
     def record(self) -> dict[str, Any]:
         """The settings as JSON."""
-        return json.loads(json.dumps(self.settings(), default=str))
+        return json.loads(json.dumps({**self.settings(), "given": self.given}, default=str))
 
     def differences(self, record: Mapping[str, Any]) -> list[str]:
         """From an earlier ``record``. A run setting that its release lacked counts as being at its default."""
         before, now = {**RunSettings().as_dict(), **record}, self.record()
-        shown = {key: (before.get(key, "unset"), now.get(key, "unset")) for key in {**before, **now}}
+        keys = ["algo", "env", *_settings_in({**before, **now})]
+        shown = {key: (before.get(key, "unset"), now.get(key, "unset")) for key in keys}
         return [f"{key}: was {old}, is now {new}" for key, (old, new) in shown.items() if old != new]
+
+    def resuming(self, record: Mapping[str, Any]) -> Plan:
+        """This plan with the defaults of the earlier run that left ``record``, in place of today's.
+
+        What the user chose then and leaves out now is not taken over, so that it counts as a difference.
+        """
+        then, now = record.get("given"), dict(self.given or {})
+        asked = now.pop("preset", [])
+        if then is None:  # Format 1 did not record it.
+            then, same_presets = {}, list(self.presets) == record.get("preset", list(self.presets))
+        else:
+            same_presets = asked == then.get("preset", [])
+        if self.is_complete or not same_presets or (record["algo"], record["env"]) != (self.algo, self.env):
+            return self
+        today = _settings_in(self.settings())
+        values = {name: today[name] for name in then.keys() & today.keys()}
+        for name, value in _settings_in(record).items():
+            if name not in then:
+                values[name] = value
+            elif all(isinstance(each, dict) for each in (value, then[name], now.get(name))):
+                values[name] = {key: each for key, each in value.items() if key not in then[name]}
+        run, model = _split(
+            _presets.merged(values, _implied({k: v for k, v in now.items() if k not in then}), now)
+        )
+        return dataclasses.replace(
+            self, run=run, model=model, presets=tuple(record.get("preset", self.presets))
+        )
 
     def default_folder(self) -> Path:
         name = re.sub(r"[^\w.-]+", "_", self.env)
@@ -131,24 +161,18 @@ class Plan:
         return Path("runs", "-".join([self.algo, name, *variants, f"seed{self.model['seed']}"]))
 
     def model_arguments(self) -> dict[str, Any]:
-        return {name: _as_object(name, value) for name, value in self.model.items()}
+        return {name: _presets.as_object(name, value) for name, value in self.model.items()}
 
 
-def _as_object(name: str, value: Any) -> Any:
-    """The few settings that are objects in Python have a form in YAML."""
-    if name.endswith("learning_rate") and isinstance(value, dict):
-        refuse_unknown(name, value, ("start", "end"))
-        return LinearDecay(checked(f"{name}.start", value.get("start"), number(0)), value.get("end", 0.0))
-    if name == "action_noise" and value is not None:
-        noise = value if isinstance(value, dict) else {"sigma": value}
-        refuse_unknown(name, noise, ("sigma", "theta", "dt"))
-        kind = OrnsteinUhlenbeckActionNoise if noise.keys() - {"sigma"} else NormalActionNoise
-        return kind(0.0, **{"sigma": 0.1, **noise})
-    if name == "replay_buffer_class" and value is not None:
-        if value not in _BUFFERS:
-            raise UsageError(f"There is no replay_buffer_class {value!r}. {suggest(value, _BUFFERS)}")
-        return getattr(tf2rl_offpolicy, value)
-    return value
+def _settings_in(record: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in record.items() if name not in _RECORD}
+
+
+def _implied(own: Mapping[str, Any]) -> dict[str, Any]:
+    """The defaults that follow from what the user has chosen."""
+    return (
+        {"learning_starts": 0} if own.get("prefill") else {}
+    )  # A warm-up fills replay, which the log has done.
 
 
 def nested(key: str, value: Any) -> dict[str, Any]:
@@ -184,6 +208,7 @@ def plan(
     if str(written.get("algo", algo)).lower() != algo:
         raise UsageError(f"{file} holds settings for {written['algo']}, not for {algo}.")
     _folder.require_known_format(written, file)
+    written = _folder.upgraded(written)
     is_complete, named = "versions" in written, written.get("preset") or []
     if is_complete and presets:
         raise UsageError(f"{file} gives every setting, so --preset would change nothing. Use --set.")
@@ -191,7 +216,7 @@ def plan(
     own = _presets.merged(
         *(nested(key, value) for key, value in written.items()), *map(_assigned, assignments), flags
     )
-    for name in ("algo", "env", "preset", "versions"):  # A run's record of itself.
+    for name in _RECORD:
         if name in own and own.pop(name) != written.get(name):
             raise UsageError(f"{name} is not a setting for --set. See train --help.")
     for name in own.keys() & set(NOT_FOR_RUNS):
@@ -204,13 +229,16 @@ def plan(
     kwargs = _presets.merged(*(each.settings for each in chosen), own).get("env_kwargs")
     with EnvMaker(env, checked("env_kwargs", kwargs, optional(mapping)) or {})() as made:
         space = made.observation_space
-    below = _presets.settings_of(chosen, space)
-    if own.get("prefill"):
-        below["learning_starts"] = 0  # A warm-up fills replay, which the log has done.
-    run, model = _split(_presets.merged({"seed": 0}, below, own))
+    below = _presets.settings_of(chosen, space, own)
+    run, model = _split(_presets.merged({"seed": 0}, below, _implied(own), own))
+    given: dict[str, Any] | None = {**own, "preset": [name.lower() for name in names]}
+    if is_complete:  # The run's first command line is to resume it as well.
+        given = written.get("given") and _presets.merged(
+            written["given"], *map(_assigned, assignments), flags
+        )
     if not is_complete:
         names = [name for name in names if name.lower() == _presets.NONE][:1] + [each.name for each in chosen]
-    return Plan(algo, env, run, model, tuple(map(str.lower, names)), space)
+    return Plan(algo, env, run, model, tuple(map(str.lower, names)), space, given, is_complete)
 
 
 def _versioned(source: Any) -> str:

@@ -30,7 +30,7 @@ _RESAMPLES = 2000
 _LONGEST_LABEL = 4  # Settings.
 # Runs that differ only in these are repeats of one experiment.
 _NOT_COMPARED = (
-    *("seed", "versions", "preset", "verbose", "device", "checkpoint_freq", "strict_resume"),
+    *("seed", "versions", "given", "preset", "verbose", "device", "checkpoint_freq", "strict_resume"),
     *("eval_freq", "eval_episodes", "eval_video", "full_tensorboard_log"),
 )
 _SEED_IN_NAME = re.compile(r"(^|[-_/ .]+)(seed|run|s)?[-_= ]?\d+$|seed\d+$", re.IGNORECASE)

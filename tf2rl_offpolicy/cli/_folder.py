@@ -8,15 +8,16 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tf2rl_offpolicy._errors import NewerFormatError
-from tf2rl_offpolicy.cli import _yaml
+from tf2rl_offpolicy.state import _yaml
 from tf2rl_offpolicy.state._files import atomic_write
+from tf2rl_offpolicy.state._migrations import SETTINGS_OF_VERSION_1
 
 if TYPE_CHECKING:
     from tf2rl_offpolicy.cli._config import Plan
 
 CONFIG = "config.yaml"
 # Of a run folder, and of the names that a sweep gives to its runs. It is `versions.format` in CONFIG.
-VERSION = 1
+VERSION = 2
 _FINISHED = Path("checkpoints", "finished.json")  # Only a shortcut: a run without it is resumed to its end.
 
 
@@ -39,32 +40,48 @@ def require_known_format(record: Mapping[str, Any], file: Path | None, newest: i
         )
 
 
+def upgraded(record: Mapping[str, Any]) -> dict[str, Any]:
+    """A record of settings as this release would have written it."""
+    versions = record.get("versions")
+    if isinstance(versions, dict) and versions.get("format") == 1:
+        return {**SETTINGS_OF_VERSION_1, "given": None, **record}
+    return dict(record)
+
+
 def read_config(folder: Path) -> dict[str, Any] | None:
     """The settings that ``train`` has recorded there, or None if that is no run folder."""
     config = _yaml.read(folder / CONFIG) if (folder / CONFIG).is_file() else {}
     require_known_format(config, folder / CONFIG)
-    return config if config.keys() >= {"algo", "env", "versions"} else None
+    return upgraded(config) if config.keys() >= {"algo", "env", "versions"} else None
 
 
-def mark(folder: Path, plan: Plan, result: Result | None) -> None:
+def resuming(plan: Plan, folder: Path) -> Plan:
+    """``plan`` with the defaults of the run in ``folder``, if there is one to resume."""
+    config = read_config(folder)
+    return plan.resuming(config) if config and any(folder.glob("checkpoints/checkpoint-*.zip")) else plan
+
+
+def mark(folder: Path, result: Result | None) -> None:
     """Note that the run has finished with ``result``, or with None that it is under way."""
     if result is None or result.export is None:
         (folder / _FINISHED).unlink(missing_ok=True)
         return
     with atomic_write(folder / _FINISHED) as file:
-        noted = {"settings": plan.record(), "result": result[:4], "export": result.export.name}
+        noted = {"result": result[:4], "export": result.export.name}
         file.write(json.dumps(noted).encode())
 
 
 def finished(plan: Plan, folder: Path) -> Result | None:
     """The result of the run in ``folder``, if it has these settings and is complete."""
-    if not read_config(folder):
+    if not (config := read_config(folder)):
         return None
     try:
         noted = json.loads((folder / _FINISHED).read_bytes())
         export = folder / "export" / noted["export"]
         whole = (
-            export.is_dir() and (folder / "model.zip").is_file() and not plan.differences(noted["settings"])
+            export.is_dir()
+            and (folder / "model.zip").is_file()
+            and not plan.resuming(config).differences(config)
         )
         return Result._make([*noted["result"], export, False]) if whole else None
     except (OSError, ValueError, KeyError, TypeError):

@@ -14,14 +14,16 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from tf2rl_offpolicy import _presets
 from tf2rl_offpolicy._errors import UsageError, WorkerError
 from tf2rl_offpolicy._settings import checked, optional
 from tf2rl_offpolicy._version import __version__
-from tf2rl_offpolicy.cli import _config, _presets, _process, _yaml
+from tf2rl_offpolicy.cli import _config, _process
 from tf2rl_offpolicy.cli._config import Plan
 from tf2rl_offpolicy.cli._folder import Result
 from tf2rl_offpolicy.distributed import _cluster
 from tf2rl_offpolicy.distributed._host import Failure, require_release
+from tf2rl_offpolicy.state import _yaml
 
 _PAUSE = 0.1
 # Keras keeps global state while it builds, so a worker with several threads still has one run at a time.
@@ -56,7 +58,9 @@ class Base:
 
 
 def seeded(plan: Plan, seed: int) -> Plan:
-    return dataclasses.replace(plan, model={**plan.model, "seed": seed})
+    return dataclasses.replace(
+        plan, model={**plan.model, "seed": seed}, given=plan.given and {**plan.given, "seed": seed}
+    )
 
 
 def default_folder(plan: Plan, kind: str) -> Path:

@@ -47,7 +47,7 @@ Json = Annotated[bool, Option("--json", help="Print the result as JSON, and noth
 
 def flags(**given: Any) -> dict[str, Any]:
     """The options that were given, as settings. ``--steps`` is read as YAML, so that it can be ``1e6``."""
-    from tf2rl_offpolicy.cli import _yaml
+    from tf2rl_offpolicy.state import _yaml
 
     if given.get("steps") is not None:
         given["steps"] = _yaml.parse(given["steps"], "--steps")
@@ -56,6 +56,6 @@ def flags(**given: Any) -> dict[str, Any]:
 
 def env_arguments(text: str | None) -> dict[str, Any]:
     from tf2rl_offpolicy._settings import checked, mapping
-    from tf2rl_offpolicy.cli import _yaml
+    from tf2rl_offpolicy.state import _yaml
 
     return checked("--env-kwargs", _yaml.parse(text, "--env-kwargs"), mapping) if text else {}

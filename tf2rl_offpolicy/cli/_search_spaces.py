@@ -9,8 +9,8 @@ from typing import Any
 
 from tf2rl_offpolicy._errors import UsageError
 from tf2rl_offpolicy._settings import checked, flag, number, refuse_unknown
-from tf2rl_offpolicy.cli import _yaml
 from tf2rl_offpolicy.cli._config import Plan
+from tf2rl_offpolicy.state import _yaml
 
 SearchSpace = dict[str, Any]
 

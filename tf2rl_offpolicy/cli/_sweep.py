@@ -13,11 +13,12 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from tf2rl_offpolicy._errors import UsageError
-from tf2rl_offpolicy.cli import _curves, _folder, _jobs, _plot, _yaml
+from tf2rl_offpolicy.cli import _curves, _folder, _jobs, _plot
 from tf2rl_offpolicy.cli._config import Plan
 from tf2rl_offpolicy.cli._folder import Result
 from tf2rl_offpolicy.cli._table import table
 from tf2rl_offpolicy.distributed._host import Failure
+from tf2rl_offpolicy.state import _yaml
 from tf2rl_offpolicy.state._checkpoints import FolderLock
 from tf2rl_offpolicy.state._files import atomic_write
 from tf2rl_offpolicy.state._text import csv_lines
@@ -91,7 +92,7 @@ def _name(point: Mapping[str, Any], seed: int) -> str:
 def _train(plan: Plan, folder: Path, sign: Path) -> Result:
     if not sign.exists():
         raise UsageError(f"The worker does not see {sign.parent}. Give a --run-dir that all machines share.")
-    return _jobs.train(plan, folder)
+    return _jobs.train(_folder.resuming(plan, folder), folder)
 
 
 def sweep(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import json
 import math
 import shutil
@@ -14,7 +15,7 @@ from typing import Any
 
 from tf2rl_offpolicy._errors import UsageError
 from tf2rl_offpolicy._settings import refuse_unknown
-from tf2rl_offpolicy.cli import _folder, _yaml
+from tf2rl_offpolicy.cli import _folder
 from tf2rl_offpolicy.cli._config import NOT_FOR_RUNS, Plan, RunSettings
 from tf2rl_offpolicy.cli._folder import Result
 from tf2rl_offpolicy.distributed import Actors
@@ -25,6 +26,7 @@ from tf2rl_offpolicy.models._model import OffPolicyAlgorithm, Resume
 from tf2rl_offpolicy.networks._inputs import Inputs
 from tf2rl_offpolicy.networks._layers import NATURE_CONVOLUTIONS, fits
 from tf2rl_offpolicy.serving._assets import versions
+from tf2rl_offpolicy.state import _yaml
 from tf2rl_offpolicy.state._checkpoints import Checkpoints, FolderLock
 from tf2rl_offpolicy.state._files import atomic_write
 from tf2rl_offpolicy.training import Logger, configure
@@ -87,10 +89,11 @@ class _Record(Hook):
         resolved = {
             **{"algo": plan.algo, "env": plan.env, "preset": list(plan.presets), **plan.run.as_dict()},
             **{key: plan.model.get(key, value) for key, value in config.as_dict().items()},
+            "given": copy.deepcopy(plan.given),  # YAML would write values that are shared as aliases.
             "versions": {"format": _folder.VERSION, **versions()},
         }
         text = _yaml.dump({key: value for key, value in resolved.items() if key not in NOT_FOR_RUNS})
-        _folder.mark(self._folder, plan, None)
+        _folder.mark(self._folder, None)
         with atomic_write(self._folder / _folder.CONFIG) as file:
             file.write(text.encode())
         presets = " and ".join(plan.presets) or "none"
@@ -241,7 +244,7 @@ def train(
             None if stopped else _export(model, folder / "export"),
             stopped,
         )
-        _folder.mark(folder, plan, result)
+        _folder.mark(folder, result)
     return result
 
 

@@ -16,17 +16,18 @@ from typing import Any
 
 from tf2rl_offpolicy._errors import UsageError, WorkerError, import_extra
 from tf2rl_offpolicy._version import __version__
-from tf2rl_offpolicy.cli import _folder, _jobs, _search_spaces, _yaml
+from tf2rl_offpolicy.cli import _folder, _jobs, _search_spaces
 from tf2rl_offpolicy.cli._config import Plan
 from tf2rl_offpolicy.cli._folder import Result
 from tf2rl_offpolicy.cli._search_spaces import SearchSpace
 from tf2rl_offpolicy.cli._table import table
 from tf2rl_offpolicy.distributed._cluster import import_dask
 from tf2rl_offpolicy.distributed._host import Failure
+from tf2rl_offpolicy.state import _yaml
 from tf2rl_offpolicy.state._checkpoints import FolderLock
 from tf2rl_offpolicy.state._files import atomic_write
 
-VERSION = 1  # Of what the study holds. It is `versions.format` among the study's user attributes.
+VERSION = 2  # Of what the study holds. It is `versions.format` among the study's user attributes.
 _FIRST_SEED = 1000  # Trial n has the seed 1000 + n, which leaves the usual seeds fresh for a check.
 _EVALUATIONS = 10  # In a trial, at least.
 _MOST_FAILURES = 4  # Before any trial has worked.
@@ -50,6 +51,17 @@ def _trial(plan: Plan, channel: str, number: int) -> Result:
         return _jobs.train(plan, Path(folder), goes_on)
 
 
+def _stored(study: Any) -> dict[str, Any] | None:
+    """The settings that the study's trials start from, if it has had any."""
+    held = study.user_attrs
+    return _folder.upgraded({**held["settings"], "versions": held["versions"]}) if study.trials else None
+
+
+def _plan_of(study: Any, base: _jobs.Base, settings: dict[str, Any]) -> Plan:
+    """A trial's plan, with the defaults that the study began with."""
+    return base.plan(settings).resuming(study.user_attrs["settings"])
+
+
 def _open(path: Path, plan: Plan, space: SearchSpace) -> Any:
     optuna = _optuna()
     optuna.logging.set_verbosity(optuna.logging.ERROR)
@@ -71,7 +83,8 @@ def _open(path: Path, plan: Plan, space: SearchSpace) -> Any:
         raise UsageError(f"{path} cannot be opened. {str(error).replace('$STORAGE_URL', storage)}") from None
     before = study.user_attrs
     _folder.require_known_format(before, path, VERSION)
-    changed = plan.differences(before["settings"]) if study.trials else []
+    stored = _stored(study)
+    changed = plan.resuming(stored).differences(stored) if stored else []
     if study.trials and before["space"] != json.loads(json.dumps(space)):
         changed.append(f"the search space: was {before['space']}, is now {space}")
     if (changed or _failed(study)) and not _has_searched(study):  # The cause may have been mended.
@@ -84,7 +97,7 @@ def _open(path: Path, plan: Plan, space: SearchSpace) -> Any:
             + "Use the saved settings to resume it, or another --run-dir to start anew."
         )
     study.set_user_attr("versions", {"format": VERSION, "tf2rl_offpolicy": __version__})
-    study.set_user_attr("settings", plan.record())
+    study.set_user_attr("settings", (plan.resuming(stored) if stored else plan).record())
     study.set_user_attr("space", space)
     for trial in _tried(study, "RUNNING"):  # Its process was killed, so it does not count.
         study.tell(trial.number, state=optuna.trial.TrialState.FAIL)
@@ -135,7 +148,7 @@ class _Search:
         trial = self._study.ask()
         settings = {} if first else _search_spaces.draw(trial, self._space)
         trial.set_user_attr("settings", settings)
-        plan = _jobs.seeded(self._base.plan(settings), _FIRST_SEED + trial.number)
+        plan = _jobs.seeded(_plan_of(self._study, self._base, settings), _FIRST_SEED + trial.number)
         steps = plan.run.steps
         every = max(1, min(plan.run.eval_freq or steps, steps // _EVALUATIONS))
         run = dataclasses.replace(plan.run, eval_freq=every, eval_video=False, checkpoint_freq=steps)
@@ -176,7 +189,7 @@ class _Search:
 
 def _write_best(study: Any, base: _jobs.Base, path: Path) -> None:
     best = study.best_trial
-    plan = base.plan(best.user_attrs["settings"])
+    plan = _plan_of(study, base, best.user_attrs["settings"])
     settings = {key: value for key, value in plan.settings().items() if key != "seed"}
     text = _yaml.dump({**settings, "preset": list(plan.presets)})
     with atomic_write(path) as file:

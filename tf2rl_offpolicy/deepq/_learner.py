@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
+import keras
 import numpy as np
 import tensorflow as tf
 
@@ -17,10 +19,13 @@ from tf2rl_offpolicy._settings import (
     mapping,
     optional,
 )
-from tf2rl_offpolicy._spaces import Array
+from tf2rl_offpolicy._spaces import Array, Observations
 from tf2rl_offpolicy.algorithms._dqn import DeepQ
-from tf2rl_offpolicy.deepq._config import DEEPQ_CONFIG, DeepqConfig
+from tf2rl_offpolicy.deepq import _folding
+from tf2rl_offpolicy.deepq._config import DEEPQ_CONFIG, DeepqConfig, completed, given_in
 from tf2rl_offpolicy.deepq._record import Record
+from tf2rl_offpolicy.envs._make import as_vec_env
+from tf2rl_offpolicy.models import _defaults
 from tf2rl_offpolicy.models._algorithms import DQN
 from tf2rl_offpolicy.models._model import Resume
 from tf2rl_offpolicy.networks import build_q_func, cnn_to_mlp, mlp
@@ -31,6 +36,15 @@ from tf2rl_offpolicy.state._archive import File
 from tf2rl_offpolicy.state._files import PathLike
 from tf2rl_offpolicy.training._hooks import Hook
 from tf2rl_offpolicy.training._runner import Runner
+from tf2rl_offpolicy.training._snapshot import Snapshot
+from tf2rl_offpolicy.training._trials import Trials
+from tf2rl_offpolicy.training._units import UnitsAdvice
+
+_OWNER = "DeepqLearner's config"
+_UNSCALED_MODEL = (
+    "This q_func is a built model, which you may call on raw observations, so it is not scaled. Pass a function "
+    "that builds it, or scale_observations=True and scale_rewards=True."
+)
 
 
 def load(path: File) -> ActWrapper:
@@ -53,35 +67,87 @@ class DeepqLearner:
         config: Mapping[str, Any] | None = DEEPQ_CONFIG,
         callback: Callable[[dict[str, Any], dict[str, Any]], Any] | None = None,
     ) -> None:
-        self._config = DeepqConfig.create(
-            "DeepqLearner's config", checked("config", config, optional(mapping)) or {}
-        )
+        given = given_in(checked("config", config, optional(mapping)) or {})
+        DeepqConfig.create(_OWNER, given)  # A mistake in it is reported before an env is made.
         self.env, self.q_func = env, checked("q_func", q_func, function)
         if any(q_func is builder for builder in (mlp, cnn_to_mlp, build_q_func)):
             raise UsageError(f"q_func must be the result of {q_func.__name__}(...), as in mlp([64, 64]).")
         self.callback = checked("callback", callback, optional(function))
-        _cap_gpu_memory(self._config.gpu_memory_fraction)
-        self._model = DQN("MlpPolicy", env, **self._config.for_model(q_func))
+        vector = as_vec_env(env, monitor=True)
+        observations = Observations(vector.observation_space)
+        own = DeepqConfig(**completed(given, observations.has_pictures))
+        stored = _defaults.stored_in(own.checkpoint_path, _defaults.OF_INTERFACE)
+        self._config = own = dataclasses.replace(own, **_defaults.changes(stored, own.resolved(), given))
+        self._defaults = _defaults.to_store(own.resolved(), given)
+
+        _cap_gpu_memory(own.gpu_memory_fraction)
+        # A built model is the user's to call on raw observations, so the core would leave it unscaled. Where `run`
+        # can fold the scales into its weights before the user gets to see it, it goes in as a function.
+        self._can_fold = observations.plain and _folding.can_fold(q_func, observations.leaves[0])
+        self._network = (lambda *_: q_func) if self._can_fold and not callback else q_func
+        self._model = DQN("MlpPolicy", vector, **own.for_model(self._network))
         self._learner = self._model._learner
-        self._learner.clock.horizon = self._config.max_timesteps
+        self._learner.clock.horizon = own.max_timesteps
         self._record = Record(self)
+        self._trials = Trials(
+            self._learner, lambda: self._model.logger, own.checkpoint_freq, self._write_model
+        )
+        self._latest: Snapshot | None = None  # The last weights, while `run`'s result stands in their place.
         self._watched = getattr(q_func, "has_own_layers", True)  # Whether the user may hold the weights.
         self.debug = {"q_values": self._q_values}
 
     def run(self) -> ActWrapper:
         """Train to ``max_timesteps``, from a checkpoint if any, and return ``act`` with the best model."""
-        config = self._config
-        self._record.put_back_latest()
-        self._model._run(
-            config.max_timesteps,
-            [self._record, *([_Callback(self)] if self.callback else [])],
-            Resume(config.checkpoint_path, config.checkpoint_freq, config.strict_resume),
-            restart=not self.t and not self._learner.clock.updates,
-            log_interval=4,
-            progress_bar=config.progress_bar,
-            counts_from_zero=True,
+        config, learner, trials = self._config, self._learner, self._trials
+        if self._latest:
+            self._latest.restore(learner)
+            self._latest = None
+        resume = Resume(
+            config.checkpoint_path, config.checkpoint_freq, config.strict_resume, defaults=self._defaults
         )
+        try:
+            self._model._run(
+                config.max_timesteps,
+                self._hooks(),
+                resume,
+                restart=not self.t and not learner.clock.updates,
+                log_interval=4,
+                progress_bar=config.progress_bar,
+                counts_from_zero=True,
+            )
+            learner.settle()
+            if trials.kept:
+                self._latest = Snapshot.of(learner)
+                trials.kept.weights.restore(learner)
+            if (
+                config.checkpoint_freq is not None
+            ):  # A killed run may have left weights that this one never had.
+                self._write_model(Snapshot.of(learner))
+        finally:
+            if self._can_fold and learner.scaling and not learner.scaling.is_identity:
+                self._latest = self._latest or Snapshot.of(learner)
+                _folding.fold(
+                    learner.scaling, self._algorithm.targets["q_net"], learner.observations.leaves[0]
+                )
+        if config.holds_trials:
+            print(trials.verdict())
         return self.act
+
+    def _hooks(self) -> list[Hook]:
+        config = self._config
+        hooks: list[Hook] = [self._record]
+        if config.holds_trials:
+            hooks.append(self._trials)
+        if isinstance(self._network, keras.Layer) and config.scale_observations == "auto":
+            hooks.append(UnitsAdvice(_UNSCALED_MODEL, rewards=config.scale_rewards == "auto"))
+        if self.callback:
+            hooks.append(_Callback(self))
+        return hooks
+
+    def _write_model(self, weights: Snapshot) -> None:
+        if self._config.checkpoint_path is not None:
+            with weights.in_place(self._learner):
+                self._model.act.save(Path(self._config.checkpoint_path, "model"))
 
     @property
     def config(self) -> dict[str, Any]:
@@ -186,11 +252,12 @@ class DeepqLearner:
 
     @property
     def saved_mean_reward(self) -> float | None:
-        return self._record.best["mean"] if self._record.best else None
+        """The greedy return of the best weights so far. None before the first trial has ended."""
+        return self._trials.kept.mean if self._trials.kept else None
 
     @property
     def saved_episode_num(self) -> int | None:
-        return self._record.best["episode"] if self._record.best else None
+        return self._trials.kept.episode if self._trials.kept else None
 
     def calc_mean_100ep_reward(self) -> float | None:
         """The mean return of the last 100 finished episodes, rounded to 0.1. None before the first."""

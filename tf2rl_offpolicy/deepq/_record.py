@@ -1,16 +1,14 @@
-"""What a ``DeepqLearner`` keeps of its episodes."""
+"""A ``DeepqLearner``'s episode returns, and its progress table."""
 
 from __future__ import annotations
 
 import time
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from tf2rl_offpolicy._spaces import Array
 from tf2rl_offpolicy.state._tree import State
-from tf2rl_offpolicy.training._hooks import Hook, crossed
+from tf2rl_offpolicy.training._hooks import Hook
 from tf2rl_offpolicy.training._runner import Runner
 from tf2rl_offpolicy.training._writers import table
 
@@ -27,15 +25,11 @@ def _duration(seconds: float) -> str:
 
 
 class Record(Hook):
-    """Episode returns, the progress table, and the best model."""
-
     may_set_weights = False
 
     def __init__(self, owner: DeepqLearner) -> None:
         self._owner, self._config = owner, owner._config
         self.returns = [0.0]
-        self.best: State | None = None
-        self._latest: dict[str, Array] | None = None  # While the best weights stand in their place.
         self._pace: list[tuple[int, float]] = []  # Step and time, at the start and at episode ends.
 
     def mean(self) -> float | None:
@@ -49,11 +43,6 @@ class Record(Hook):
         left = max(self._config.max_timesteps - self._owner.t, 0)
         return _duration(left * (ended - began) / (last - first))
 
-    def put_back_latest(self) -> None:
-        if self._latest:
-            self._owner._algorithm.set_parameters(self._latest)
-            self._latest = None
-
     def on_start(self, run: Runner) -> None:
         self._pace = [(self._owner.t, time.perf_counter())]
 
@@ -66,34 +55,6 @@ class Record(Hook):
             if self._config.print_freq and (len(self.returns) - 1) % self._config.print_freq == 0:
                 self._print(int(episode["l"]))
         self.returns[-1] = episodes.returns[0]
-        if crossed(run.steps_before, run.learner.clock.steps, self._config.checkpoint_freq):
-            self._keep_if_best()
-
-    def on_end(self, run: Runner) -> None:
-        owner = self._owner
-        run.learner.settle()
-        if self._config.checkpoint_freq is None:
-            return
-        if not self._keep_if_best() and self.best:
-            self._latest = owner.get_parameters()
-            owner._algorithm.set_parameters(self.best["parameters"])
-            self._write()  # A run that was killed may have left a later one, which this one never reached.
-        if best := self.best:
-            print(f"Restored the best model: mean return {best['mean']} at episode {best['episode']}.")
-
-    def _keep_if_best(self) -> bool:
-        owner, mean = self._owner, self.mean()
-        ready = owner.num_episodes > _EPISODES_IN_MEAN and owner.t > self._config.learning_starts
-        if not ready or (self.best and mean <= self.best["mean"]):
-            return False
-        parameters = owner._algorithm.get_parameters()  # From before this step's update.
-        self.best = {"mean": mean, "episode": owner.num_episodes, "parameters": parameters}
-        self._write()
-        return True
-
-    def _write(self) -> None:
-        if self._config.checkpoint_path is not None:
-            self._owner._model.act.save(Path(self._config.checkpoint_path, "model"))
 
     def _print(self, length: int) -> None:
         owner = self._owner
@@ -112,7 +73,7 @@ class Record(Hook):
         print(table(rows), flush=True)
 
     def get_state(self) -> State:
-        return {"returns": np.array(self.returns), "best": self.best}
+        return {"returns": np.array(self.returns)}
 
     def set_state(self, state: State) -> None:
-        self.returns, self.best = state["returns"].tolist(), state["best"]
+        self.returns = state["returns"].tolist()

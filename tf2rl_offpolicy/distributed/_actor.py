@@ -61,6 +61,8 @@ class Actor:
     def _take(self, request: Request) -> None:
         for variable, value in zip(self._variables, request.weights, strict=True):
             variable.assign(value)
+        if self._learner.scaling and request.scaling:
+            self._learner.scaling.set_parameters(request.scaling)
         if request.settings != self._settings:
             self._settings = request.settings
             self._learner.reconfigure(pickle.loads(request.settings))

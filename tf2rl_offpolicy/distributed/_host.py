@@ -23,6 +23,7 @@ class Request:
     start: tuple[str, bytes, int] | None  # For a new actor: the learner's release, a recipe and a seed.
     weights: list[Array]
     statistics: State | None  # The normaliser's.
+    scaling: dict[str, Array] | None  # The parameters of the policy's own scaling.
     settings: bytes  # Those that a callback may change, as this actor has them.
     steps: int  # The learner's clock.
     horizon: int

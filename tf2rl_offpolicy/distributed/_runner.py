@@ -90,6 +90,7 @@ class RemoteRunner(Runner):
             start,
             [variable.numpy() for variable in self._variables],
             self._normalizer._describe() if self._normalizer else None,
+            learner.scaling.get_parameters() if learner.scaling else None,
             packed("A setting", self._actors._exploration(index, acting_settings(learner.config))),
             *(clock.steps, clock.horizon, clock.updates),
         )

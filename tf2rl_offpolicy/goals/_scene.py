@@ -67,8 +67,7 @@ class Scene:
 
     def seen(self, raw: Leaves) -> Leaves:
         """Raw observations as the networks get them."""
-        normalizer = self.learner.normalizer
-        return normalizer._normalize(raw) if normalizer else raw
+        return self.learner.network_inputs(raw)
 
     def aimed(self, state: Leaves, goals: Array) -> Leaves:
         """One raw observation, once with each of ``goals``."""
@@ -78,7 +77,8 @@ class Scene:
 
     def values(self, state: Leaves, goals: Array) -> Array:
         """The value of the greedy action in ``state``, for each goal."""
-        return self._values(self.seen(self.aimed(state, goals)))
+        values, scaling = self._values(self.seen(self.aimed(state, goals))), self.learner.scaling
+        return scaling.values.to_env(values) if scaling else values
 
     @functools.cached_property
     def _values(self) -> Callable[[Leaves], Array]:

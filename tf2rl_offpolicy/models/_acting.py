@@ -12,10 +12,9 @@ import tensorflow as tf
 
 from tf2rl_offpolicy._errors import UsageError
 from tf2rl_offpolicy._spaces import Array, Leaves
-from tf2rl_offpolicy.envs._base import layers
-from tf2rl_offpolicy.envs._member import HARMLESS_WRAPPERS
-from tf2rl_offpolicy.envs._normalize import Normalizer, VecNormalize
+from tf2rl_offpolicy.envs._normalize import Normalizer
 from tf2rl_offpolicy.models._attributes import ModelAttributes
+from tf2rl_offpolicy.models._core import env_and_wrappers
 from tf2rl_offpolicy.serving._act_wrapper import ActWrapper, Origin
 from tf2rl_offpolicy.serving._acting import acting_of, refuse_state
 from tf2rl_offpolicy.serving._caller import Caller
@@ -60,7 +59,9 @@ class ActingModel(ModelAttributes):
         chosen = np.zeros(len(leaves[0]), np.int64) if action is None else actions.from_env(action)
         if len(chosen) != len(leaves[0]):
             raise UsageError(f"There are {len(leaves[0])} observations but {len(chosen)} actions.")
-        values = self._q_values([chosen, *leaves])[0]
+        values, scaling = self._q_values([chosen, *self._learner.scaled(leaves)])[0], self._learner.scaling
+        if scaling:
+            values = scaling.values.to_env(values)
         if actions.discrete and action is not None:
             values = values[np.arange(len(chosen)), chosen]
         return np.array(values[0] if single else values)
@@ -109,7 +110,9 @@ class ActingModel(ModelAttributes):
         def seen(count: int) -> Leaves | None:
             if learner._experience is None or not len(buffer := learner.experience.buffer):
                 return None
-            return buffer._view(np.linspace(0, len(buffer) - 1, count).astype(int), 1.0, 1).observation
+            return learner.experience.view(
+                np.linspace(0, len(buffer) - 1, count).astype(int), 1.0
+            ).observation
 
         origin = Origin(
             explorer=algorithm.policy,
@@ -124,16 +127,15 @@ class ActingModel(ModelAttributes):
     def _about(self) -> dict[str, Any]:
         """For an export's manifest. The caller has to apply ``wrappers_outside`` as training did."""
         about = {"env": None, "wrappers_outside": [], **self._saved_about}
-        if env := self._env:
-            *names, _ = (type(layer).__name__ for layer in layers(env) if not isinstance(layer, VecNormalize))
-            about["env"], inner = env.unwrapped._description()
-            about["wrappers_outside"] = [
-                name for name in [*names, *inner][::-1] if name not in HARMLESS_WRAPPERS
-            ]
+        scaling = self._learner.scaling
+        if self._env:
+            about["env"], about["wrappers_outside"] = env_and_wrappers(self._env)
         return {
             **about,
             "algorithm": self._name,
             "steps": self.num_timesteps,
             "precision": self._config.precision,
-            "normalizes_observations": bool(self._normalizer and self._normalizer.norm_obs),
+            "normalizes_observations": bool(
+                (self._normalizer and self._normalizer.norm_obs) or (scaling and scaling.maps())
+            ),
         }

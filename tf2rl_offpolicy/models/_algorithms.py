@@ -44,7 +44,7 @@ class _MaybeDiscrete(OffPolicyAlgorithm):
         refuse_state(state)
         leaves, single = self._predictor._leaves(observation)
         exploration = np.float32(self._learner.algorithm.policy.exploration)
-        chances = self._probabilities([*leaves, exploration])[0]
+        chances = self._probabilities([*self._learner.scaled(leaves), exploration])[0]
         if actions is not None:
             chosen = self._learner.actions.from_env(actions)
             if len(chosen) != len(chances):

@@ -53,6 +53,11 @@ class ModelAttributes(ModelCore):
         return self._learner.algorithm.policy.network
 
     @property
+    def preset(self) -> Any:
+        """The constructor's argument. A loaded model has the settings themselves, and None here."""
+        return self._preset
+
+    @property
     def policy_class(self) -> type:
         return getattr(_policies, self._config.policy)
 

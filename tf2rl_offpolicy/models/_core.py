@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import functools
 import inspect
 import warnings
@@ -12,18 +13,22 @@ from typing import Any, ClassVar, NoReturn
 import keras
 import tensorflow as tf
 
+from tf2rl_offpolicy import _presets
 from tf2rl_offpolicy._errors import UsageError
-from tf2rl_offpolicy._settings import checked, integer
+from tf2rl_offpolicy._settings import checked, flag, integer, refuse_unknown
 from tf2rl_offpolicy._spaces import Space, require_same_spaces
 from tf2rl_offpolicy.algorithms._base import Algorithm
-from tf2rl_offpolicy.envs._base import VecEnv
+from tf2rl_offpolicy.envs._base import VecEnv, layers
 from tf2rl_offpolicy.envs._make import as_vec_env, share_an_env
+from tf2rl_offpolicy.envs._member import HARMLESS_WRAPPERS
 from tf2rl_offpolicy.envs._normalize import Normalizer, VecNormalize, find_normalizer
 from tf2rl_offpolicy.goals import _picture
 from tf2rl_offpolicy.goals._guide import CuriousGuide
-from tf2rl_offpolicy.models import _policies, _portable
+from tf2rl_offpolicy.models import _defaults, _policies, _portable
 from tf2rl_offpolicy.replay import ReplayBuffer
+from tf2rl_offpolicy.state._tree import State
 from tf2rl_offpolicy.training._learner import Learner
+from tf2rl_offpolicy.training._probes import Probe
 from tf2rl_offpolicy.training._runner import Runner
 
 
@@ -70,6 +75,7 @@ class ModelCore:
         policy: Any,
         env: Any = None,
         *args: Any,
+        preset: Any = None,
         observation_space: Any = None,
         action_space: Any = None,
         policy_base: type | None = None,
@@ -86,7 +92,7 @@ class ModelCore:
         settings.update(zip(self._positional, args, strict=False))
         if self._loaded:
             settings.update(self._loaded)
-            policy, env, policy_base = settings.pop("policy"), None, None
+            policy, env, policy_base, preset = settings.pop("policy"), None, None, None
             observation_space, action_space = settings.pop("observation_space"), settings.pop("action_space")
         settings.update(_policies.resolve(policy, policy_base, settings.get("policy_kwargs")))
         for name, value in settings.items():
@@ -95,21 +101,66 @@ class ModelCore:
                     f"{name} is a function of the remaining progress (1 to 0), but a Keras schedule counts "
                     "steps. Pass lambda progress: float(schedule((1 - progress) * total_timesteps))."
                 )
+        self._given, self._source, self._preset = settings, env, preset  # As the user gave them.
+        if preset is not None:
+            refuse_unknown(self._name, settings, self._algorithm_class.config_class.fields())
+            monitor = checked("monitor_wrapper", settings.get("monitor_wrapper", True), flag)
+            env = None if env is None else as_vec_env(env, monitor=monitor)
+            settings = self._with_preset(preset, env, env.observation_space if env else observation_space)
         self._first_config: Any = self._algorithm_class.config_class.create(self._name, settings)
         self._policy_base = policy_base
         self._runner: Runner | None = None
         self._missing: dict[str, str] = {}  # Settings that a file held only by name.
         self._env: VecEnv | None = None if env is None else self._wrap(env)
-        self._source = env  # As the user gave it.
         self.eval_env: VecEnv | None = None
         self.observation_space: Any = observation_space
         self.action_space: Any = action_space
         if self._env:
             self._agree_with(self._env)
         if self._config.create_eval_env:
-            self._create_eval_env(env)
+            self._create_eval_env(self._source)
         if _init_setup_model:
             self.setup_model()
+
+    def _with_preset(self, preset: Any, env: VecEnv | None, space: Space | None) -> dict[str, Any]:
+        if space is None:
+            raise UsageError(
+                "A preset depends on the observations, so it needs an env or an observation_space."
+            )
+        env_id, wrappers = env_and_wrappers(env) if env else (None, [])
+        settings = _presets.model_settings(
+            preset,
+            self._given,
+            algo=self._name.lower(),
+            env_id=env_id or "",
+            is_wrapped=bool(wrappers),
+            n_envs=env.num_envs if env else 1,
+            observation_space=space,
+        )
+        fields = self._algorithm_class.config_class.fields()
+        return {name: value for name, value in settings.items() if name in fields}
+
+    def _chosen_settings(self) -> dict[str, Any]:
+        """Those that the user gave to the constructor, or has changed since."""
+        first, now = self._first_config.as_dict(), self._config.as_dict()
+        changed = {
+            name: value for name, value in now.items() if value is not first[name] and value != first[name]
+        }
+        return {**self._given, **changed}
+
+    def _take_defaults(self, stored: State) -> None:
+        """Go by a stored run's defaults instead of today's. If those shape the model, it is built anew."""
+        changes = _defaults.changes(stored, self._config.as_dict(), self._chosen_settings())
+        if not any(self._config.fields()[name].metadata["fixed"] for name in changes):
+            self._first_config = dataclasses.replace(self._first_config, **changes)
+            if changes:
+                self._learner.reconfigure(changes)
+            return
+        self._first_config = dataclasses.replace(self._config, **changes)
+        self._built, self._is_set_up = None, False
+        for cached in ("_act", "_predictor", "_q_values", "_probabilities"):
+            vars(self).pop(cached, None)
+        self.setup_model()
 
     def __getstate__(self) -> NoReturn:
         """A copy would share the compiled step, and so would train this model's weights."""
@@ -139,6 +190,7 @@ class ModelCore:
             learner = self._learner_class(
                 self._algorithm_class, self._first_config, self.observation_space, self.action_space
             )
+            learner.reports.append(Probe(learner))
             if learner.config.hindsight:
                 learner.reports.append(functools.partial(_picture.report, learner))
             if learner.config.goal_curiosity is not None:
@@ -302,6 +354,13 @@ class ModelCore:
         """``env`` has been played in, and may be other wrappers around the training env."""
         if self._env and share_an_env(env, self._env):
             self._env.unwrapped._moves += 1
+
+
+def env_and_wrappers(env: VecEnv) -> tuple[str | None, list[str]]:
+    """The env's id or class, and from the inside out the wrappers that may change what it gives or takes."""
+    *names, _ = (type(layer).__name__ for layer in layers(env) if not isinstance(layer, VecNormalize))
+    env_id, inner = env.unwrapped._description()
+    return env_id, [name for name in [*names, *inner][::-1] if name not in HARMLESS_WRAPPERS]
 
 
 def _set_threads(count: int | None) -> None:

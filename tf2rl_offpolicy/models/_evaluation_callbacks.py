@@ -18,6 +18,7 @@ from tf2rl_offpolicy.envs._make import as_vec_env, share_an_env
 from tf2rl_offpolicy.envs._normalize import find_normalizer
 from tf2rl_offpolicy.models._callbacks import BaseCallback, EventCallback
 from tf2rl_offpolicy.state._files import PathLike, atomic_write
+from tf2rl_offpolicy.training._best import BestModel, Score
 from tf2rl_offpolicy.training._evaluation import Successes, evaluate_policy
 from tf2rl_offpolicy.training._logger import ONLY_TENSORBOARD
 from tf2rl_offpolicy.training._video import Clip, require_pictures
@@ -88,11 +89,20 @@ class EvalCallback(EventCallback):
         self.video: bool = checked("video", video, flag)
         if self.video:
             require_pictures(self.eval_env)
-        self.best_mean_reward = self.last_mean_reward = -math.inf
+        self._best = BestModel()
+        self.last_mean_reward = -math.inf
         self.evaluations_timesteps: list[int] = []
         self.evaluations_results: list[list[float]] = []
         self.evaluations_length: list[list[int]] = []
         self.evaluations_successes: list[list[bool]] = []
+
+    @property
+    def best_mean_reward(self) -> float:
+        return self._best.leader.mean
+
+    @best_mean_reward.setter
+    def best_mean_reward(self, mean: float) -> None:
+        self._best.leader = Score(mean)
 
     def _children(self) -> list[BaseCallback]:
         return [each for each in (self.callback_on_new_best, self.callback) if each]
@@ -136,13 +146,12 @@ class EvalCallback(EventCallback):
         self.logger.record("time/total_timesteps", self.num_timesteps, exclude="tensorboard")
         self.logger.dump(self.num_timesteps)
 
-        best = self.last_mean_reward > self.best_mean_reward
+        best = self._best.accepts(Score.of(returns))
         if self.verbose:
             score = f"{self.last_mean_reward:.2f} +/- {np.std(returns):.2f}"
             print(f"Evaluation at step {self.num_timesteps}: {score}{', the best so far' if best else ''}")
         going = True
         if best:
-            self.best_mean_reward = self.last_mean_reward
             if self.best_model_save_path:
                 self.model.save(Path(self.best_model_save_path, "best_model.zip"))
             if self.callback_on_new_best:

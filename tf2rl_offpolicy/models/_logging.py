@@ -37,7 +37,7 @@ class LoggingModel(ActingModel):
 
     def get_metrics(self) -> dict[str, float]:
         """The losses and other means of the latest updates, which the log shows under ``train/``."""
-        return self._learner.updater.metrics()
+        return self._learner.metrics()
 
     def _open_log(self, name: str, new: bool, resumed: str | None) -> str | None:
         """Returns the name of the TensorBoard run, if the model chose one."""

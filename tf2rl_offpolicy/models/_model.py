@@ -14,7 +14,7 @@ from tf2rl_offpolicy.distributed import Actors
 from tf2rl_offpolicy.distributed._runner import RemoteRunner
 from tf2rl_offpolicy.envs._base import layers
 from tf2rl_offpolicy.envs._make import as_vec_env
-from tf2rl_offpolicy.models import _portable
+from tf2rl_offpolicy.models import _defaults, _portable
 from tf2rl_offpolicy.models._callbacks import CallbackHook, as_callback
 from tf2rl_offpolicy.models._evaluation_callbacks import EvalCallback
 from tf2rl_offpolicy.models._own_loop import OwnLoopModel
@@ -24,11 +24,14 @@ from tf2rl_offpolicy.replay import ReplayBuffer
 from tf2rl_offpolicy.state._checkpoints import Checkpoints
 from tf2rl_offpolicy.state._files import PathLike
 from tf2rl_offpolicy.state._tree import State
+from tf2rl_offpolicy.training._alarms import Collapse, Divergence
 from tf2rl_offpolicy.training._cloning import clone
 from tf2rl_offpolicy.training._hooks import Hook
 from tf2rl_offpolicy.training._progress import ProgressBar
 from tf2rl_offpolicy.training._resume import Checkpointer
 from tf2rl_offpolicy.training._runner import Runner
+from tf2rl_offpolicy.training._trials import Trials
+from tf2rl_offpolicy.training._units import UnitsAdvice
 
 # These change what is shown, not what is learned, so a run may resume with others.
 _COSMETIC = (
@@ -43,6 +46,9 @@ _COSMETIC = (
 _NOT_CALLED = ("train", "collect_rollouts", "_sample_action", "_store_transition", "_on_step", "_setup_learn")
 _EVAL_EPISODES = 5
 _CHECKPOINT_FREQ = 10_000
+_USE_A_PRESET = (
+    'Pass preset="auto", which scales them, or just scale_observations=True and scale_rewards=True.'
+)
 
 
 class Resume(NamedTuple):
@@ -50,12 +56,14 @@ class Resume(NamedTuple):
     every: int | None = _CHECKPOINT_FREQ
     strict: bool = False
     identity: Mapping[str, Any] = {}  # What an interface adds to the model's settings.
+    defaults: Mapping[str, Any] = {}  # The interface's own settings that the user left out.
 
 
 class OffPolicyAlgorithm(SavableModel, OwnLoopModel, RolloutModel):
     """The base class of ``DQN``, ``SAC``, ``TQC``, ``CrossQ``, ``TD3`` and ``DDPG``. Its settings are attributes."""
 
     _wrapping: tuple[Any, Any] = (None, None)  # The latest `replay_wrapper`, and what came of it.
+    _alarms: Sequence[Hook] = ()  # They follow a run over all the calls that continue it.
 
     def learn(
         self,
@@ -75,6 +83,7 @@ class OffPolicyAlgorithm(SavableModel, OwnLoopModel, RolloutModel):
         checkpoint_freq: int | None = _CHECKPOINT_FREQ,
         strict_resume: bool = False,
         actors: int | Actors | None = None,
+        keep_best: bool = False,
     ) -> Self:
         """Train for ``total_timesteps`` env steps, and return the model.
 
@@ -82,11 +91,18 @@ class OffPolicyAlgorithm(SavableModel, OwnLoopModel, RolloutModel):
         there every ``checkpoint_freq`` steps, and the same call again resumes; ``total_timesteps`` is then
         the run's total. ``strict_resume`` refuses an env that could not be restored exactly.
         With ``actors``, a number or an ``Actors``, Dask workers play copies of the env, and this process learns.
+        ``keep_best`` holds trials of greedy episodes in the training env, and ends with the best weights.
         """
         total = checked("total_timesteps", total_timesteps, integer())
         restart = checked("reset_num_timesteps", reset_num_timesteps, flag)
         progress_bar = checked("progress_bar", progress_bar, flag)
+        if checked("keep_best", keep_best, flag) and actors is not None:
+            raise UsageError(
+                "keep_best plays in the model's own env, so it cannot go with actors. Use eval_env."
+            )
         self._ready_runner()
+        folder = checked("checkpoint_path", checkpoint_path, optional(path))
+        self._take_defaults(_defaults.stored_in(folder, _defaults.OF_MODEL))
         for name in _NOT_CALLED:
             if getattr(type(self), name, None) is not getattr(OffPolicyAlgorithm, name, None):
                 warnings.warn(
@@ -108,6 +124,8 @@ class OffPolicyAlgorithm(SavableModel, OwnLoopModel, RolloutModel):
             }
             hook = CallbackHook(self, as_callback(callbacks if len(callbacks) > 1 else callbacks[0]), known)
             hooks, progress_bar = [hook], progress_bar and not hook.bars
+        trials = Trials(self._learner, lambda: self.logger) if keep_best else None
+        hooks = [*([trials] if trials else []), *self._units_advice(), *hooks]
         if replay_wrapper is not None:
             self._wrap_replay(checked("replay_wrapper", replay_wrapper, function))
         self._run(
@@ -120,7 +138,20 @@ class OffPolicyAlgorithm(SavableModel, OwnLoopModel, RolloutModel):
             progress_bar=progress_bar,
             actors=actors,
         )
+        if trials and trials.kept:
+            trials.kept.weights.restore(self._learner)
+        if trials and (self._config.verbose or not trials.kept):
+            print(trials.verdict())
         return self
+
+    def _units_advice(self) -> list[Hook]:
+        """For what is unscaled because the user has not thought about it."""
+        config, own = self._config, self._learner.algorithm.architecture.made
+        observations = not (config.scale_observations or "scale_observations" in self._given or own)
+        rewards = not (
+            config.scale_rewards or "scale_rewards" in self._given or config.settings_in_reward_units
+        )
+        return [UnitsAdvice(_USE_A_PRESET, observations=observations, rewards=rewards)]
 
     def _evaluation(self, env: Any, every: int, episodes: int, folder: PathLike | None) -> list[EvalCallback]:
         wanted = checked("eval_freq", every, integer(-1)) > 0
@@ -178,12 +209,19 @@ class OffPolicyAlgorithm(SavableModel, OwnLoopModel, RolloutModel):
             end = total + notes.setdefault(
                 "first_step", 0 if restart or counts_from_zero else learner.clock.steps
             )
+            if checkpointer:
+                chosen = self._chosen_settings()
+                notes.setdefault(_defaults.OF_MODEL, _defaults.to_store(self._config.as_dict(), chosen))
+                notes.setdefault(_defaults.OF_INTERFACE, dict(resume.defaults))
             notes["log_run"] = self._open_log(log_name, restart, notes.get("log_run"))
             if actors:
                 runner = stack.enter_context(self._remotely(runner, actors))
             self._reporter = self._new_reporter(log_interval)
             stack.callback(setattr, self, "_reporter", None)
-            hooks = [_Changes(self), *hooks, self._reporter, *([ProgressBar()] if progress_bar else [])]
+            if restart or not self._alarms:  # With a guide, returns follow the goals that it sets.
+                self._alarms = [Divergence(), *([] if learner.guide else [Collapse()])]
+            hooks = [_Changes(self), *hooks, *self._alarms, self._reporter]
+            hooks += [ProgressBar()] if progress_bar else []
             if restart and not (checkpointer and checkpointer.resuming):
                 learner.restart()
                 runner.observation = None
@@ -207,6 +245,8 @@ class OffPolicyAlgorithm(SavableModel, OwnLoopModel, RolloutModel):
     def _identity(self) -> dict[str, Any]:
         assert self._env
         identity = {name: value for name, value in self._described().items() if name not in _COSMETIC}
+        if not self._config.prioritized:
+            del identity["prioritized_replay_weights"]
         normalizer = self._normalizer._describe()["settings"] if self._normalizer else None
         return {
             "algorithm": self._name,

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import collections
+import contextlib
 from collections.abc import Iterable
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,6 +21,7 @@ from tf2rl_offpolicy.modular._module import Module, overrides
 from tf2rl_offpolicy.modular._plan import Plan
 from tf2rl_offpolicy.state._streams import Streams
 from tf2rl_offpolicy.state._tree import State
+from tf2rl_offpolicy.training._best import BestModel, Score
 from tf2rl_offpolicy.training._evaluation import evaluate_policy
 from tf2rl_offpolicy.training._hooks import Hook
 from tf2rl_offpolicy.training._runner import Runner
@@ -173,11 +176,15 @@ class Evaluation(NamedTuple):
 
 
 class EpisodicEval(Module):
-    """``agent.eval(num_episodes)`` plays ``eval_env`` with no noise, curiosity or learning, and logs the means."""
+    """``agent.eval(num_episodes)`` plays ``eval_env`` with no noise, curiosity or learning, and logs the means.
+
+    The policy with the highest mean return so far is saved as ``best_policy`` in the agent's folder.
+    """
 
     def __init__(self) -> None:
         super().__init__("eval", ["eval_env", "policy"])
         self._count = 0
+        self._best = BestModel()
 
     def _translate(self, plan: Plan) -> None:
         ours, theirs = plan.require("eval", "eval_env", EnvModule), plan.modules["env"]
@@ -205,6 +212,12 @@ class EpisodicEval(Module):
             agent._set_mode(training)
         self._count += 1
         result = Evaluation(rewards, steps, tally.successes)  # type: ignore[arg-type]
+        # A file holds the networks' own way to act, and that only if they run no Python.
+        if self._best.accepts(Score.of(result.rewards)) and not overrides(
+            agent.policy, ActorPolicy, "__call__"
+        ):
+            with contextlib.suppress(UsageError):
+                agent.model.act.save(Path(agent.agent_folder, "best_policy"))
         if logger := agent.module_dict.get("logger"):
             for tag, values in (
                 ("Success", result.successes),
@@ -218,10 +231,10 @@ class EpisodicEval(Module):
         return result
 
     def get_state(self) -> State:
-        return {"count": self._count}
+        return {"count": self._count, "best": list(self._best.leader)}
 
     def set_state(self, state: State) -> None:
-        self._count = int(state["count"])
+        self._count, self._best.leader = int(state["count"]), Score(*state["best"])
 
 
 class _Player(NamedTuple):

@@ -15,6 +15,7 @@ import numpy as np
 
 from tf2rl_offpolicy._errors import InexactResumeWarning, MissingFileError, NonFiniteError, UsageError
 from tf2rl_offpolicy._spaces import Array
+from tf2rl_offpolicy.models import _defaults
 from tf2rl_offpolicy.models._portable import describe
 from tf2rl_offpolicy.modular._config import COUNTERS
 from tf2rl_offpolicy.modular._module import Module, overrides
@@ -144,12 +145,21 @@ class Saves:
                 raise NonFiniteError(f"Training has diverged: {name} is not finite. No save was replaced.")
         return {
             "learner": state,
+            "defaults": _defaults.to_store(self._changeable_settings(), self._agent._described),
             "replay": learner.experience.buffer.get_state()
             if replay or not len(learner.experience)
             else None,
             "runner": runner.get_state(),
             # Whether the envs were stepped by hand since, so that the runner's observations are old.
             "stale": not runner.running and runner.env.unwrapped._moves != model._env_moves,
+        }
+
+    def _changeable_settings(self) -> dict[str, Any]:
+        config = self._agent._learner.config
+        return {
+            name: getattr(config, name)
+            for name, each in config.fields().items()
+            if not each.metadata["fixed"]
         }
 
     def _restore(self, checkpoints: Checkpoints, state: State, file: Path) -> None:
@@ -190,6 +200,8 @@ class Saves:
         agent, learner, runner = self._agent, self._agent._learner, self._agent.model._runner
         assert runner
         learner.set_state(state["learner"])
+        if changes := _defaults.changes(state["defaults"], self._changeable_settings(), agent._described):
+            learner.reconfigure(changes)
         notes = []
         if state["replay"]:
             learner.experience.buffer.set_state(state["replay"])

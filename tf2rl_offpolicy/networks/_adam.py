@@ -53,8 +53,11 @@ class Adam:
         """A tape that watches this optimiser's variables alone, so that no other gradient is computed."""
         return _Tape([variable.value for variable in self.variables])
 
-    def minimize(self, loss: Any, tape: Any, rate: Any) -> None:
-        """Take a step down the mean of ``loss``, which is a scalar or has a value per sample."""
+    def minimize(self, loss: Any, tape: Any, rate: Any) -> Any:
+        """Take a step down the mean of ``loss``, which is a scalar or has a value per sample.
+
+        Returns the gradient's norm, from before any clipping.
+        """
         values = [variable.value for variable in self.variables]
         gradients = tape.gradient(loss, values, tf.ones_like(loss) / tf.cast(tf.size(loss), tf.float32))
         dense = [
@@ -62,6 +65,7 @@ class Adam:
             for g, v in zip(gradients, values, strict=True)
         ]
         self.apply(dense, rate)
+        return tf.sqrt(2 * tf.add_n([tf.nn.l2_loss(each) for each in self._packing.pack(dense)]))
 
     def _prepare(self, gradients: list[Any]) -> list[Any]:
         """The gradients, clipped and packed."""

@@ -12,6 +12,7 @@ import tensorflow as tf
 from tf2rl_offpolicy._spaces import Actions
 from tf2rl_offpolicy.networks._inputs import Inputs
 from tf2rl_offpolicy.networks._masks import ActionMask
+from tf2rl_offpolicy.networks._scaling import Scaling
 
 
 class Policy(abc.ABC):
@@ -19,6 +20,7 @@ class Policy(abc.ABC):
     stochastic = True  # Whether `predict` samples unless it is told not to.
     adjustable = True  # Whether `sample` has a use for `exploration`.
     mask: ActionMask | None = None
+    scaling: Scaling | None = None  # The host applies it before and after the tensor code here.
 
     def __init__(self, inputs: Inputs, actions: Actions, network: keras.Model) -> None:
         self.inputs, self.actions, self.network = inputs, actions, network

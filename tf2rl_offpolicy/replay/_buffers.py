@@ -92,9 +92,14 @@ class ReplayBuffer:
         return len(self)
 
     @property
+    def added(self) -> int:
+        """The number of transitions ever added, overwritten ones included."""
+        return self._storage.added if self._storage else 0
+
+    @property
     def pos(self) -> int:
         """The index that the next transition gets."""
-        return self._storage.added % self.buffer_size if self._storage else 0
+        return self.added % self.buffer_size
 
     @property
     def full(self) -> bool:

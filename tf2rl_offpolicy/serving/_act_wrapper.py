@@ -172,7 +172,7 @@ class ActWrapper:
     def _run_greedy(self, leaves: Leaves) -> list[Array]:
         """The outputs of an export's ``serving_default``."""
         action, *rest = self._greedy(self._acting.normalize(leaves))
-        return [self._acting.actions.to_env(action), *rest]
+        return list(self._acting.named(self._acting.actions.to_env(action), rest).values())
 
     def _draw(self, inputs: Leaves, exploration: float) -> Array:
         uniform = self._origin.rng.random((len(inputs[0]), self._acting.randoms), np.float32)

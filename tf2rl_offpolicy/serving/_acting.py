@@ -7,6 +7,7 @@ An export has those two steps as tensor code, from ``_signatures``.
 
 from __future__ import annotations
 
+import copy
 import dataclasses
 import math
 from collections.abc import Callable, Sequence
@@ -19,13 +20,15 @@ from tf2rl_offpolicy._errors import UsageError
 from tf2rl_offpolicy._spaces import Actions, Array, Leaf, Leaves, Observations
 from tf2rl_offpolicy.envs._normalize import Normalizer
 from tf2rl_offpolicy.networks._policies import Policy
+from tf2rl_offpolicy.networks._scaling import Scaling
 from tf2rl_offpolicy.networks._weights import using
 
 
 @dataclasses.dataclass(kw_only=True)
 class Acting:
     observations: Observations  # Raw.
-    normalizer: Normalizer | None
+    normalizer: Normalizer | None  # The env's.
+    scaling: Scaling | None  # The policy's own, for what the env's normaliser leaves raw.
     dtypes: list[np.dtype[Any]]  # Of the graph's inputs: one per leaf, already normalised.
     actions: Actions
     variables: list[Any]
@@ -48,7 +51,32 @@ class Acting:
         return [*self.specs, tf.TensorSpec([None, self.randoms], tf.float32), tf.TensorSpec([], tf.float32)]
 
     def normalize(self, leaves: Leaves) -> Leaves:
-        return self.normalizer._normalize(leaves) if self.normalizer else leaves
+        """The graph's inputs, from raw observations."""
+        leaves = self.normalizer._normalize(leaves) if self.normalizer else leaves
+        return self.scaling.observations(leaves) if self.scaling else leaves
+
+    def standardizations(self) -> dict[int, tuple[Array, Array]]:
+        """The mean and the standard deviation that ``normalize`` uses, for each leaf that it changes."""
+        own = self.scaling.maps() if self.scaling else {}
+        return {**own, **(self.normalizer._scales() if self.normalizer else {})}
+
+    def frozen_copy(self) -> Acting:
+        """The same graph on copies of the weights and statistics, which training does not move."""
+        weights = [np.array(variable.numpy()) for variable in self.variables]
+        with tf.device(self.device):
+            variables = [tf.Variable(weight, trainable=False) for weight in weights]
+        normalizer = self.normalizer and Normalizer._from(self.normalizer._describe())
+        scaling = copy.deepcopy(self.scaling)
+        return dataclasses.replace(
+            self, variables=variables, frozen=weights, normalizer=normalizer, scaling=scaling
+        )
+
+    def named(self, action: Any, rest: Sequence[Any]) -> dict[str, Any]:
+        """The results of ``greedy`` by name, with values in the env's units. They are arrays or tensors."""
+        results = dict(zip(self.outputs, [action, *rest], strict=True))
+        if self.scaling and "q_values" in results:
+            results["q_values"] = self.scaling.values.to_env(results["q_values"])
+        return results
 
 
 def acting_of(policy: Policy, normalizer: Normalizer | None, device: str) -> Acting:
@@ -68,6 +96,7 @@ def acting_of(policy: Policy, normalizer: Normalizer | None, device: str) -> Act
     return Acting(
         observations=normalizer._raw if normalizer else policy.inputs.observations,
         normalizer=normalizer,
+        scaling=policy.scaling,
         dtypes=list(policy.inputs.dtypes),
         actions=policy.actions,
         variables=[variable.value for variable in own],

@@ -1,4 +1,4 @@
-"""An acting graph as state: two serialised ``GraphDef``s, the weights that they take, and the normaliser.
+"""An acting graph as state: two serialised ``GraphDef``s, the weights that they take, and their scales.
 
 A graph may only compute. One with an op that has state or takes free text, which is how a graph would reach
 files, the network or Python, is refused both when it is saved and when it is loaded.
@@ -17,6 +17,7 @@ from tf2rl_offpolicy._errors import UsageError
 from tf2rl_offpolicy._spaces import Actions, Observations, space_from_json, space_to_json
 from tf2rl_offpolicy.envs._normalize import Normalizer
 from tf2rl_offpolicy.networks._calls import trace
+from tf2rl_offpolicy.networks._scaling import Scaling
 from tf2rl_offpolicy.serving._acting import Acting
 from tf2rl_offpolicy.state._tree import State
 
@@ -96,12 +97,13 @@ def _deserialize(state: State) -> Callable[..., list[Any]]:
 def graphs_of(acting: Acting) -> dict[str, State]:
     weights = [tf.TensorSpec(variable.shape, variable.dtype) for variable in acting.variables]
     n = len(weights)
-    acting.graphs = acting.graphs or {
-        "greedy": serialize(lambda *a: acting.greedy(a[:n], a[n:]), weights + acting.specs),
-        "sample": serialize(
-            lambda *a: acting.sample(a[:n], a[n:-2], a[-2], a[-1]), weights + acting.sample_specs
-        ),
-    }
+    if not acting.graphs:  # The dict is filled in place, since frozen copies share it.
+        acting.graphs.update(
+            greedy=serialize(lambda *a: acting.greedy(a[:n], a[n:]), weights + acting.specs),
+            sample=serialize(
+                lambda *a: acting.sample(a[:n], a[n:-2], a[-2], a[-1]), weights + acting.sample_specs
+            ),
+        )
     return acting.graphs
 
 
@@ -132,6 +134,7 @@ def acting_to_state(acting: Acting) -> State:
         "observation_space": space_to_json(acting.observations.space),
         "action_space": space_to_json(acting.actions.space),
         "normalizer": acting.normalizer._describe() if acting.normalizer else None,
+        "scaling": acting.scaling.get_parameters() if acting.scaling else None,
         "dtypes": [dtype.name for dtype in acting.dtypes],
         "weights": [np.asarray(variable.numpy()) for variable in acting.variables],
         **{name: getattr(acting, name) for name in ("outputs", "randoms", "adjustable")},
@@ -146,6 +149,7 @@ def acting_from_state(state: State, device: str) -> Acting:
     return Acting(
         observations=Observations(space_from_json(state["observation_space"])),
         normalizer=Normalizer._from(state["normalizer"]) if state["normalizer"] else None,
+        scaling=Scaling.from_parameters(state["scaling"]) if state["scaling"] else None,
         dtypes=[np.dtype(name) for name in state["dtypes"]],
         actions=Actions(space_from_json(state["action_space"])),
         variables=variables,

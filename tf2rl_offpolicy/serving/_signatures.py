@@ -63,8 +63,8 @@ def input_names(acting: Acting) -> dict[int, str]:
 def signatures(
     acting: Acting, weights: Sequence[Any], exploration: float, arithmetic: Arithmetic
 ) -> dict[str, Signature]:
-    leaves, actions, normalizer = acting.observations.leaves, acting.actions, acting.normalizer
-    names, scales = input_names(acting), normalizer._scales() if normalizer else {}
+    leaves, actions = acting.observations.leaves, acting.actions
+    names, scales = input_names(acting), acting.standardizations()
     # However the normaliser clips, raw or standardised, it comes to where the two infinities end up.
     lows, highs = (
         [np.nan_to_num(each) for each in acting.normalize(tuple(np.full(leaf.shape, end) for leaf in leaves))]
@@ -86,7 +86,7 @@ def signatures(
 
     def greedy(*given: Any) -> dict[str, Any]:
         action, *rest = acting.greedy(list(weights), prepare(given))
-        return dict(zip(acting.outputs, [in_env_units(action), *rest], strict=True))
+        return acting.named(in_env_units(action), rest)
 
     def sample(*given: Any) -> dict[str, Any]:
         uniform, scale = uniform_by_row(given[-1], acting.randoms), tf.constant(exploration, tf.float32)

@@ -47,7 +47,7 @@ def probes(observations: Observations, count: int) -> Leaves:
 def typical(acting: Acting, count: int) -> Leaves:
     """Like ``probes``, but around the normaliser's mean. Far from it, clipping would hide every error."""
     parts, rng = list(probes(acting.observations, count)), np.random.default_rng(1)
-    for i, (mean, std) in (acting.normalizer._scales() if acting.normalizer else {}).items():
+    for i, (mean, std) in acting.standardizations().items():
         leaf = acting.observations.leaves[i]
         parts[i] = (
             rng.normal(mean, std, parts[i].shape).clip(leaf.space.low, leaf.space.high).astype(leaf.dtype)
@@ -83,7 +83,7 @@ class Verifier:
                 raise ExportError(f"The policy's {name!r} is not finite, so nothing was written.")
         to_env = self._acting.actions.to_env
         return {
-            GREEDY: dict(zip(self._acting.outputs, [to_env(action), *rest], strict=True)),
+            GREEDY: self._acting.named(to_env(action), rest),
             SAMPLE: {"action": to_env(sampled)},
         }
 
@@ -126,7 +126,8 @@ class Verifier:
 
         slack: Any
         if name != "action":
-            slack = self._tolerance * (1 + abs(wanted).reshape(len(wanted), -1).max(1, keepdims=True))
+            unit = self._acting.scaling.values.unit if self._acting.scaling else 1
+            slack = self._tolerance * (unit + abs(wanted).reshape(len(wanted), -1).max(1, keepdims=True))
         elif actions.discrete:
             if not np.isin(found, range(actions.start, actions.start + actions.size)).all():
                 return False

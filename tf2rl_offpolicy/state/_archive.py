@@ -26,12 +26,13 @@ from numpy.typing import NDArray
 from tf2rl_offpolicy._errors import FileFormatError, MissingFileError, NewerFormatError, UsageError
 from tf2rl_offpolicy._version import __version__
 from tf2rl_offpolicy.state._files import PathLike, atomic_write
+from tf2rl_offpolicy.state._migrations import upgrade
 from tf2rl_offpolicy.state._tree import ARRAY_KINDS, MAX_DEPTH, PutTable, State, Table, decode, encode
 
 File = PathLike | IO[bytes]
 
 # The version that this release writes, by kind of file. It reads that version and all before it.
-VERSIONS = {"model": 1, "act": 1, "replay": 1, "normalizer": 1, "checkpoint": 1, "segment": 1}
+VERSIONS = {"model": 2, "act": 2, "replay": 1, "normalizer": 1, "checkpoint": 2, "segment": 1}
 
 MAX_JSON_BYTES = 64 << 20
 MAX_EXPANSION = 100  # We store members as they are, but a user may have zipped them again.
@@ -131,7 +132,7 @@ class Reader:
         return {**data, "format": found}
 
     def state(self, kind: str | None, get_table: Callable[[Any], Table] | None = None) -> State:
-        return decode(self.data(kind), self.array, get_table)
+        return upgrade(decode(self.data(kind), self.array, get_table))
 
     @contextlib.contextmanager
     def _array_member(self, name: str) -> Iterator[tuple[IO[bytes], np.dtype[Any], tuple[int, ...]]]:

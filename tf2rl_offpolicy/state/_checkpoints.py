@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import re
 import warnings
@@ -11,7 +12,7 @@ from typing import Self
 
 import filelock
 
-from tf2rl_offpolicy._errors import FileFormatError, NewerFormatError, UsageError
+from tf2rl_offpolicy._errors import FileFormatError, MissingFileError, NewerFormatError, UsageError
 from tf2rl_offpolicy.state import _archive, _segments
 from tf2rl_offpolicy.state._files import PARTIAL_SUFFIX, PathLike, naming
 from tf2rl_offpolicy.state._tree import State, Table
@@ -96,6 +97,14 @@ class Checkpoints(FolderLock):
                 "files, or choose another folder to start anew."
             )
         return None
+
+    def notes(self) -> State:
+        """The notes in the newest checkpoint that has any to read. It needs no lock, and reads no segment."""
+        for _, path in reversed(self._files() if self.folder.is_dir() else []):
+            # `load` reports a file that is damaged, or that a running process has just removed.
+            with contextlib.suppress(FileFormatError, MissingFileError), _archive.reading(path) as reader:
+                return reader.state("checkpoint", lambda reference: reference).get("notes", {})
+        return {}
 
     def _load_table(self, tables: _Stored, reference: _segments.Reference) -> Table:
         # Or a small checkpoint could fill the memory with copies.

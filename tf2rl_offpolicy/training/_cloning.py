@@ -32,13 +32,12 @@ def clone(
         )
     if normalizer:  # Or the policy would learn a scale that the first steps overturn.
         normalizer._start_observations(leaves)
+    if learner.scale_tracker:
+        learner.scale_tracker.add_observations(leaves)
 
     def tensors_of(rows: Array) -> list[Any]:
         parts = tuple(leaf[rows] for leaf in leaves)
-        return [
-            tf.constant(each)
-            for each in (targets[rows], *(normalizer._normalize(parts) if normalizer else parts))
-        ]
+        return [tf.constant(each) for each in (targets[rows], *learner.network_inputs(parts))]
 
     def losses(target: Any, *parts: Any, training: bool) -> tuple[Any, Any]:
         """The loss to minimise, and the one to report."""

@@ -16,11 +16,13 @@ class Episodes:
         self.recent: collections.deque[dict[str, Any]] = collections.deque(maxlen=window)
         self.successes: collections.deque[float] = collections.deque(maxlen=window)
         self.just_ended: list[dict[str, Any]] = []  # In the latest step.
+        self.ended_in: list[int] = []  # The env of each of those.
         self.returns: list[float] = []  # Of each env's open episode.
         self.lengths: list[int] = []
 
     def open(self, envs: int) -> None:
-        self.returns, self.lengths, self.just_ended = [0.0] * envs, [0] * envs, []
+        self.returns, self.lengths = [0.0] * envs, [0] * envs
+        self.just_ended, self.ended_in = [], []
 
     def end(self, lane: int, info: dict[str, Any]) -> None:
         episode = (
@@ -30,6 +32,7 @@ class Episodes:
         if episode is not None:
             self.recent.append(episode)
             self.just_ended.append(episode)
+            self.ended_in.append(lane)
         if info.get("is_success") is not None:
             self.successes.append(float(info["is_success"]))
 
@@ -44,4 +47,5 @@ class Episodes:
     def set_state(self, state: State) -> None:
         self.recent = collections.deque(state["recent"], self.recent.maxlen)
         self.successes = collections.deque(state["successes"], self.successes.maxlen)
-        self.returns, self.lengths, self.just_ended = list(state["returns"]), list(state["lengths"]), []
+        self.returns, self.lengths = list(state["returns"]), list(state["lengths"])
+        self.just_ended, self.ended_in = [], []

@@ -57,6 +57,10 @@ class Experience:
         if ending != ONGOING:
             self.buffer._cut(lane)
 
+    def view(self, rows: Array, gamma: float, steps: int = 1) -> Batch:
+        """These rows as the env gave them, each with the rewards of up to ``steps`` steps."""
+        return self.buffer._view(rows, gamma, steps)
+
     def draw(
         self, batches: int, config: Config, beta: float, normalizer: Normalizer | None
     ) -> tuple[Batch, Array | None]:
@@ -73,6 +77,9 @@ class Experience:
             )
             if weights is not None:
                 batch = Batch(*batch[:5], weights)
+        if batch.weight is not None and config.prioritized_replay_weights == "batch_mean":
+            by_batch = batch.weight.reshape(batches, -1)
+            batch = batch._replace(weight=(by_batch / by_batch.mean(1, keepdims=True)).ravel())
         if normalizer:
             first, second = (
                 normalizer._normalize(batch.observation),

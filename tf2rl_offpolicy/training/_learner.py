@@ -30,6 +30,7 @@ from tf2rl_offpolicy.training._episodes import Episodes
 from tf2rl_offpolicy.training._experience import Experience
 from tf2rl_offpolicy.training._guide import Guide
 from tf2rl_offpolicy.training._logger import Logger
+from tf2rl_offpolicy.training._scale_tracker import ScaleTracker
 from tf2rl_offpolicy.training._updater import Updater, require_transitions
 
 _OWN_LOOP_HORIZON = 100_000
@@ -53,6 +54,8 @@ class Learner:
             self.algorithm = algorithm_class.for_actions(self.actions)(
                 config, observation_space, self.actions, self.streams, device
             )
+        self.scaling = self.algorithm.policy.scaling = self.algorithm.new_scaling()
+        self.scale_tracker = ScaleTracker(self.algorithm, self.scaling) if self.scaling else None
         self.clock = Clock(horizon=config.schedule_timesteps or _OWN_LOOP_HORIZON)
         self.episodes = Episodes(config.stats_window_size)
         self.updater = Updater(self.algorithm, self.clock)
@@ -62,12 +65,15 @@ class Learner:
         self.envs = 1
         self.cut_short: list[int] = []  # Envs whose episodes are to end with the next step.
         self.guide: Guide | None = None
+        # During a trial: a function from raw observations and exploring actions to the actions to take.
+        self.override: Callable[[Leaves, Array], Array] | None = None
         # By env: the goal that the guide has set in place of the env's own.
         self.pursued: dict[int, Array] = {}
         # Each adds to the standard log, and is told the step at which that was last written.
         self.reports: list[Callable[[Logger, int], None]] = []
         self._env: Any = None
         self.owed = 0  # Updates that are due.
+        self.largest_reward = 0.0  # By size, of those that this process has observed.
         self._experience: Experience | None = None
         self._leaves: Leaves = ()
         self._cadence = config.cadence
@@ -102,6 +108,11 @@ class Learner:
         if normalizer and self.config.hindsight:
             achieved, desired = goal_leaves(self.observations)
             normalizer._pooled = {desired: achieved}
+        if normalizer and self.scaling:  # What the env scales is not scaled again.
+            for i in self.scaling.features.keys() & normalizer._scales().keys():
+                self.scaling.features[i].leave_raw()
+            if normalizer.norm_reward:
+                self.scaling.values.leave_raw()
 
     @property
     def experience(self) -> Experience:
@@ -137,6 +148,8 @@ class Learner:
         if buffer._storage is None:
             buffer._stacking = self.stacking
             buffer._open()
+        if self.scale_tracker and self._experience is not None and buffer is not self._experience.buffer:
+            self.scale_tracker.restart()
         self._experience = Experience(buffer, wrap(buffer) if wrap else buffer, self.observations)
 
     def restart(self) -> None:
@@ -162,7 +175,7 @@ class Learner:
         """Run the updates that are due, and choose exploring actions in model units. ``leaves`` are normalised."""
         actions = self._choose(leaves, raw, self._forward)
         self.settle()
-        return actions
+        return self.override(raw, actions) if self.override else actions
 
     def explore(self, leaves: Leaves, raw: Leaves) -> Array:
         """Like ``act``, but the updates that are due stay due."""
@@ -170,9 +183,17 @@ class Learner:
 
     def _choose(self, leaves: Leaves, raw: Leaves, forward: Forward) -> Array:
         guide = self.guide
-        self._leaves = leaves = guide.aim(raw) if guide else leaves
+        self._leaves = leaves = guide.aim(raw) if guide else self.scaled(leaves)
         actions = self.algorithm.explore(leaves, self.clock, forward)
         return guide.vary(leaves, actions) if guide else actions
+
+    def scaled(self, leaves: Leaves) -> Leaves:
+        """Observations as the networks get them, from those that the env's normaliser, if any, has seen to."""
+        return self.scaling.observations(leaves) if self.scaling else leaves
+
+    def network_inputs(self, raw: Leaves) -> Leaves:
+        """The same from raw observations."""
+        return self.scaled(self.normalizer._normalize(raw) if self.normalizer else raw)
 
     def _forward(self, noise: Array | None) -> Array:
         if not self.owed:
@@ -189,6 +210,8 @@ class Learner:
 
     def train(self, count: int) -> None:
         require_transitions(self.experience)
+        if self.scale_tracker:
+            self.scale_tracker.follow(self.experience)
         self.updater.run(count, self.experience, self.normalizer, self.envs)
 
     def observe(
@@ -215,10 +238,11 @@ class Learner:
             self.observations.require_finite(tuple([part[None] for part in final]))
 
         experience, episodes, steps = self.experience, self.episodes, 0
+        self.largest_reward = max(self.largest_reward, *map(abs, earned))
         if self.cut_short:
             self.cut_short = []
         if episodes.just_ended:
-            episodes.just_ended = []
+            episodes.just_ended, episodes.ended_in = [], []
         for i, reward in enumerate(earned):
             if filler is not None and filler[i]:
                 continue
@@ -249,6 +273,8 @@ class Learner:
         self.algorithm.after_step(steps, clock)
         if (clock.rollout_ticks if unit == "step" else clock.rollout_episodes) < every:
             return False
+        if self.scale_tracker:
+            self.scale_tracker.follow(self.experience)
         updates = config.gradient_steps if config.gradient_steps >= 0 else clock.rollout_steps
         if clock.steps - self.algorithm.step_offset > config.learning_starts and len(self.experience):
             self.owed += updates
@@ -256,6 +282,22 @@ class Learner:
             self.guide.optimize(updates)
         clock.rollout_ticks = clock.rollout_steps = clock.rollout_episodes = 0
         return True
+
+    def metrics(self) -> dict[str, float]:
+        """The means of the latest updates. Values and TD errors are in the env's units, and losses are not."""
+        metrics = self.updater.metrics()
+        if self.scaling:
+            for name in metrics.keys() & {"q_mean", "q_target_mean"}:
+                metrics[name] = self.scaling.values.to_env(metrics[name])
+            for name in metrics.keys() & {"q_std", "td_error"}:
+                metrics[name] *= self.scaling.values.unit
+        return metrics
+
+    def in_reward_units(self, values: Any) -> Any:
+        """Values that the networks gave, in the units of the env's own rewards."""
+        values = values / getattr(self.config, "reward_scale", 1.0)
+        values = self.scaling.values.to_env(values) if self.scaling else values
+        return self.normalizer.unnormalize_reward(values) if self.normalizer else values
 
     def at_step(self, error: NonFiniteError) -> NonFiniteError:
         return NonFiniteError(f"At step {self.clock.steps + 1}, {error}. Nothing of that step was stored.")
@@ -271,6 +313,7 @@ class Learner:
             "updater": self.updater.get_state(),
             "guide": self.guide and self.guide.get_state(),
             "cut_short": list(self.cut_short),
+            "scale_tracker": self.scale_tracker and self.scale_tracker.get_state(),
         }
 
     def set_state(self, state: State) -> None:
@@ -282,5 +325,7 @@ class Learner:
         self.episodes.set_state(state["episodes"])
         self.updater.set_state(state["updater"])
         self.cut_short = list(state["cut_short"])
+        if self.scale_tracker and state["scale_tracker"]:
+            self.scale_tracker.set_state(state["scale_tracker"])
         if self.guide and state["guide"]:
             self.guide.set_state(state["guide"])

@@ -5,7 +5,7 @@ from __future__ import annotations
 import collections
 import os
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -114,6 +114,17 @@ class Logger:
         for writer in self.output_formats:
             if writer.format in state["writers"]:
                 writer.set_state(state["writers"][writer.format])
+
+
+def chart(logger: Logger, values: Mapping[str, Any], step: int) -> None:
+    """Write ``values`` to TensorBoard alone, at once, and leave what has been recorded for the next dump."""
+    for writer in logger.output_formats:
+        if writer.format == TensorBoardWriter.format:
+            try:
+                writer.write(values, step)
+            except OSError:
+                logger._torn = True
+                raise
 
 
 def _packed(value: Any) -> Any:

@@ -1,4 +1,4 @@
-"""Logged transitions into a learner: its replay, and the statistics of a normaliser that has none yet."""
+"""Logged transitions into a learner: its replay, its scaling, and a normaliser that has no statistics yet."""
 
 from __future__ import annotations
 
@@ -22,4 +22,6 @@ def prefill(learner: Learner, source: Any) -> int:
     if normalizer:
         normalizer._start_observations(log.observation)
         normalizer._start_returns(log.reward, log.terminated | log.truncated)
+    if learner.scale_tracker:
+        learner.scale_tracker.follow(learner.experience, at_once=True)
     return count

@@ -88,7 +88,7 @@ class Program:
         self._batch_arrays = [arrays[name] for name in self._batched]
         self._act_noise, self._noise, self._scalars = map(arrays.get, ("act_noise", "noise", "scalars"))
 
-        self._summary_end = (batch_size + 1) * len(algorithm.metric_names) if updates else 0
+        self._summary_end = (batch_size + 1) * len(algorithm.logged_names) if updates else 0
         self._errors_end = self._summary_end + (rows if weighted else 0)
         self._envs = envs
         self.complete = True  # Whether every update computes every metric.
@@ -156,7 +156,8 @@ class Program:
 
         metrics, errors = algorithm.update(batch, step)
         assert metrics.keys() <= set(algorithm.metric_names), f"metric_names lacks one of {list(metrics)}"
-        found = [metrics.get(name, Occasional(0.0, 0.0)) for name in algorithm.metric_names]
+        metrics = {**metrics, "td_error": tf.abs(errors)}
+        found = [metrics.get(name, Occasional(0.0, 0.0)) for name in algorithm.logged_names]
         self.complete &= not any(isinstance(each, Occasional) for each in found)
         values, ran = zip(
             *(each if isinstance(each, Occasional) else (each, 1.0) for each in found), strict=True

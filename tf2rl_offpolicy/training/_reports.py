@@ -10,7 +10,7 @@ from tf2rl_offpolicy.state._tree import State
 from tf2rl_offpolicy.training._evaluation import safe_mean
 from tf2rl_offpolicy.training._hooks import Hook, crossed
 from tf2rl_offpolicy.training._learner import Learner
-from tf2rl_offpolicy.training._logger import ONLY_TENSORBOARD, Logger
+from tf2rl_offpolicy.training._logger import ONLY_TENSORBOARD, Logger, chart
 from tf2rl_offpolicy.training._runner import Runner
 from tf2rl_offpolicy.training._tensorboard import HParam
 
@@ -46,6 +46,9 @@ class Reporter(Hook):
         clock = self._learner.clock
         if clock.episodes != self._episodes:
             before, self._episodes = self._episodes, clock.episodes
+            for episode in self._learner.episodes.just_ended:
+                values = {"rollout/episode_return": episode["r"], "rollout/episode_length": episode["l"]}
+                chart(self._logger, values, clock.steps)
             if crossed(before, clock.episodes, self._interval):
                 self.dump()
         if clock.steps - self._dumped_at >= _LONGEST_SILENCE and self._interval:
@@ -78,7 +81,7 @@ class Reporter(Hook):
         record("time/episodes", clock.episodes, "tensorboard")
         record("time/time_elapsed", int(seconds), "tensorboard")
         record("time/total_timesteps", clock.steps, "tensorboard")
-        if metrics := learner.updater.metrics():
+        if metrics := learner.metrics():
             record("train/n_updates", clock.updates)
             record("train/learning_rate", learner.updater.rates()[0])
             if learner.config.prioritized:

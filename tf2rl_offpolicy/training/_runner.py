@@ -55,6 +55,10 @@ class Runner:
         self._env_lost = False
         self._in_rollout = False  # Whether the hooks have heard of this rollout's start.
 
+    @property
+    def raw_rewards(self) -> Array:
+        return self._normalizer.old_reward if self._normalizer else self.rewards
+
     def stop(self) -> None:
         self.stopped = True
 
@@ -159,8 +163,9 @@ class Runner:
                 raise
             raw = self._raw_leaves(observation)
             finals = {lane: self._final(lane) for lane, done in enumerate(self.dones.tolist()) if done}
-            rewards = self._normalizer.old_reward if self._normalizer else self.rewards
-            complete = learner.observe(self._raw, actions, rewards, raw, finals, self.infos, env._filler)
+            complete = learner.observe(
+                self._raw, actions, self.raw_rewards, raw, finals, self.infos, env._filler
+            )
         except NonFiniteError as error:
             raise learner.at_step(error) from None
         self.observation, self._raw, self.savable, self._env_lost = observation, raw, True, False

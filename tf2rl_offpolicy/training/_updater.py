@@ -110,6 +110,10 @@ class Updater:
         finally:
             self._keeping, self._weights = False, None
 
+    def forget_weights(self) -> None:
+        """Something other than an update has set the weights."""
+        self._weights = None
+
     def _chunk(self, envs: int) -> int:
         """How many updates a call runs, if that many are due. It follows from the settings alone."""
         config = self._algorithm.config
@@ -146,6 +150,7 @@ class Updater:
             updates = chunk if count >= chunk else 1
             program = self._program(updates, config.batch_size, acting, prioritized)
             batch, rows = experience.draw(updates, config, beta, normalizer)
+            batch = self._scaled(batch)
             program.load_batch(batch, clock.updates, rates, self._rng)
             count -= updates
             if not count and acting and leaves is not None:
@@ -166,6 +171,16 @@ class Updater:
                     return None
                 return program.action(result) if acting else self.act(leaves, noise)
 
+    def _scaled(self, batch: Batch) -> Batch:
+        scaling = self._algorithm.policy.scaling
+        if scaling is None:
+            return batch
+        return batch._replace(
+            observation=scaling.observations(batch.observation),
+            reward=scaling.values.rewards(batch.reward, batch.discount),
+            next_observation=scaling.observations(batch.next_observation),
+        )
+
     def act(self, leaves: Leaves, noise: Array | None) -> Array:
         envs = len(leaves[0])
         if self._updates_are_rare and (act := self._numpy_act(envs)):
@@ -178,18 +193,19 @@ class Updater:
         return program.action(self._checked(program.run()))
 
     def run_on(self, batch: Batch) -> Array:
-        """One update on a batch of the caller's, with weights. Returns its TD errors."""
-        program = self._program(1, len(batch.reward), 0, True)
+        """One update on a batch of the caller's, with weights. Returns its TD errors, in the batch's units."""
+        program, scaling = self._program(1, len(batch.reward), 0, True), self._algorithm.policy.scaling
+        batch = self._scaled(batch)
         program.load_batch(batch, self._clock.updates, self.rates(), self._rng)
         result = self._checked(program.run(), program, batch)
         self._clock.updates += 1
         self._summaries.append(program.summary(result))
-        return program.errors(result).copy()
+        return program.errors(result) * (scaling.values.unit if scaling else 1.0)
 
     def _checked(self, result: Array, program: Program | None = None, batch: Batch | None = None) -> Array:
         if is_finite(result):
             return result
-        found = means(self._algorithm.metric_names, program.summary(result)) if program else {}
+        found = means(self._algorithm.logged_names, program.summary(result)) if program else {}
         bad = [f"{name} is {value}" for name, value in found.items() if not math.isfinite(value)]
         facts = [f"learning rate {max(self.rates()):g}"]
         if batch:
@@ -206,12 +222,12 @@ class Updater:
         raise NonFiniteError(
             f"Training diverged at step {self._clock.steps}, update {update}: "
             f"{', '.join(bad) or 'the output of the network is not finite'} ({'; '.join(facts)}). Lower the "
-            "learning rate, or scale observations and rewards, as VecNormalize does. No checkpoint was replaced."
+            "learning rate, or scale observations and rewards, as preset='auto' does. No checkpoint was replaced."
         )
 
     def metrics(self) -> dict[str, float]:
         """Each metric's mean over the latest burst of updates that computed it."""
-        names = self._algorithm.metric_names
+        names = self._algorithm.logged_names
         found: dict[str, float] = {}
         for summary in reversed(self._summaries):
             found = means(names, summary) | found
@@ -223,7 +239,7 @@ class Updater:
         return {"metrics": self.metrics()}
 
     def set_state(self, state: State) -> None:
-        names, metrics = self._algorithm.metric_names, state["metrics"]
+        names, metrics = self._algorithm.logged_names, state["metrics"]
         self._summaries.clear()
         self._summaries.append(
             np.array([metrics.get(name, 0) for name in names] + [name in metrics for name in names], float)

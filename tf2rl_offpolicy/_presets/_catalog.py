@@ -1,27 +1,21 @@
-"""Named sets of settings, one YAML file each in ``presets/``, and which of them a run gets."""
+"""The presets that the package has, and choosing among them."""
 
 from __future__ import annotations
 
 import dataclasses
 import fnmatch
 import functools
-import itertools
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from gymnasium import spaces
-
 from tf2rl_offpolicy._errors import UsageError, suggest
-from tf2rl_offpolicy._spaces import Observations, Space
-from tf2rl_offpolicy.cli import _yaml
-from tf2rl_offpolicy.cli._table import table
+from tf2rl_offpolicy.state import _yaml
 
 NONE = "none"
+ANY_ENV = "*"
 
-_ANY_ENV = "*"
-_GOALS = {"achieved_goal", "desired_goal"}
 _SAME_KEY = {"layers": "net_arch", "act_fun": "activation_fn"}
 
 
@@ -55,9 +49,7 @@ def merged(*layers: Mapping[str, Any]) -> dict[str, Any]:
 
 @functools.cache
 def shipped() -> dict[str, Preset]:
-    files = {
-        path.stem: _yaml.read(path) for path in sorted(Path(__file__).with_name("presets").glob("*.yaml"))
-    }
+    files = {path.stem: _yaml.read(path) for path in sorted(Path(__file__).parent.glob("*.yaml"))}
 
     def settings(name: str) -> dict[str, Any]:
         parent = files[name].get("extends")
@@ -90,65 +82,3 @@ def choose(algo: str, env_id: str, names: Sequence[str]) -> list[Preset]:
         fitting = [each for each in shipped().values() if algo in each.algos and each.fit(env_id) >= 0]
         named += sorted(fitting, key=lambda each: each.fit(env_id))[-1:]
     return sorted(named, key=lambda each: not each.envs)
-
-
-def settings_of(presets: Sequence[Preset], observation_space: Space) -> dict[str, Any]:
-    """A preset for any env cannot know the observations, so what they call for is added to it."""
-    layers = [
-        merged(each.settings, _called_for(observation_space)) if _ANY_ENV in each.envs else each.settings
-        for each in presets
-    ]
-    return merged(*layers)
-
-
-def vectors(space: Space) -> list[str]:
-    """The keys of the observation's parts that are numbers of unknown scale."""
-    boxes = (leaf for leaf in Observations(space).leaves if isinstance(leaf.space, spaces.Box))
-    return [
-        leaf.key
-        for leaf in boxes
-        if len(leaf.shape) < 3 and (leaf.dtype.kind == "f" or leaf.space.high.max() > 1)  # Not flags.
-    ]
-
-
-def _called_for(space: Space) -> dict[str, Any]:
-    leaves = Observations(space).leaves
-    settings: dict[str, Any] = {}
-    if isinstance(space, spaces.Dict) and space.spaces.keys() >= _GOALS:
-        settings["replay_buffer_class"] = "HerReplayBuffer"
-    if scaled := vectors(space):
-        settings["normalize"] = len(scaled) == len(leaves) or scaled
-    if any(len(leaf.shape) >= 3 for leaf in leaves):
-        settings.update(buffer_size=100_000, learning_rate=1e-4, batch_size=32)
-    return settings
-
-
-def _score(score: Mapping[str, Any]) -> str:
-    figures = [f"{score['mean_return']:g}"] if "mean_return" in score else []
-    figures += [f"{score['success_rate']:.0%} successes"] if "success_rate" in score else []
-    seeds = "a single run" if score["seeds"] == 1 else f"{score['seeds']} seeds"
-    run = f"{score['algo']} on {score['env']}, {score['steps']:,} steps, {seeds}"
-    return f"{', '.join(figures)} ({run})"
-
-
-def listing() -> str:
-    rows = [("Preset", "Algorithms", "Chosen for", "Measured")]
-    for each in shipped().values():
-        envs = ["any other env"] if _ANY_ENV in each.envs else list(each.envs) or ["only by --preset"]
-        columns = (
-            [each.name],
-            [", ".join(each.algos)],
-            envs,
-            list(map(_score, each.scores)) or ["unmeasured"],
-        )
-        rows += itertools.zip_longest(*columns, fillvalue="")
-    return f"{table(rows)}\n\nSee one's settings with: tf2rl-offpolicy presets NAME"
-
-
-def as_config(preset: Preset) -> str:
-    """Text that ``--config`` takes."""
-    notes = [preset.description, *(f"Measured: {_score(each)}" for each in preset.scores)]
-    lines = [_yaml.dump({key: value}).strip() for key, value in preset.settings.items()]
-    return "\n".join(
-        [*(f"# {note}" for note in notes), *(re.sub(r"^\{(.*)\}$", r"\1", line) for line in lines)]
-    )

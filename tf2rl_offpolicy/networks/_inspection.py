@@ -1,0 +1,96 @@
+"""What a user's Keras model does with its inputs and outputs, which decides whether they may be scaled."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from tf2rl_offpolicy._spaces import Array
+from tf2rl_offpolicy.networks._calls import trace
+from tf2rl_offpolicy.networks._inputs import Inputs
+
+# Ops that only move numbers about.
+_MOVES = {
+    *("Identity", "Reshape", "Squeeze", "ExpandDims", "Transpose", "Cast", "GatherV2"),
+    *("StridedSlice", "Slice", "Split", "SplitV", "Unpack", "Pack", "ConcatV2"),
+}
+_READS_SHAPE = {"Shape", "ShapeN", "Size", "Rank", "ZerosLike", "OnesLike"}
+# A learned matrix can undo any scale, and a learned bias any shift.
+_PRODUCTS = {"MatMul", "BatchMatMulV2", "BatchMatMulV3", "Einsum"}
+_SUMS = {"BiasAdd", "AddV2", "Add", "Sub"}
+
+
+def _moves_floats(op: Any) -> bool:
+    return op.type in _MOVES and all(output.dtype.is_floating for output in op.outputs)
+
+
+def _otherwise_used(tensor: Any) -> Iterator[Any]:
+    """The tensors, ``tensor`` or moved parts of it, that go into anything but a matrix product."""
+    for op in tensor.consumers():
+        if _moves_floats(op):
+            for output in op.outputs:
+                yield from _otherwise_used(output)
+        elif op.type not in _PRODUCTS | _READS_SHAPE:
+            yield tensor
+
+
+def features_read_raw(call: Callable[[Any], Any], inputs: Inputs, leaves: Sequence[int]) -> dict[int, Array]:
+    """For each of the float ``leaves``, which features ``call`` uses in any way but through a dense layer.
+
+    Such a feature may be an id for an embedding, a mask, or a reading that the model normalises itself.
+    """
+    rows = [
+        tf.constant(np.zeros((2, *leaf.shape), dtype) + getattr(leaf.space, "start", 0), dtype)
+        for leaf, dtype in zip(inputs.leaves, inputs.dtypes, strict=True)
+    ]
+    wanted: list[int] = []
+
+    def traced(*parts: Any) -> list[Any]:
+        call(inputs(parts))
+        uses = {i: list(_otherwise_used(parts[i])) for i in leaves}
+        wanted.extend(i for i in leaves if uses[i])
+        # The gradient of a sum of moved numbers counts how often each feature is among them.
+        return [tf.convert_to_tensor(tf.gradients(uses[i], parts[i])[0]) for i in wanted]
+
+    function = trace(traced, rows)
+    counts = function(*rows) if wanted else []
+    return {i: count.numpy().any(0) for i, count in zip(wanted, counts, strict=True)}
+
+
+def has_linear_output(call: Callable[[Any], Any], inputs: Inputs) -> bool:
+    """Whether ``call`` ends in a product or a sum. After tanh or a factor, values have the user's own range."""
+
+    def is_linear(op: Any) -> bool:
+        if _moves_floats(op):
+            return all(is_linear(each.op) for each in op.inputs if each.dtype.is_floating)
+        return op.type in _PRODUCTS | _SUMS
+
+    return is_linear(trace(lambda: call(inputs.zeros(2)), []).outputs[0].op)
+
+
+def layers_of(layer: keras.Layer) -> list[keras.Layer]:
+    """``layer`` and all layers inside it."""
+    return list(layer._flatten_layers())
+
+
+def is_untrained(model: keras.Layer) -> bool:
+    """Whether nothing is frozen, and the weights are still those that the layers' initialisers give.
+
+    A Keras initialiser keeps its seed, so it gives the same numbers again. A model whose layers show no
+    initialiser may be pretrained for all that can be told.
+    """
+    checked = False
+    for layer in layers_of(model):
+        if not layer.trainable and layer.weights:
+            return False
+        for name in ("kernel", "embeddings"):
+            weight, initializer = getattr(layer, name, None), getattr(layer, f"{name}_initializer", None)
+            if isinstance(weight, keras.Variable) and callable(initializer):
+                checked = True
+                if not np.allclose(weight.numpy(), initializer(weight.shape, weight.dtype), atol=1e-6):
+                    return False
+    return checked

@@ -1,0 +1,94 @@
+"""Bringing what earlier format versions stored up to today's. docs/formats.md lists the versions."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import numpy as np
+
+from tf2rl_offpolicy.state._tree import State
+
+# The settings that version 2 added to models, with the values that version 1 worked by.
+SETTINGS_OF_VERSION_1 = {
+    "scale_observations": False,
+    "scale_rewards": False,
+    "prioritized_replay_weights": "buffer_max",
+}
+_DEEPQ_DEFAULTS_OF_VERSION_1 = {
+    **SETTINGS_OF_VERSION_1,
+    "lr": 5e-4,
+    "lr_decay": False,
+    "buffer_size": 50_000,
+    "exploration_fraction": 0.1,
+    "exploration_final_eps": 0.02,
+    "train_freq": 1,
+    "gradient_steps": 1,
+    "batch_size": 32,
+    "learning_starts": 1000,
+    "gamma": 0.99,
+    "target_network_update_freq": 500,
+    "n_steps": 1,
+    "prioritized_replay_alpha": 0.6,
+    "prioritized_replay_beta0": 0.4,
+    "keep_best": False,
+}
+
+
+def _act_1(state: State) -> None:
+    state["scaling"] = None
+
+
+def _model_1(state: State) -> None:
+    state.update(SETTINGS_OF_VERSION_1)
+    state["saved"]["learner"]["scale_tracker"] = None
+    _act_1(state["act"])
+
+
+def _checkpoint_1(state: State) -> None:
+    if "agent" in state:  # A modular Agent's, which has a layout of its own.
+        if state["core"]:
+            state["core"]["learner"]["scale_tracker"] = None
+            state["core"]["defaults"] = dict(SETTINGS_OF_VERSION_1)
+        if "eval" in state["modules"]:
+            state["modules"]["eval"]["state"]["best"] = []
+        return
+    state["learner"]["scale_tracker"] = None
+    state["identity"].update(SETTINGS_OF_VERSION_1)
+    state["notes"].update(defaults=dict(SETTINGS_OF_VERSION_1), interface_defaults={})
+    if "Output/0" in state["hooks"]:  # SACLearner's.
+        state["hooks"]["Output/0"]["best"] = []
+    if "Record/0" in state["hooks"]:
+        _deepq_checkpoint_1(state)
+
+
+def _deepq_checkpoint_1(state: State) -> None:
+    """Version 1 chose its best model by the mean of 100 training episodes. A finished run still returns that."""
+    record, steps = state["hooks"]["Record/0"], state["learner"]["clock"]["steps"]
+    best, defaults = record.pop("best"), dict(_DEEPQ_DEFAULTS_OF_VERSION_1)
+    state["notes"]["interface_defaults"] = defaults
+    if best and steps >= state["total"] and round(np.mean(record["returns"][-101:-1]), 1) <= best["mean"]:
+        defaults["keep_best"] = True
+        weights = {"parameters": best["parameters"], "statistics": None}
+        kept = {"mean": best["mean"], "step": steps, "episode": best["episode"], "weights": weights}
+        state["hooks"]["Trials/0"] = {
+            "leader": [],
+            "kept": kept,
+            "due": steps,
+            "last_for": steps,
+            "trial": None,
+        }
+
+
+# By kind of file: the step from version 1 to 2, from 2 to 3, and so on.
+_STEPS: dict[str, list[Callable[[State], None]]] = {
+    "act": [_act_1],
+    "model": [_model_1],
+    "checkpoint": [_checkpoint_1],
+}
+
+
+def upgrade(state: State) -> State:
+    """``state`` as this release would have written it. Its ``format`` and ``version`` say what it is."""
+    for step in _STEPS.get(state["format"], [])[state["version"] - 1 :]:
+        step(state)
+    return state

@@ -1,0 +1,91 @@
+"""What the log shows of the newest transitions: their actions, and their predicted and earned values."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tf2rl_offpolicy._spaces import Array, Leaves
+from tf2rl_offpolicy.serving._caller import Caller
+from tf2rl_offpolicy.training._hooks import crossed
+from tf2rl_offpolicy.training._learner import Learner
+from tf2rl_offpolicy.training._logger import ONLY_TENSORBOARD, Logger
+
+_PROBES, _LONGEST_PERIOD = 50, 10_000  # In a run, and the steps between two.
+_ROWS = 128
+_MOST_ACTION_CHARTS = 8
+_HORIZONS, _MOST_STEPS = 3, 1000  # Rewards are followed until γᵏ is about e⁻³.
+
+
+class Probe:
+    """One of a learner's ``reports``."""
+
+    def __init__(self, learner: Learner) -> None:
+        self._learner = learner
+
+    def __call__(self, logger: Logger, since: int) -> None:
+        learner, clock = self._learner, self._learner.clock
+        period = min(max(clock.horizon // _PROBES, 1), _LONGEST_PERIOD)
+        if not (
+            logger.output_formats and crossed(since, clock.steps, period) and learner.experience.buffer.added
+        ):
+            return
+        actions = learner.experience.view(self._newest(period), 1.0).action
+        columns = learner.actions.to_env(actions).reshape(len(actions), -1).T
+        for i, column in enumerate(columns[:_MOST_ACTION_CHARTS]):
+            logger.record(
+                "rollout/actions" if len(columns) == 1 else f"rollout/actions/{i}", column, ONLY_TENSORBOARD
+            )
+        if clock.updates:
+            predicted, earned = self._predicted_and_earned(period)
+            logger.record("value/predicted", predicted)
+            logger.record("value/earned", earned)
+
+    def _newest(self, span: int) -> Array:
+        """Rows spread over the newest ``span`` of replay."""
+        buffer = self._learner.experience.buffer
+        span = min(span, len(buffer))
+        ages = np.linspace(1, span, min(span, _ROWS)).round().astype(np.intp)
+        return (buffer.added - ages) % buffer.buffer_size
+
+    def _predicted_and_earned(self, period: int) -> tuple[float, float]:
+        """The means of Q(s, a) and of the discounted return that followed.
+
+        Where the stored rewards end before the episode has, the networks' value stands in for the rest. So
+        only the half of the rows counts in which that rest weighs least.
+        """
+        learner, gamma = self._learner, self._learner.config.gamma
+        steps = round(_HORIZONS / max(1 - gamma, _HORIZONS / _MOST_STEPS))
+        batch = learner.experience.view(self._newest(period + steps * learner.envs), gamma, steps)
+        predicted = self._values(batch.observation, batch.action)[0]
+        earned = batch.reward + batch.discount * self._values(batch.next_observation, batch.action)[1]
+        counted = batch.discount <= np.median(batch.discount)
+        return float(predicted[counted].mean()), float(earned[counted].mean())
+
+    def _values(self, raw: Leaves, action: Array) -> list[Array]:
+        """The values of ``action`` and of the greedy action, in the units of the env's rewards."""
+        learner = self._learner
+        return [learner.in_reward_units(each) for each in self._call([action, *learner.network_inputs(raw)])]
+
+    @functools.cached_property
+    def _call(self) -> Caller:
+        algorithm = self._learner.algorithm
+        actions, inputs = algorithm.actions, algorithm.policy.inputs
+
+        def value(leaves: Sequence[Any], action: Any) -> Any:
+            values = algorithm.q_values(leaves, action)
+            return tf.gather(values, action, batch_dims=1) if actions.discrete else values
+
+        def both(action: Any, *leaves: Any) -> list[Any]:
+            return [value(leaves, action), value(leaves, algorithm.policy.greedy(leaves)["action"])]
+
+        specs = [tf.TensorSpec((None, *actions.shape), actions.dtype)]
+        specs += [
+            tf.TensorSpec((None, *leaf.shape), dtype)
+            for leaf, dtype in zip(inputs.leaves, inputs.dtypes, strict=True)
+        ]
+        return Caller(both, specs, algorithm.device)
