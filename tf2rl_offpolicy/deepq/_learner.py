@@ -29,6 +29,7 @@ from tf2rl_offpolicy.models import _defaults
 from tf2rl_offpolicy.models._algorithms import DQN
 from tf2rl_offpolicy.models._model import Resume
 from tf2rl_offpolicy.networks import build_q_func, cnn_to_mlp, mlp
+from tf2rl_offpolicy.networks._calls import names_cpu
 from tf2rl_offpolicy.replay import ReplayBuffer
 from tf2rl_offpolicy.replay._views import Batch
 from tf2rl_offpolicy.serving import ActWrapper
@@ -47,9 +48,9 @@ _UNSCALED_MODEL = (
 )
 
 
-def load(path: File) -> ActWrapper:
+def load(path: File, device: str = "cpu") -> ActWrapper:
     """``ActWrapper.load``."""
-    return ActWrapper.load(path)
+    return ActWrapper.load(path, device)
 
 
 class DeepqLearner:
@@ -80,7 +81,8 @@ class DeepqLearner:
         self._config = own = dataclasses.replace(own, **_defaults.changes(stored, own.resolved(), given))
         self._defaults = _defaults.to_store(own.resolved(), given)
 
-        _cap_gpu_memory(own.gpu_memory_fraction)
+        if not names_cpu(own.device):
+            _cap_gpu_memory(own.gpu_memory_fraction)
         # A built model is the user's to call on raw observations, so the core would leave it unscaled. Where `run`
         # can fold the scales into its weights before the user gets to see it, it goes in as a function.
         self._can_fold = observations.plain and _folding.can_fold(q_func, observations.leaves[0])

@@ -21,28 +21,42 @@ from tf2rl_offpolicy.networks._products import fast_products
 
 Call = Callable[[list[Any]], list[Array]]
 
-_CPU = "/job:localhost/replica:0/task:0/device:CPU:0"
+CPU = "/job:localhost/replica:0/task:0/device:CPU:0"
 _ALIGNMENT = 64  # Bytes. TensorFlow shares only memory that is aligned like its own.
+
+
+def _kind_and_number(device: str) -> tuple[str, str]:
+    kind, _, number = device.lower().removeprefix("/").removeprefix("device:").partition(":")
+    return kind, number
+
+
+def names_cpu(device: str) -> bool:
+    """Whether a user's ``device`` is the CPU. Unlike ``resolve_device``, this does not start TensorFlow's runtime."""
+    return _kind_and_number(device) in (("cpu", ""), ("cpu", "0"))
 
 
 def resolve_device(device: str) -> str:
     """TensorFlow's full name for ``"auto"``, ``"cpu"``, ``"gpu"``, ``"cuda:1"``, ``"/GPU:1"`` and the like."""
-    kind, _, number = device.lower().removeprefix("/").removeprefix("device:").partition(":")
+    if names_cpu(device):
+        return CPU
+    kind, number = _kind_and_number(device)
+    if kind == "xla_cpu" and (others := tf.config.list_logical_devices("XLA_CPU")):
+        return others[0].name  # It has memory of its own, so tests use it in a GPU's place.
     gpus = tf.config.list_logical_devices("GPU")
-    if (kind == "cpu" and number in ("", "0")) or (kind == "auto" and not gpus):
-        return _CPU
+    if kind == "auto" and not gpus:
+        return CPU
     if kind not in ("auto", "gpu", "cuda") or not (number or "0").isdigit():
         raise UsageError(f"device must be 'auto', 'cpu', 'gpu' or 'gpu:N', but is {device!r}.")
     if kind == "cuda" and not gpus:  # Scripts for Stable-Baselines3 count on this.
         warnings.warn(f"device is {device!r}, but TensorFlow finds no GPU. Using the CPU.", stacklevel=2)
-        return _CPU
+        return CPU
     if int(number or 0) >= len(gpus):
         raise UsageError(f"device is {device!r}, but TensorFlow finds {len(gpus)} GPUs. Use device='auto'.")
     return gpus[int(number or 0)].name
 
 
 def is_cpu(device: str) -> bool:
-    return device == _CPU
+    return device == CPU
 
 
 def _direct(traced: Any) -> Call:
@@ -58,7 +72,7 @@ def _direct(traced: Any) -> Call:
         try:
             return [
                 result._numpy()
-                for result in execute(handle, _CPU, name, tensors + captured, None, count) or ()
+                for result in execute(handle, CPU, name, tensors + captured, None, count) or ()
             ]
         except failure as error:
             raise core._status_to_exception(error) from None
@@ -82,7 +96,7 @@ def _can_call_directly() -> bool:
     global _direct_works
     if _direct_works is None:
         try:
-            with tf.device(_CPU):
+            with tf.device(CPU):
                 held, given = tf.Variable(2.0), tf.constant(3.0)
                 traced = trace(lambda x: [x - held], [given])
                 _direct_works = _direct(traced)([given]) == [1.0]
@@ -125,7 +139,7 @@ def reader(variables: Sequence[Any]) -> Callable[[], list[Array]]:
 
     runtime, handles, count = context.context()._handle, [each.handle for each in variables], len(variables)
     attributes = ("N", count, "dtypes", [each.dtype.as_datatype_enum for each in variables])
-    arguments = (runtime, _CPU, "_ReadVariablesOp", handles, attributes, count)
+    arguments = (runtime, CPU, "_ReadVariablesOp", handles, attributes, count)
 
     def direct() -> list[Array]:
         # Wrapping the op in a function, as the runtime does, is a third of the cost. All threads share the switch.
@@ -145,14 +159,16 @@ def reader(variables: Sequence[Any]) -> Callable[[], list[Array]]:
 
 
 class Feed:
-    """Named arrays that share their memory with a few tensors, one per dtype.
+    """Named arrays that go into a compiled call as a few tensors, one per dtype.
 
-    Making a tensor costs ten times what filling a small array does, so inputs are written in place.
+    Making a tensor costs ten times what filling a small array does. So on the CPU, the same tensors serve every
+    call, and share their memory with the arrays. Any other device needs new ones for each call, because
+    TensorFlow copies a tensor to a device once and then keeps using that copy.
     """
 
-    def __init__(self, layout: Mapping[str, tuple[tuple[int, ...], Any]]) -> None:
+    def __init__(self, layout: Mapping[str, tuple[tuple[int, ...], Any]], device: str) -> None:
         self.arrays: dict[str, Array] = {}
-        self.tensors: list[Any] = []
+        self._flat: list[Array] = []
         self._groups: dict[np.dtype[Any], dict[str, tuple[int, ...]]] = {}
         for name, (shape, dtype) in layout.items():
             self._groups.setdefault(np.dtype(dtype), {})[name] = shape
@@ -161,10 +177,17 @@ class Feed:
             raw = np.zeros(ends[-1] * dtype.itemsize + _ALIGNMENT, np.uint8)
             start = -raw.ctypes.data % _ALIGNMENT
             flat = raw[start : start + ends[-1] * dtype.itemsize].view(dtype)
-            self.tensors.append(tf.experimental.dlpack.from_dlpack(flat.__dlpack__()))
+            self._flat.append(flat)
             for (name, shape), part in zip(shapes.items(), np.split(flat, ends[:-1]), strict=True):
                 self.arrays[name] = part.reshape(shape)
-        self.specs = [tf.TensorSpec(tensor.shape, tensor.dtype) for tensor in self.tensors]
+        self.specs = [tf.TensorSpec(flat.shape, flat.dtype) for flat in self._flat]
+        self._shared: list[Any] | None = None
+        if is_cpu(device):
+            self._shared = [tf.experimental.dlpack.from_dlpack(flat.__dlpack__()) for flat in self._flat]
+
+    def tensors(self) -> list[Any]:
+        """The arrays' present values."""
+        return self._shared or [tf.constant(flat) for flat in self._flat]
 
     def unpack(self, tensors: Sequence[Any]) -> dict[str, Any]:
         """Inside a traced function: the named tensors."""

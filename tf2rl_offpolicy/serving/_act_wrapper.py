@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from tf2rl_offpolicy._errors import UsageError
-from tf2rl_offpolicy._settings import checked, number, path
+from tf2rl_offpolicy._settings import checked, text, number, path
 from tf2rl_offpolicy._spaces import Array, Leaves, Space
 from tf2rl_offpolicy.networks._calls import resolve_device
 from tf2rl_offpolicy.networks._parameter_noise import ParameterNoise
@@ -123,8 +123,9 @@ class ActWrapper:
         _archive.write(path, "act", self._get_state())
 
     @classmethod
-    def load(cls, path: _archive.File) -> ActWrapper:
+    def load(cls, path: _archive.File, device: str = "cpu") -> ActWrapper:
         """Load what ``save`` wrote, or the acting part of what a model's ``save`` wrote. No code is run."""
+        device = resolve_device(checked("device", device, text))
         path = _archive.find(path)
         state = _archive.read(path, None)
         with _archive.blaming(path):
@@ -137,7 +138,7 @@ class ActWrapper:
             origin = Origin(
                 explorer, np.random.default_rng(state["seed"]), lambda: state["noise"], lambda: state["about"]
             )
-            act = cls(acting_from_state(state, resolve_device("auto")), origin)
+            act = cls(acting_from_state(state, device), origin)
             # A graph that cannot run fails here.
             act._run_greedy(probes(act._acting.observations, 1))
             return act

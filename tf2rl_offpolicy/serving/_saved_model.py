@@ -80,11 +80,12 @@ def _leave_xla_to_the_server(graph_def: Any) -> None:
 
 
 def runner(folder: Path, name: str) -> Run:
-    """Runs a signature in a session, as TF Serving does. ``tf.saved_model.load`` accepts broken exports."""
+    """Runs a signature in a session on the CPU, as TF Serving does. ``tf.saved_model.load`` accepts broken exports."""
     model = saved_model_pb2.SavedModel.FromString((folder / "saved_model.pb").read_bytes()).meta_graphs[0]
     with tf.Graph().as_default() as graph:
         tf.graph_util.import_graph_def(model.graph_def, name="")
-    session, saver, signature = tf.compat.v1.Session(graph=graph), model.saver_def, model.signature_def[name]
+    session = tf.compat.v1.Session(graph=graph, config=tf.compat.v1.ConfigProto(device_count={"GPU": 0}))
+    saver, signature = model.saver_def, model.signature_def[name]
     session.run(saver.restore_op_name, {saver.filename_tensor_name: str(folder / "variables" / "variables")})
     inputs, outputs = (
         {key: info.name for key, info in each.items()} for each in (signature.inputs, signature.outputs)

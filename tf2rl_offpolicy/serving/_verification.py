@@ -11,7 +11,7 @@ import tensorflow as tf
 
 from tf2rl_offpolicy._errors import ExportError
 from tf2rl_offpolicy._spaces import Array, Leaf, Leaves, Observations
-from tf2rl_offpolicy.networks._calls import compile_function
+from tf2rl_offpolicy.networks._calls import CPU, compile_function
 from tf2rl_offpolicy.serving import _formats
 from tf2rl_offpolicy.serving._acting import Acting
 from tf2rl_offpolicy.serving._conversion import cause, silence
@@ -56,7 +56,10 @@ def typical(acting: Acting, count: int) -> Leaves:
 
 
 class Verifier:
-    """What the policy answers to ``leaves``, by training's own normalisation and conversion to env units."""
+    """What the policy answers to ``leaves``, by training's own normalisation and conversion to env units.
+
+    The policy runs on the CPU, as the export's runtime does. A GPU may round products to three digits.
+    """
 
     def __init__(self, acting: Acting, exploration: float, precision: str, leaves: Leaves) -> None:
         self._acting = acting
@@ -72,7 +75,7 @@ class Verifier:
         self._call = compile_function(
             lambda *a: [*acting.sample(a[:n], a[n:-2], *a[-2:]), *acting.greedy(a[:n], a[n:-2])],
             [*(tf.TensorSpec(each.shape, each.dtype) for each in self._weights), *acting.sample_specs],
-            acting.device,
+            CPU,
         )
         self._expected = self._answers(self._weights)
 

@@ -82,7 +82,7 @@ class Program:
             layout.update(batched, scalars=((2 + len(algorithm.optimizers),), np.float32))
             if self._noise_shapes:
                 layout["noise"] = ((updates, sum(map(math.prod, self._noise_shapes.values()))), np.float32)
-        self._feed = Feed(layout)
+        self._feed = Feed(layout, algorithm.device)
         arrays = self._feed.arrays
         self._current_arrays = [arrays[name] for name in self._current]
         self._batch_arrays = [arrays[name] for name in self._batched]
@@ -195,7 +195,7 @@ class Program:
         if not self._proven:
             self._proven = True
             try:
-                return self._call(self._feed.tensors)[0]
+                return self._call(self._feed.tensors())[0]
             except (tf.errors.InvalidArgumentError, tf.errors.UnimplementedError) as error:
                 if not self.jit or self._algorithm.config.jit_compile != "auto" or "XLA" not in error.message:
                     raise
@@ -204,7 +204,7 @@ class Program:
                 )
                 self.jit = False
                 self._call = self._compile()
-        return self._call(self._feed.tensors)[0]
+        return self._call(self._feed.tensors())[0]
 
     def summary(self, result: Array) -> Array:
         """For ``means``. The summaries of calls with one batch size may be added up."""

@@ -22,6 +22,7 @@ import tensorflow as tf
 from tf2rl_offpolicy._errors import InexactResumeWarning, NonFiniteError, UsageError
 from tf2rl_offpolicy._version import __version__
 from tf2rl_offpolicy.envs._attributes import reports_state
+from tf2rl_offpolicy.networks._calls import is_cpu
 from tf2rl_offpolicy.state import _archive
 from tf2rl_offpolicy.state._checkpoints import Checkpoints
 from tf2rl_offpolicy.state._tree import State
@@ -33,8 +34,10 @@ from tf2rl_offpolicy.training._runner import Runner
 _ECHO = 1.0
 
 
-def _versions() -> dict[str, str]:
+def _versions(device: str) -> dict[str, str]:
+    """What the rounding of results depends on, as far as it can be told."""
     return {
+        "the device": device.rpartition("device:")[2],
         "tf2rl_offpolicy": __version__,
         **{each.__name__: each.__version__ for each in (tf, keras, np, gym)},
     }
@@ -99,13 +102,19 @@ class Checkpointer(Hook):
         """Have the envs record what a restore needs, and restore all that is not the hooks' own."""
         self._run, self._hooks, self._logger = run, by_kind(hooks), logger
         problems, logger._torn = run.start_recording(), False
+        device = run.learner.algorithm.device
+        if self._strict and not is_cpu(device):
+            raise UsageError(
+                "strict_resume needs device='cpu'. A GPU adds numbers in an order that varies, so not even two "
+                "unbroken runs are equal bit for bit."
+            )
         if self._saved is None:
             self._report(problems, "If this run is interrupted, it cannot be resumed exactly")
             return
         learner, saved = run.learner, self._saved
         upgrades = [
             f"{name} was {saved['versions'][name]}, and is now {version}"
-            for name, version in _versions().items()
+            for name, version in _versions(device).items()
             if saved["versions"].get(name, version) != version
         ]
         if self._strict:
@@ -223,7 +232,7 @@ class Checkpointer(Hook):
         return self._folder.save(
             {
                 "identity": self._identity,
-                "versions": _versions(),
+                "versions": _versions(learner.algorithm.device),
                 "total": self._total,
                 "notes": self.notes,
                 "learner": state,
