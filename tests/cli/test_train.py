@@ -203,19 +203,19 @@ def test_pretraining_gives_the_policy_the_logs_actions(tmp_path):
 
 def test_a_model_whose_checkpoints_are_gone_is_not_overwritten(tmp_path):
     (tmp_path / "model.zip").write_text("mine")
-    assert "no checkpoint to resume from" in refusal("train", "dqn", "CartPole-v1", "--run-dir", tmp_path)
+    assert "holds model.zip, which this run would write over" in refusal(
+        "train", "dqn", "CartPole-v1", "--run-dir", tmp_path
+    )
     assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {"model.zip": "mine"}
 
 
 def test_a_mistake_leaves_a_folder_of_other_files_as_it_was(tmp_path):
-    (tmp_path / "monitor.csv").write_text("mine")
+    (tmp_path / "notes.csv").write_text("mine")
     assert "absent.csv" in refusal(
         "train", "dqn", "CartPole-v1", "--prefill", "absent.csv", "--run-dir", tmp_path
     )
-    assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {"monitor.csv": "mine"}
-    assert "monitor.csv" in refusal(
-        "train", "dqn", "CartPole-v1", "--run-dir", tmp_path / "monitor.csv" / "run"
-    )
+    assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {"notes.csv": "mine"}
+    assert "notes.csv" in refusal("train", "dqn", "CartPole-v1", "--run-dir", tmp_path / "notes.csv" / "run")
 
 
 @pytest.mark.parametrize(

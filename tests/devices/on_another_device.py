@@ -8,7 +8,13 @@ import tf2rl_offpolicy as rl
 from tf2rl_offpolicy.networks import _calls
 
 OTHER = "xla_cpu"
-TINY = {"buffer_size": 64, "batch_size": 8, "learning_starts": 10, "policy_kwargs": {"net_arch": [8]}, "seed": 0}
+TINY = {
+    "buffer_size": 64,
+    "batch_size": 8,
+    "learning_starts": 10,
+    "policy_kwargs": {"net_arch": [8]},
+    "seed": 0,
+}
 BURSTS = {"train_freq": 4, "gradient_steps": 2}
 MODELS = {
     "dqn": (rl.DQN, "CartPole-v1", {**BURSTS, "prioritized_replay": True, "target_update_interval": 7}),

@@ -3,6 +3,7 @@
 import json
 import shutil
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -139,3 +140,16 @@ def test_a_newer_or_altered_manifest_is_named(paths, change, message, tmp_path):
     file.write_text(json.dumps(json.loads(file.read_text()) | change))
     with pytest.raises(FileFormatError, match=rf"manifest\.json {message}"):
         ExportedPolicy.load(file.parents[1])
+
+
+@pytest.mark.parametrize("format", FORMATS)
+def test_threads_may_share_one(paths, format):
+    policy = ExportedPolicy.load(paths[format])
+    batches = [OBSERVATIONS[: 1 + i % 5] * (1 - i / 400) for i in range(400)]
+
+    def act(batch):
+        return policy.predict(batch, deterministic=True)[0]
+
+    with ThreadPoolExecutor(8) as pool:
+        found = list(pool.map(act, batches))
+    np.testing.assert_allclose(np.concatenate(found), np.concatenate(list(map(act, batches))), atol=1e-6)

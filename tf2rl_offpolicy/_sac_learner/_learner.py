@@ -29,7 +29,7 @@ from tf2rl_offpolicy.models._evaluation_callbacks import require_own_env
 from tf2rl_offpolicy.models._model import Resume
 from tf2rl_offpolicy.replay import ReplayBuffer
 from tf2rl_offpolicy.serving import ActWrapper
-from tf2rl_offpolicy.state._files import PathLike
+from tf2rl_offpolicy.state._files import PathLike, local
 from tf2rl_offpolicy.training._logger import configure
 
 
@@ -38,7 +38,7 @@ class SACLearner:
 
     def __init__(self, env: Any, monitor_path: PathLike, **config: Any) -> None:
         own = SACLearnerConfig.create("SACLearner", config)
-        self.env, self.monitor_path = env, Path(checked("monitor_path", monitor_path, path))
+        self.env, self.monitor_path = env, local(checked("monitor_path", monitor_path, path))
         if self.monitor_path.is_file():
             raise UsageError(f"monitor_path must be a folder, but {self.monitor_path} is a file.")
         self._resume_folder = own.checkpoint_path or (

@@ -16,6 +16,7 @@ from tf2rl_offpolicy._errors import ExportError, NonFiniteError, UsageError, Wor
 from tf2rl_offpolicy._version import __version__
 from tf2rl_offpolicy.cli import _options as options
 from tf2rl_offpolicy.cli import _process
+from tf2rl_offpolicy.state._files import local
 
 _WRONG_PATH = (FileNotFoundError, FileExistsError, IsADirectoryError, NotADirectoryError, PermissionError)
 
@@ -68,7 +69,7 @@ def train(
     algo: options.Algo,
     env: options.Env,
     run_dir: Annotated[
-        Path | None, Option(metavar="D", help="The run folder. Default: runs/ALGO-ENV-seedS.")
+        Path | None, Option(metavar="D", parser=local, help="The run folder. Default: runs/ALGO-ENV-seedS.")
     ] = None,
     steps: options.Steps = None,
     seed: Annotated[int | None, Option(metavar="S", help="Default: 0.")] = None,
@@ -138,8 +139,10 @@ def evaluate(
 
 @app.command()
 def export(
-    model: Annotated[Path, Argument(metavar="MODEL", help="A run folder or a model file.")],
-    directory: Annotated[Path, Argument(metavar="DIR", help="The folder that holds the versions.")],
+    model: Annotated[Path, Argument(metavar="MODEL", parser=local, help="A run folder or a model file.")],
+    directory: Annotated[
+        Path, Argument(metavar="DIR", parser=local, help="The folder that holds the versions.")
+    ],
     format: Annotated[str, Option(metavar="F", help="saved_model, tflite or onnx.")] = "saved_model",
     as_json: options.Json = False,
 ) -> None:
@@ -156,7 +159,7 @@ def plot(
     runs: Annotated[
         list[str], Argument(metavar="RUN...", help="Run folders, folders of them, or LABEL=RUN.")
     ],
-    out: Annotated[Path, Option(metavar="F", help="The picture to write: PNG, SVG or PDF.")],
+    out: Annotated[Path, Option(metavar="F", parser=local, help="The picture to write: PNG, SVG or PDF.")],
     metrics: Annotated[
         list[str] | None,
         Option(
@@ -179,7 +182,7 @@ def plot(
 @app.command()
 def record(
     model: options.Model,
-    out: Annotated[Path, Option(metavar="F", help="The video to write: MP4 or GIF.")],
+    out: Annotated[Path, Option(metavar="F", parser=local, help="The video to write: MP4 or GIF.")],
     env: options.OtherEnv = None,
     env_kwargs: options.EnvKwargs = None,
     episodes: Annotated[int, Option(metavar="N", min=1, help="Episodes to show.")] = 1,
@@ -227,7 +230,8 @@ def sweep(
         list[str] | None, Option(metavar="KEY=A,B,...", help="Values to try. May be repeated.")
     ] = None,
     run_dir: Annotated[
-        Path | None, Option(metavar="D", help="The folder of the runs. Default: runs/ALGO-ENV-sweep.")
+        Path | None,
+        Option(metavar="D", parser=local, help="The folder of the runs. Default: runs/ALGO-ENV-sweep."),
     ] = None,
     steps: options.Steps = None,
     n_envs: options.NEnvs = None,
@@ -257,10 +261,14 @@ def tune(
     env: options.Env,
     trials: Annotated[int, Option(metavar="N", min=1, help="Trials in all. More extends a study.")] = 30,
     space: Annotated[
-        Path | None, Option(metavar="F", help="A YAML file of ranges and choices. Default: the algorithm's.")
+        Path | None,
+        Option(
+            metavar="F", parser=local, help="A YAML file of ranges and choices. Default: the algorithm's."
+        ),
     ] = None,
     run_dir: Annotated[
-        Path | None, Option(metavar="D", help="The study's folder. Default: runs/ALGO-ENV-tune.")
+        Path | None,
+        Option(metavar="D", parser=local, help="The study's folder. Default: runs/ALGO-ENV-tune."),
     ] = None,
     steps: options.Steps = None,
     n_envs: options.NEnvs = None,

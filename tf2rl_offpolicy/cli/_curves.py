@@ -19,6 +19,7 @@ import numpy as np
 from tf2rl_offpolicy._errors import FileFormatError, MissingFileError, UsageError, suggest
 from tf2rl_offpolicy._spaces import Array
 from tf2rl_offpolicy.cli import _folder
+from tf2rl_offpolicy.state._files import local
 from tf2rl_offpolicy.state._text import open_text
 
 EPISODIC = {"return": "r", "length": "l"}  # The columns of a Monitor's file.
@@ -155,8 +156,8 @@ def _labelled_runs(argument: str) -> Iterator[tuple[str, Run]]:
     """A label and a path may both have equals signs of their own."""
     splits = [(argument[:i], argument[i + 1 :]) for i, sign in enumerate(argument[:-1]) if sign == "="]
     for label, name in [("", argument), *splits]:
-        if Path(name).exists():
-            if not (runs := list(_runs_in(Path(name)))):
+        if local(name).exists():
+            if not (runs := list(_runs_in(local(name)))):
                 raise MissingFileError(f"{name} holds no progress.csv and no monitor.csv. Name a run folder.")
             yield from ((label, run) for run in runs)
             return

@@ -55,10 +55,14 @@ def read_config(folder: Path) -> dict[str, Any] | None:
     return upgraded(config) if config.keys() >= {"algo", "env", "versions"} else None
 
 
+def has_checkpoint(folder: Path) -> bool:
+    return any(folder.glob("checkpoints/checkpoint-*.zip"))
+
+
 def resuming(plan: Plan, folder: Path) -> Plan:
     """``plan`` with the defaults of the run in ``folder``, if there is one to resume."""
     config = read_config(folder)
-    return plan.resuming(config) if config and any(folder.glob("checkpoints/checkpoint-*.zip")) else plan
+    return plan.resuming(config) if config and has_checkpoint(folder) else plan
 
 
 def mark(folder: Path, result: Result | None) -> None:

@@ -5,9 +5,13 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
+from tf2rl_offpolicy.state._files import local
+
 Algo = Annotated[str, Argument(metavar="ALGO", help="dqn, sac, tqc, crossq, td3 or ddpg.")]
 Env = Annotated[str, Argument(metavar="ENV", help="A Gymnasium id, or module:factory.")]
-Model = Annotated[Path, Argument(metavar="MODEL", help="A run folder, a model file or an export.")]
+Model = Annotated[
+    Path, Argument(metavar="MODEL", parser=local, help="A run folder, a model file or an export.")
+]
 
 Steps = Annotated[
     str | None, Option("--steps", metavar="N", help="Env steps in all. Default: the preset's, or 100000.")
@@ -18,7 +22,10 @@ Presets = Annotated[
     Option("--preset", metavar="P", help="One of `presets`, or none. May be repeated. Default: the env's."),
 ]
 Config = Annotated[
-    Path | None, Option("--config", metavar="F", help="A YAML file of settings, such as a run's config.yaml.")
+    Path | None,
+    Option(
+        "--config", metavar="F", parser=local, help="A YAML file of settings, such as a run's config.yaml."
+    ),
 ]
 Assignments = Annotated[
     list[str] | None, Option("--set", metavar="KEY=VALUE", help="One setting. May be repeated.")

@@ -6,16 +6,15 @@ import contextlib
 import copy
 import json
 import math
-import shutil
 import sys
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from tf2rl_offpolicy._errors import UsageError
 from tf2rl_offpolicy._settings import refuse_unknown
-from tf2rl_offpolicy.cli import _folder
+from tf2rl_offpolicy.cli import _claim, _folder
 from tf2rl_offpolicy.cli._config import NOT_FOR_RUNS, Plan, RunSettings
 from tf2rl_offpolicy.cli._folder import Result
 from tf2rl_offpolicy.distributed import Actors
@@ -27,7 +26,6 @@ from tf2rl_offpolicy.networks._inputs import Inputs
 from tf2rl_offpolicy.networks._layers import NATURE_CONVOLUTIONS, fits
 from tf2rl_offpolicy.serving._assets import versions
 from tf2rl_offpolicy.state import _yaml
-from tf2rl_offpolicy.state._checkpoints import Checkpoints, FolderLock
 from tf2rl_offpolicy.state._files import atomic_write
 from tf2rl_offpolicy.training import Logger, configure
 from tf2rl_offpolicy.training._hooks import Hook
@@ -155,28 +153,6 @@ class _CatchUp(Hook):
                 run.stop()
 
 
-def _has_begun(folder: Path) -> bool:
-    return (folder / "checkpoints").is_dir() and bool(Checkpoints(folder / "checkpoints")._files())
-
-
-@contextlib.contextmanager
-def _held(folder: Path) -> Iterator[None]:
-    """Locks ``folder``. A run that fails before its first checkpoint leaves nothing behind."""
-    new = [each for each in (folder, *folder.parents) if not each.exists()]
-    before = set(folder.iterdir()) if folder.is_dir() else set()
-    with FolderLock(folder):
-        try:
-            yield
-        except BaseException:
-            if not _has_begun(folder):
-                with contextlib.suppress(OSError):
-                    for path in set(folder.iterdir()) - before:
-                        shutil.rmtree(path) if path.is_dir() else path.unlink()
-                    for each in new:
-                        each.rmdir()
-            raise
-
-
 def _logger(folder: Path, verbose: bool) -> Logger:
     parts = (
         configure(folder, ["csv", *["stdout"] * verbose]),
@@ -203,13 +179,8 @@ def train(
 
     with contextlib.ExitStack() as stack:
         envs = stack.enter_context(contextlib.closing(plan.maker.vector(run.n_envs)))
-        stack.enter_context(_held(folder))
-        _folder.read_config(folder)  # Which refuses the folder of a later release.
-        if not (resuming := _has_begun(folder)) and (folder / "model.zip").exists():
-            raise UsageError(
-                f"{folder} holds a model but no checkpoint to resume from. Choose another --run-dir, or "
-                "delete that folder to start anew."
-            )
+        stack.enter_context(_claim.claimed(folder))
+        resuming = _folder.has_checkpoint(folder)
         model = make_model(plan, VecMonitor(envs, folder / "monitor.csv"))
         model.set_logger(_logger(folder, bool(model.verbose)))
         model._run_settings = run.as_dict()

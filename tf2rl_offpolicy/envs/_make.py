@@ -10,7 +10,6 @@ import random
 import re
 import sys
 from collections.abc import Callable, Mapping
-from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
@@ -25,6 +24,7 @@ from tf2rl_offpolicy.envs._gymnasium import GymnasiumVecEnv
 from tf2rl_offpolicy.envs._member import require_gymnasium
 from tf2rl_offpolicy.envs._monitor import Monitor, VecMonitor
 from tf2rl_offpolicy.envs._recorder import chain
+from tf2rl_offpolicy.state._files import local
 
 Env = gym.Env[Any, Any]
 
@@ -162,7 +162,7 @@ def make_vec_env(
         if seed is not None:
             env.action_space.seed(seed + rank)
         env = Monitor(
-            env, None if monitor_dir is None else Path(monitor_dir, str(rank)), **(monitor_kwargs or {})
+            env, None if monitor_dir is None else local(monitor_dir) / str(rank), **(monitor_kwargs or {})
         )
         return wrapper_class(env, **(wrapper_kwargs or {})) if wrapper_class else env
 

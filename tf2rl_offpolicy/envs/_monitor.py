@@ -15,7 +15,7 @@ import numpy as np
 from tf2rl_offpolicy._errors import UsageError
 from tf2rl_offpolicy.envs._base import Step, VecEnv, VecEnvWrapper
 from tf2rl_offpolicy.envs._member import require_gymnasium
-from tf2rl_offpolicy.state._files import PathLike, atomic_write, cut, naming
+from tf2rl_offpolicy.state._files import PathLike, atomic_write, cut, local, naming, set_aside
 from tf2rl_offpolicy.state._text import csv_lines
 from tf2rl_offpolicy.state._tree import State
 
@@ -24,13 +24,18 @@ _SUFFIX = "monitor.csv"
 
 def _path_of(name: str) -> Path:
     if name.endswith(_SUFFIX):
-        return Path(name)
-    is_folder = name.endswith(("/", os.sep)) or Path(name).is_dir()
-    return Path(name, _SUFFIX) if is_folder else Path(f"{name}.{_SUFFIX}")
+        return local(name)
+    is_folder = name.endswith(("/", os.sep)) or local(name).is_dir()
+    return local(name) / _SUFFIX if is_folder else local(f"{name}.{_SUFFIX}")
+
+
+def _has_episodes(path: Path) -> bool:
+    """Whether the file has more than its two lines of heading."""
+    return path.is_file() and len(path.read_bytes().splitlines()) > 2
 
 
 class _EpisodeLog:
-    """An existing file is replaced only when the first episode ends, so a resumed run finds it whole."""
+    """An existing file is set aside only when the first episode ends, so a resumed run finds it whole."""
 
     def __init__(
         self, filename: PathLike | None, env_id: str | None, extra: Sequence[str], override: bool
@@ -65,6 +70,8 @@ class _EpisodeLog:
         episode.update((key, extra[key]) for key in self._extra)
         if self.path:
             if not self._size:
+                if _has_episodes(self.path):
+                    set_aside(self.path)
                 self._rewrite(self.path)
             with naming(self.path), self.path.open("ab") as file:
                 self._size += file.write(csv_lines([episode.values()]).encode())

@@ -17,7 +17,7 @@ from tf2rl_offpolicy.envs._base import VecEnv
 from tf2rl_offpolicy.envs._make import as_vec_env, share_an_env
 from tf2rl_offpolicy.envs._normalize import find_normalizer
 from tf2rl_offpolicy.models._callbacks import BaseCallback, EventCallback
-from tf2rl_offpolicy.state._files import PathLike, atomic_write
+from tf2rl_offpolicy.state._files import PathLike, atomic_write, local
 from tf2rl_offpolicy.training._best import BestModel, Score
 from tf2rl_offpolicy.training._evaluation import Successes, evaluate_policy
 from tf2rl_offpolicy.training._logger import ONLY_TENSORBOARD
@@ -83,8 +83,8 @@ class EvalCallback(EventCallback):
         self.n_eval_episodes: int = checked("n_eval_episodes", n_eval_episodes, integer(1))
         never = checked("eval_freq", eval_freq, number()) <= 0
         self.eval_freq: int = eval_freq if never else checked("eval_freq", eval_freq, integer(1))
-        self.log_path = None if log_path is None else os.fspath(Path(log_path, "evaluations"))
-        self.best_model_save_path = None if best_model_save_path is None else os.fspath(best_model_save_path)
+        self.log_path = None if log_path is None else os.fspath(local(log_path) / "evaluations")
+        self.best_model_save_path = None if best_model_save_path is None else str(local(best_model_save_path))
         self.deterministic, self.render, self.warn = deterministic, render, warn
         self.video: bool = checked("video", video, flag)
         if self.video:

@@ -8,6 +8,7 @@ from typing import Any
 
 from tf2rl_offpolicy._errors import UsageError
 from tf2rl_offpolicy.models._acting import ActingModel
+from tf2rl_offpolicy.state._files import local
 from tf2rl_offpolicy.training._logger import ONLY_TENSORBOARD, Logger, configure
 from tf2rl_offpolicy.training._reports import Reporter
 from tf2rl_offpolicy.training._tensorboard import run_folder
@@ -43,10 +44,11 @@ class LoggingModel(ActingModel):
         """Returns the name of the TensorBoard run, if the model chose one."""
         if self._own_logger:
             return None
-        formats, root, folder = ["stdout"] * bool(self._config.verbose), self._config.tensorboard_log, None
-        if root is not None:
+        formats, folder = ["stdout"] * bool(self._config.verbose), None
+        if self._config.tensorboard_log is not None:
             formats.append("tensorboard")
-            folder = self._run_folder(Path(root), name, new, resumed)
+            root = local(self._config.tensorboard_log)
+            folder = self._run_folder(root, name, new, resumed)
         pending, self._logger = self._logger, configure(folder, formats)
         if pending:
             pending.close()

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import os
 from pathlib import Path
 from typing import Any
 
 from tf2rl_offpolicy._settings import checked, integer
 from tf2rl_offpolicy.models._callbacks import BaseCallback, EventCallback
-from tf2rl_offpolicy.state._files import PathLike
+from tf2rl_offpolicy.state._files import PathLike, local
 
 
 class EveryNTimesteps(EventCallback):
@@ -76,7 +75,7 @@ class CheckpointCallback(BaseCallback):
     ) -> None:
         super().__init__(verbose)
         self.save_freq: int = checked("save_freq", save_freq, integer(1))
-        self.save_path, self.name_prefix = os.fspath(save_path), name_prefix
+        self.save_path, self.name_prefix = str(local(save_path)), name_prefix
         self.save_replay_buffer, self.save_vecnormalize = save_replay_buffer, save_vecnormalize
 
     def _init_callback(self) -> None:

@@ -23,6 +23,7 @@ from tf2rl_offpolicy.models._acting import ActingModel
 from tf2rl_offpolicy.networks._architecture import normal_policy_kwargs
 from tf2rl_offpolicy.serving._assets import versions
 from tf2rl_offpolicy.state import _archive
+from tf2rl_offpolicy.state._files import local
 from tf2rl_offpolicy.state._tree import State
 
 _LEFT_OUT = ("policy", "device", "env", "eval_env", "replay_buffer", "rollout_buffer", "_vec_normalize_env")
@@ -292,7 +293,7 @@ class SavableModel(ActingModel):
 
     def save_replay_buffer(self, path: _archive.File) -> None:
         """Write replay, with its priorities. A path with no extension gets ``.zip``."""
-        if isinstance(path, (str, os.PathLike)) and os.path.isdir(path):  # noqa: PTH112
+        if isinstance(path, (str, os.PathLike)) and local(path).is_dir():
             raise UsageError(f"{os.fspath(path)} is a folder. Name the file to write.")
         _archive.write(_archive.with_zip_suffix(path), "replay", self._learner.experience.buffer.get_state())
 

@@ -21,7 +21,7 @@ from tf2rl_offpolicy.modular._logger import Logger
 from tf2rl_offpolicy.modular._module import Module
 from tf2rl_offpolicy.modular._plan import PART_KEYS, Plan, own_keys
 from tf2rl_offpolicy.modular._saving import Saves
-from tf2rl_offpolicy.state._files import PathLike, naming
+from tf2rl_offpolicy.state._files import PathLike, local, naming
 
 _DEFAULT_SAVE = "checkpoint"
 
@@ -89,7 +89,7 @@ class Agent:
             raise UsageError("The config needs parent_folder: the place for the agent's logs and saves.")
         stamp = datetime.datetime.now().astimezone().strftime("%Y%m%d_%H%M%S_%f")
         self.agent_name = self.config.agent_name or f"agent_{stamp}"
-        self.agent_folder = str(Path(self.config.parent_folder, self.agent_name).expanduser())
+        self.agent_folder = str(local(self.config.parent_folder) / self.agent_name)
         self.config._put({"agent_name": self.agent_name})
         self._build(None)
         with naming(self.agent_folder):
@@ -329,7 +329,7 @@ class Agent:
     # Files.
 
     def _subfolder(self, name: PathLike | None) -> Path:
-        return Path(self.agent_folder, _DEFAULT_SAVE if name is None else checked("subfolder", name, path))
+        return self.agent_folder / local(_DEFAULT_SAVE if name is None else checked("subfolder", name, path))
 
     def _save(self, folder: Path, whole: bool) -> None:
         save = functools.partial(self._saves.save, folder, whole=whole)
@@ -353,11 +353,11 @@ class Agent:
 
     def save_checkpoint(self, checkpoint_dir: PathLike) -> None:
         """Save everything, with replay and the logs. If this is interrupted, the checkpoint before still loads."""
-        self._save(Path(checked("checkpoint_dir", checkpoint_dir, path)), whole=True)
+        self._save(local(checked("checkpoint_dir", checkpoint_dir, path)), whole=True)
 
     def load_from_checkpoint(self, checkpoint_dir: PathLike) -> None:
         """Carry on from the newest complete checkpoint, bit for bit. Without one, ``FileNotFoundError``."""
-        self._load(Path(checked("checkpoint_dir", checkpoint_dir, path)))
+        self._load(local(checked("checkpoint_dir", checkpoint_dir, path)))
 
     def export(self, directory: PathLike, format: str = "saved_model") -> Path:
         """Export the policy with its normaliser, as a model's ``export`` does."""

@@ -18,6 +18,7 @@ from tf2rl_offpolicy.replay import _minari
 from tf2rl_offpolicy.replay._csv import Place, read_csv
 from tf2rl_offpolicy.replay._csv_header import Shapes
 from tf2rl_offpolicy.state._archive import blaming
+from tf2rl_offpolicy.state._files import local
 from tf2rl_offpolicy.state._memory import memory_limit
 
 _OTHER_TABLES = (".xlsx", ".xls", ".ods", ".numbers", ".parquet", ".mat", ".npy", ".pkl", ".gz", ".zip")
@@ -67,7 +68,7 @@ def _opened(source: Any, shapes: Shapes) -> Iterator[_Log]:
     elif _minari.is_dataset(source):
         yield _Log(shapes, *_minari.read_dataset(source))
     elif isinstance(source, (str, os.PathLike)):
-        path = Path(source).expanduser()
+        path = local(source)
         if not path.exists() and _minari.is_id(path.as_posix()):
             path = _minari.folder_of(path.as_posix())
         if not path.is_file() and not path.is_dir():

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from tf2rl_offpolicy._errors import UsageError
-from tf2rl_offpolicy._settings import checked, text, number, path
+from tf2rl_offpolicy._settings import checked, number, path, text
 from tf2rl_offpolicy._spaces import Array, Leaves, Space
 from tf2rl_offpolicy.networks._calls import resolve_device
 from tf2rl_offpolicy.networks._parameter_noise import ParameterNoise
@@ -22,7 +22,7 @@ from tf2rl_offpolicy.serving._caller import ActingCaller
 from tf2rl_offpolicy.serving._graph_file import acting_from_state, acting_to_state
 from tf2rl_offpolicy.serving._verification import probes
 from tf2rl_offpolicy.state import _archive
-from tf2rl_offpolicy.state._files import PathLike
+from tf2rl_offpolicy.state._files import PathLike, local
 
 
 @dataclasses.dataclass
@@ -148,7 +148,7 @@ class ActWrapper:
 
         That is the folder itself for ``"saved_model"``, and the file in it for ``"tflite"`` and ``"onnx"``.
         """
-        origin, folder = self._origin, Path(checked("directory", directory, path))
+        origin, folder = self._origin, local(checked("directory", directory, path))
         exploration = float(origin.explorer.exploration)
         return _export.export(self._acting, exploration, origin.about(), origin.seen, folder, format)
 

@@ -19,7 +19,7 @@ from tf2rl_offpolicy.serving._export import versions_in
 from tf2rl_offpolicy.serving._signatures import GREEDY, SAMPLE, Run
 from tf2rl_offpolicy.serving._verification import probes
 from tf2rl_offpolicy.state._archive import blaming
-from tf2rl_offpolicy.state._files import PathLike
+from tf2rl_offpolicy.state._files import PathLike, local
 
 _BY_SUFFIX = {".pb": _formats.SAVED_MODEL, ".tflite": "tflite", ".onnx": "onnx"}
 
@@ -50,7 +50,7 @@ class ExportedPolicy:
     @staticmethod
     def find(path: PathLike) -> Path | None:
         """The export that ``path`` names, or None. For a folder of versions it is the highest."""
-        path = Path(checked("path", path, a_path))
+        path = local(checked("path", path, a_path))
         if not path.is_dir():
             return path if path.suffix in _BY_SUFFIX and path.is_file() else None
         folders = [path, *(folder for _, folder in sorted(versions_in(path).items(), reverse=True))]
@@ -64,7 +64,7 @@ class ExportedPolicy:
         """
         if found := cls.find(path):
             return cls(found, checked("seed", seed, optional(integer())))
-        if not Path(path).exists():
+        if not local(path).exists():
             raise MissingFileError(f"There is no export at {path}.")
         raise UsageError(
             f"{path} is not an export. Pass the path that export() returned, or the folder that it was given."

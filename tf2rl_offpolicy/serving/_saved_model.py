@@ -8,6 +8,8 @@ from __future__ import annotations
 
 import copy
 import keyword
+import shutil
+import tempfile
 from pathlib import Path
 from typing import Any
 
@@ -86,7 +88,10 @@ def runner(folder: Path, name: str) -> Run:
         tf.graph_util.import_graph_def(model.graph_def, name="")
     session = tf.compat.v1.Session(graph=graph, config=tf.compat.v1.ConfigProto(device_count={"GPU": 0}))
     saver, signature = model.saver_def, model.signature_def[name]
-    session.run(saver.restore_op_name, {saver.filename_tensor_name: str(folder / "variables" / "variables")})
+    # TensorFlow reads the variables' path as a pattern, in which a name such as "net=[64]" matches nothing.
+    with tempfile.TemporaryDirectory() as plain:
+        shutil.copytree(folder / "variables", plain, dirs_exist_ok=True, copy_function=shutil.copyfile)
+        session.run(saver.restore_op_name, {saver.filename_tensor_name: str(Path(plain, "variables"))})
     inputs, outputs = (
         {key: info.name for key, info in each.items()} for each in (signature.inputs, signature.outputs)
     )

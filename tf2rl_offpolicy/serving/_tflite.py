@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 import tempfile
+import threading
 from pathlib import Path
 from typing import Any
 
@@ -91,8 +92,13 @@ def runner(file: Path, name: str) -> Run:
         for details in (signature.get_input_details(), signature.get_output_details())
     )
     rows = None
+    lock = threading.Lock()  # The interpreter holds one call's inputs and outputs.
 
     def run(feeds: dict[str, Array]) -> dict[str, Array]:
+        with lock:
+            return run_alone(feeds)
+
+    def run_alone(feeds: dict[str, Array]) -> dict[str, Array]:
         nonlocal rows
         if rows != (count := len(next(iter(feeds.values())))):
             for key, part in feeds.items():

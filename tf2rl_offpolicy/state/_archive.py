@@ -16,7 +16,6 @@ import re
 import zipfile
 import zlib
 from collections.abc import Callable, Iterable, Iterator
-from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
@@ -25,7 +24,7 @@ from numpy.typing import NDArray
 
 from tf2rl_offpolicy._errors import FileFormatError, MissingFileError, NewerFormatError, UsageError
 from tf2rl_offpolicy._version import __version__
-from tf2rl_offpolicy.state._files import PathLike, atomic_write
+from tf2rl_offpolicy.state._files import PathLike, atomic_write, local
 from tf2rl_offpolicy.state._migrations import upgrade
 from tf2rl_offpolicy.state._tree import ARRAY_KINDS, MAX_DEPTH, PutTable, State, Table, decode, encode
 
@@ -80,7 +79,7 @@ class Writer:
 @contextlib.contextmanager
 def writing(file: File) -> Iterator[Writer]:
     opened = (
-        atomic_write(Path(file)) if isinstance(file, (str, os.PathLike)) else contextlib.nullcontext(file)
+        atomic_write(local(file)) if isinstance(file, (str, os.PathLike)) else contextlib.nullcontext(file)
     )
     with opened as stream, zipfile.ZipFile(stream, "w") as archive:
         yield Writer(archive)
@@ -209,9 +208,9 @@ def blaming(file: File) -> Iterator[None]:
 def reading(file: File) -> Iterator[Reader]:
     with contextlib.ExitStack() as stack:
         if isinstance(file, (str, os.PathLike)):
-            if not Path(file).is_file():
+            if not local(file).is_file():
                 raise MissingFileError(f"There is no file {os.fspath(file)}.")
-            stream: IO[bytes] = stack.enter_context(Path(file).open("rb"))
+            stream: IO[bytes] = stack.enter_context(local(file).open("rb"))
         else:
             stream = file
         stack.enter_context(blaming(file))
@@ -226,14 +225,14 @@ def read(file: File, kind: str | None) -> State:
 
 def with_zip_suffix(file: File) -> File:
     """Where to save: a path with no extension gets ``.zip``."""
-    if isinstance(file, (str, os.PathLike)) and not Path(file).suffix:
-        return Path(f"{os.fspath(file)}.zip")
+    if isinstance(file, (str, os.PathLike)) and not local(file).suffix:
+        return local(f"{os.fspath(file)}.zip")
     return file
 
 
 def find(file: File) -> File:
     """Where to load from: the path as given, or else with ``.zip``."""
-    if isinstance(file, (str, os.PathLike)) and not Path(file).is_file():
-        zipped = Path(f"{os.fspath(file)}.zip")
+    if isinstance(file, (str, os.PathLike)) and not local(file).is_file():
+        zipped = local(f"{os.fspath(file)}.zip")
         return zipped if zipped.is_file() else file
     return file

@@ -14,7 +14,7 @@ import filelock
 
 from tf2rl_offpolicy._errors import FileFormatError, MissingFileError, NewerFormatError, UsageError
 from tf2rl_offpolicy.state import _archive, _segments
-from tf2rl_offpolicy.state._files import PARTIAL_SUFFIX, PathLike, naming
+from tf2rl_offpolicy.state._files import PARTIAL_SUFFIX, PathLike, local, naming
 from tf2rl_offpolicy.state._tree import State, Table
 
 _NAME = re.compile(r"checkpoint-(\d+)-step-\d+\.zip")
@@ -31,7 +31,7 @@ class FolderLock:
     """Holds a folder for this process. The system lets go when the process ends, however it ends."""
 
     def __init__(self, folder: PathLike) -> None:
-        self.folder = Path(folder)
+        self.folder = local(folder)
         self._lock = filelock.FileLock(self.folder / ".lock", timeout=0, thread_local=False)
 
     def __enter__(self) -> Self:

@@ -1,17 +1,37 @@
-"""Writes that either happen whole or leave everything as it was."""
+"""Paths that users give, and writes that either happen whole or leave everything as it was."""
 
 from __future__ import annotations
 
 import contextlib
+import errno
+import itertools
 import os
+import re
 import secrets
 from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
 
+from tf2rl_offpolicy._errors import UsageError
+
 PathLike = str | os.PathLike[str]
 
 PARTIAL_SUFFIX = ".partial"
+
+# A `Path` keeps only one of a URL's two slashes, so the usual schemes are recognised with one as well.
+_URL = re.compile(
+    r"[a-z][a-z0-9+.-]+://|(gcs|gs|s3a?|az|abfss?|hdfs|https?|s?ftp|file|ram|memory):[/\\]", re.I
+)
+
+
+def local(path: PathLike) -> Path:
+    """A path that a user gave, with ``~`` as their home. A URL is refused, or it would become a local folder."""
+    if _URL.match(text := os.fspath(path)):
+        raise UsageError(
+            f"{text} is a URL, and only local paths work. Mount the storage as a folder, or use a local path "
+            "and copy the files."
+        )
+    return Path(os.path.expanduser(text))  # noqa: PTH111 - Path's own raises for a name such as "~old".
 
 
 @contextlib.contextmanager
@@ -37,6 +57,9 @@ def sync(path: Path) -> None:
             descriptor = os.open(path, os.O_RDONLY)
             try:
                 os.fsync(descriptor)
+            except OSError as error:  # Many network and FUSE file systems cannot flush a folder.
+                if not path.is_dir() or error.errno in (errno.EIO, errno.ENOSPC, errno.EDQUOT):
+                    raise
             finally:
                 os.close(descriptor)
 
@@ -58,6 +81,14 @@ def atomic_write(path: Path) -> Iterator[BinaryIO]:
                 partial.unlink()
             raise
         sync(path.parent)
+
+
+def set_aside(log: Path) -> None:
+    """Make room for a new run's ``log``: one that is there gets the first free ending of .1, .2, and so on."""
+    with naming(log):
+        if log.is_file() and log.stat().st_size:
+            names = (log.with_name(f"{log.name}.{number}") for number in itertools.count(1))
+            log.rename(next(name for name in names if not name.exists()))
 
 
 def cut(path: Path, size: int) -> None:

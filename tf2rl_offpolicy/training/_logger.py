@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from tf2rl_offpolicy._errors import UsageError, suggest
-from tf2rl_offpolicy.state._files import PathLike, naming
+from tf2rl_offpolicy.state._files import PathLike, local, naming
 from tf2rl_offpolicy.state._tree import ARRAY_KINDS, State
 from tf2rl_offpolicy.training._tensorboard import HParam, Image, TensorBoardWriter
 from tf2rl_offpolicy.training._video import Video
@@ -162,6 +162,7 @@ def configure(folder: PathLike | None = None, format_strings: Sequence[str] | No
     """
     if format_strings is None:
         format_strings = ["stdout"] if folder is None else ["stdout", "log", "csv"]
+    folder = None if folder is None else local(folder)
     writers: list[Writer] = []
     for name in dict.fromkeys([format_strings] if isinstance(format_strings, str) else format_strings):
         if name == "stdout":
@@ -172,6 +173,6 @@ def configure(folder: PathLike | None = None, format_strings: Sequence[str] | No
             raise UsageError(f"The log format {name!r} needs a folder.")
         else:
             with naming(folder):
-                Path(folder).mkdir(parents=True, exist_ok=True)
-            writers.append(_IN_FOLDER[name](Path(folder)))
+                folder.mkdir(parents=True, exist_ok=True)
+            writers.append(_IN_FOLDER[name](folder))
     return Logger(folder, writers)

@@ -1,4 +1,8 @@
-"""The logger's text formats. A file is left alone until the first dump, so a resumed run finds it whole."""
+"""The logger's text formats.
+
+A file is left alone until the first dump or checkpoint, so a resumed run finds it whole. If it is another run's,
+it is then set aside.
+"""
 
 from __future__ import annotations
 
@@ -15,7 +19,7 @@ from typing import Any, TextIO
 
 import numpy as np
 
-from tf2rl_offpolicy.state._files import PARTIAL_SUFFIX, atomic_write, cut, naming, sync
+from tf2rl_offpolicy.state._files import PARTIAL_SUFFIX, atomic_write, cut, naming, set_aside, sync
 from tf2rl_offpolicy.state._text import csv_lines
 from tf2rl_offpolicy.state._tree import State
 
@@ -94,11 +98,15 @@ class Appender:
         self.path, self._size = path, 0
 
     def append(self, text: str) -> None:
-        with naming(self.path), self.path.open("ab" if self._size else "wb") as file:
+        if not self._size:
+            set_aside(self.path)
+        with naming(self.path), self.path.open("ab") as file:
             self._size += file.write(text.encode())
 
     def get_state(self) -> State:
-        if self._size and self.path.exists():
+        if not self._size:
+            set_aside(self.path)
+        elif self.path.exists():
             sync(self.path)
         return {"size": self._size}
 
@@ -162,6 +170,8 @@ class CsvWriter(Writer):
     def write(self, values: Mapping[str, Any], step: int) -> None:
         if not (values := _printable(values)):
             return
+        if not self._keys:
+            set_aside(self.path)
         if new := [key for key in values if key not in self._keys]:
             self._keys += new
             self._rewrite()
@@ -170,7 +180,9 @@ class CsvWriter(Writer):
         self._rows += 1
 
     def get_state(self) -> State:
-        if self._rows and self.path.exists():
+        if not self._keys:
+            set_aside(self.path)
+        elif self.path.exists():
             sync(self.path)
         return {"keys": list(self._keys), "rows": self._rows}
 
