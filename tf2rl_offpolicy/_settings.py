@@ -166,6 +166,15 @@ class Settings:
         refuse_unknown(owner, values, cls.fields())
         return cls(**values)
 
+    def changes_since(self, earlier: Self) -> dict[str, Any]:
+        """The settings whose values are not those of ``earlier``."""
+        before = earlier.as_dict()
+        return {
+            name: value
+            for name, value in self.as_dict().items()
+            if value is not before[name] and value != before[name]
+        }
+
     def as_dict(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in self.fields()}
 

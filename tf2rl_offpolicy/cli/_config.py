@@ -169,10 +169,8 @@ def _settings_in(record: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _implied(own: Mapping[str, Any]) -> dict[str, Any]:
-    """The defaults that follow from what the user has chosen."""
-    return (
-        {"learning_starts": 0} if own.get("prefill") else {}
-    )  # A warm-up fills replay, which the log has done.
+    """The defaults that follow from what the user has chosen. A log fills replay, so it needs no warm-up."""
+    return {"learning_starts": 0} if own.get("prefill") else {}
 
 
 def nested(key: str, value: Any) -> dict[str, Any]:
@@ -236,7 +234,7 @@ def plan(
         given = written.get("given") and _presets.merged(
             written["given"], *map(_assigned, assignments), flags
         )
-    if not is_complete:
+    else:
         names = [name for name in names if name.lower() == _presets.NONE][:1] + [each.name for each in chosen]
     return Plan(algo, env, run, model, tuple(map(str.lower, names)), space, given, is_complete)
 

@@ -108,11 +108,9 @@ class ActingModel(ModelAttributes):
         learner, algorithm = self._learner, self._learner.algorithm
 
         def seen(count: int) -> Leaves | None:
-            if learner._experience is None or not len(buffer := learner.experience.buffer):
+            if learner._experience is None or not len(learner.experience.buffer):
                 return None
-            return learner.experience.view(
-                np.linspace(0, len(buffer) - 1, count).astype(int), 1.0
-            ).observation
+            return learner.experience.spread(count).observation
 
         origin = Origin(
             explorer=algorithm.policy,

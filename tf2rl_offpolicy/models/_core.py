@@ -142,11 +142,7 @@ class ModelCore:
 
     def _chosen_settings(self) -> dict[str, Any]:
         """Those that the user gave to the constructor, or has changed since."""
-        first, now = self._first_config.as_dict(), self._config.as_dict()
-        changed = {
-            name: value for name, value in now.items() if value is not first[name] and value != first[name]
-        }
-        return {**self._given, **changed}
+        return {**self._given, **self._config.changes_since(self._first_config)}
 
     def _take_defaults(self, stored: State) -> None:
         """Go by a stored run's defaults instead of today's. If those shape the model, it is built anew."""

@@ -289,14 +289,10 @@ class _Changes(Hook):
     """Keeps the settings that callbacks have changed during the run."""
 
     def __init__(self, model: OffPolicyAlgorithm) -> None:
-        self._model, self._first = model, model._config.as_dict()
+        self._model, self._first = model, model._config
 
     def get_state(self) -> State:
-        changed = {
-            name: value
-            for name, value in self._model._config.as_dict().items()
-            if value is not self._first[name] and value != self._first[name]
-        }
+        changed = self._model._config.changes_since(self._first)
         return {name: _portable.to_json(name, value, {}, {}) for name, value in changed.items()}
 
     def set_state(self, state: State) -> None:

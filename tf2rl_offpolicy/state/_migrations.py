@@ -14,6 +14,7 @@ SETTINGS_OF_VERSION_1 = {
     "scale_rewards": False,
     "prioritized_replay_weights": "buffer_max",
 }
+# A record of what that release did. It resembles BASELINES_CONFIG, but must not follow changes to that.
 _DEEPQ_DEFAULTS_OF_VERSION_1 = {
     **SETTINGS_OF_VERSION_1,
     "lr": 5e-4,

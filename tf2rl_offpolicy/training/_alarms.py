@@ -122,11 +122,8 @@ class Divergence(Hook):
         gamma, clock = learner.config.gamma, learner.clock
         horizon = 1 / (1 - gamma) if gamma < 1 else clock.steps
         most = (learner.largest_reward + entropy_bonus) * horizon
-        if abs(value) > _BEYOND * most and len(
-            buffer := learner.experience.buffer
-        ):  # It may hold logged rewards.
-            rows = np.linspace(0, len(buffer) - 1, _REPLAY_ROWS).astype(np.intp)
-            most = max(most, float(abs(learner.experience.view(rows, gamma).reward).max()) * horizon)
+        if abs(value) > _BEYOND * most and len(learner.experience.buffer):  # It may hold logged rewards.
+            most = max(most, float(abs(learner.experience.spread(_REPLAY_ROWS).reward).max()) * horizon)
         if abs(value) > _BEYOND * most:
             self._said = True
             _say(

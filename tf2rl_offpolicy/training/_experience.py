@@ -61,6 +61,10 @@ class Experience:
         """These rows as the env gave them, each with the rewards of up to ``steps`` steps."""
         return self.buffer._view(rows, gamma, steps)
 
+    def spread(self, count: int) -> Batch:
+        """``count`` transitions as the env gave them, evenly spaced over a buffer that is not empty."""
+        return self.view(np.linspace(0, len(self.buffer) - 1, count).astype(np.intp), 1.0)
+
     def draw(
         self, batches: int, config: Config, beta: float, normalizer: Normalizer | None
     ) -> tuple[Batch, Array | None]:

@@ -73,10 +73,11 @@ class ScaleTracker:
         held = any(isinstance(getattr(architecture.options, name), keras.Layer) for name in own)
         in_use = held or not all(map(_inspection.is_untrained, [algorithm.policy.network, *own.values()]))
         calls = {name: functools.partial(self._call_own, name) for name in own}
-        if config.scale_observations == "auto":
-            for scale in scaling.features.values() if in_use else ():
+        if config.scale_observations == "auto" and in_use:
+            for scale in scaling.features.values():
                 scale.leave_raw()
-            for call in () if in_use else calls.values():
+        elif config.scale_observations == "auto":
+            for call in calls.values():
                 for i, raw in _inspection.features_read_raw(call, inputs, list(scaling.features)).items():
                     scaling.features[i].leave_raw(raw)
         if config.scale_rewards == "auto":

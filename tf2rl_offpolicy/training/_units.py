@@ -40,8 +40,7 @@ class UnitsAdvice(Hook):
             )
 
     def _findings(self, learner: Learner) -> Iterator[str]:
-        rows = np.linspace(0, len(learner.experience.buffer) - 1, _ROWS).astype(np.intp)
-        batch, normalizer = learner.experience.view(rows, 1.0), learner.normalizer
+        batch, normalizer = learner.experience.spread(_ROWS), learner.normalizer
         seen, read = learner.network_inputs(batch.observation), learner.algorithm.policy.inputs.read
         sizes = [_size(seen[i]).max() for i, leaf in read.items() if leaf.is_readings]
         if self._observations and sizes and (max(sizes) > _LARGE or 0 < max(sizes) < 2 * _SMALL):
