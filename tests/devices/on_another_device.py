@@ -8,11 +8,14 @@ import tf2rl_offpolicy as rl
 from tf2rl_offpolicy.networks import _calls
 
 OTHER = "xla_cpu"
+# A bias in front of a batch norm can have a gradient of 0, up to rounding. Adam divides a gradient by its own
+# size, so with the usual eps of 1e-8 it would turn that rounding, which differs by device, into whole steps.
+ADAM = {"eps": 1e-4}
 TINY = {
     "buffer_size": 64,
     "batch_size": 8,
     "learning_starts": 10,
-    "policy_kwargs": {"net_arch": [8]},
+    "policy_kwargs": {"net_arch": [8], "optimizer_kwargs": ADAM},
     "seed": 0,
 }
 BURSTS = {"train_freq": 4, "gradient_steps": 2}
