@@ -5,7 +5,7 @@ Each scenario is killed many times on its way to the end, at seeded random momen
     start   by a timer, while `learn` reads the checkpoint, restores envs and logs, or traces
     step    by a timer, from a random step on
     write   at a random Python call between the opening of a checkpoint file and the next step
-    end     after the last checkpoint, before `learn` returns
+    end     after the last checkpoint, before the model is saved
 
 Every attempt is a fork of this process, which has imported TensorFlow but runs no op. POSIX only.
 
@@ -21,6 +21,7 @@ import importlib
 import json
 import os
 import random
+import re
 import signal
 import struct
 import sys
@@ -29,6 +30,7 @@ import time
 import traceback
 import warnings
 from collections.abc import Callable
+from contextlib import redirect_stderr, redirect_stdout
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -41,7 +43,9 @@ import numpy as np
 from tensorboard.compat.proto.event_pb2 import Event
 
 import tf2rl_offpolicy as rl
+from tf2rl_offpolicy.cli._app import app
 from tf2rl_offpolicy.state import _archive
+from tf2rl_offpolicy.state._checkpoints import Checkpoints
 from tf2rl_offpolicy.state._tree import Table
 
 WALL_CLOCK = ("time/fps", "time/time_elapsed", "t")
@@ -50,6 +54,34 @@ WALL_CLOCK = ("time/fps", "time/time_elapsed", "t")
 def encoder(shape: tuple[int, ...]) -> keras.Model:
     layers = [keras.layers.Dense(16, "relu"), keras.layers.BatchNormalization(), keras.layers.Dropout(0.2)]
     return keras.Sequential([keras.Input(shape), *layers])
+
+
+class Doors(gym.Env):
+    """Some of four doors are open at each step, and one of them pays."""
+
+    action_space = gym.spaces.Discrete(4)
+    observation_space = gym.spaces.Dict(prize=gym.spaces.Discrete(4), open=gym.spaces.MultiBinary(4))
+
+    def observe(self) -> dict[str, Any]:
+        self.prize = int(self.np_random.integers(4))
+        return {"prize": self.prize, "open": np.int8((self.np_random.random(4) < 0.5) | (np.arange(4) == 0))}
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
+        super().reset(seed=seed)
+        return self.observe(), {}
+
+    def step(self, action: int) -> Any:
+        reward = float(action == self.prize)
+        return self.observe(), reward, bool(self.np_random.random() < 0.1), False, {}
+
+    def get_state(self) -> dict[str, int]:
+        return {"prize": self.prize}
+
+    def set_state(self, state: dict[str, int]) -> None:
+        self.prize = state["prize"]
+
+
+gym.register("Doors-v0", Doors)
 
 
 class Scenario(NamedTuple):
@@ -66,9 +98,12 @@ class Scenario(NamedTuple):
     steps: int = 2000
     checkpoint_freq: int = 25
     buffer: int = 700  # So that the ring wraps.
+    calls: int = 1  # Of `learn`, among which the steps are shared.
+    command: bool = False  # Whether it runs as `tf2rl-offpolicy train`.
 
 
 PRIORITIZED = {"prioritized_replay": True, "n_steps": 3}
+MASKED = {"action_mask_key": "open"}
 DQN = {"target_update_interval": 50, "exploration_fraction": 0.7, "learning_rate": 1e-3}
 SCENARIOS = {
     "dqn-cartpole": Scenario(
@@ -117,6 +152,19 @@ SCENARIOS = {
         checkpoint_freq=125,
         buffer=4000,
     ),
+    "tqc-pendulum": Scenario("TQC", "Pendulum-v1", 12, PRIORITIZED, evaluate=True),
+    "crossq-pendulum": Scenario("CrossQ", "Pendulum-v1", 12, {"n_steps": 2}, envs=2),
+    "dqn-masks": Scenario("DQN", "Doors-v0", 20, {**DQN, **MASKED, "noisy": True, "n_quantiles": 5}, envs=2),
+    "sac-masks": Scenario("SAC", "Doors-v0", 12, MASKED),
+    "ddpg-omega": Scenario(
+        "DDPG",
+        "tf2rl_offpolicy:PointMaze-v0",
+        20,
+        {"goal_curiosity": "omega", "action_noise": rl.NormalActionNoise(0, 0.2)},
+        envs=2,
+    ),
+    "dqn-five-calls": Scenario("DQN", "CartPole-v1", 25, DQN, evaluate=True, calls=5),
+    "command-line": Scenario("DQN", "CartPole-v1", 20, {"prioritized_replay": "true"}, command=True),
 }
 
 
@@ -168,16 +216,36 @@ class Fuse(rl.BaseCallback):
             self.start_timer()
         return True
 
-    def _on_training_end(self) -> None:
-        if self.kill.kind != "none":
-            die()
+
+def train_by_command(
+    scenario: Scenario, folder: Path, kill: Kill | None, start_timer: Callable[[], object]
+) -> None:
+    """The command takes no callback, so this fuse goes by the files that it opens."""
+
+    def watch(event: str, arguments: tuple[Any, ...]) -> None:
+        name = str(arguments[0]) if event == "open" and kill else ""
+        if kill and name.endswith(".partial"):
+            step = re.search(r"checkpoint-\d+-step-(\d+)", name)
+            if ".model.zip" in name:
+                die()
+            elif step and int(step[1]) >= kill.step and kill.kind in ("write", "step"):
+                start_timer()
+        elif kill and kill.kind == "start" and name.endswith(".zip"):
+            start_timer()
+
+    sys.addaudithook(watch)
+    settings = {
+        **{"buffer_size": scenario.buffer, "batch_size": 16, "learning_starts": 50, "jit_compile": "false"},
+        **{"checkpoint_freq": scenario.checkpoint_freq, "strict_resume": "true", "eval_freq": 150},
+        **{"eval_episodes": 1, "policy_kwargs.net_arch": [16], **scenario.settings},
+    }
+    line = ["train", scenario.algorithm, scenario.env, "--preset=dqn-default", f"--run-dir={folder}"]
+    line += [f"--steps={scenario.steps}", *(f"--set={name}={value}" for name, value in settings.items())]
+    app(line, standalone_mode=False)
 
 
 def train(scenario: Scenario, folder: Path, kill: Kill | None, start_timer: Callable[[], object]) -> None:
     """What a user's script would be, but for the fuse."""
-    warnings.simplefilter("ignore")
-    warnings.filterwarnings("error", category=rl.InexactResumeWarning)
-    warnings.filterwarnings("error", ".*Falling back")
     env = rl.make_vec_env(
         scenario.env,
         scenario.envs,
@@ -185,7 +253,7 @@ def train(scenario: Scenario, folder: Path, kill: Kill | None, start_timer: Call
         env_kwargs={"max_episode_steps": scenario.longest_episode},
     )
     model = getattr(rl, scenario.algorithm)(
-        "MlpPolicy",
+        "MultiInputPolicy" if isinstance(env.observation_space, gym.spaces.Dict) else "MlpPolicy",
         rl.VecNormalize(env) if scenario.normalize else env,
         policy_kwargs={"net_arch": [16], **({"encoder": encoder} if scenario.dropout else {})},
         **{"train_freq": 2, "gradient_steps": 1, **scenario.settings},
@@ -204,14 +272,18 @@ def train(scenario: Scenario, folder: Path, kill: Kill | None, start_timer: Call
         )
     if kill and kill.kind == "start":
         start_timer()
-    model.learn(
-        scenario.steps,
-        callbacks,
-        log_interval=1,
-        checkpoint_path=folder / "checkpoints",
-        checkpoint_freq=scenario.checkpoint_freq,
-        strict_resume=True,
-    )
+    for _ in range(scenario.calls):
+        model.learn(
+            scenario.steps // scenario.calls,
+            callbacks,
+            log_interval=1,
+            reset_num_timesteps=scenario.calls == 1,
+            checkpoint_path=folder / "checkpoints",
+            checkpoint_freq=scenario.checkpoint_freq,
+            strict_resume=True,
+        )
+    if kill:
+        die()
     model.save(folder / "model.zip", include=["replay_buffer"])
 
 
@@ -220,14 +292,19 @@ def attempt(scenario: Scenario, folder: Path, kill: Kill | None) -> None:
     if not (child := os.fork()):
         try:
             os.chdir(folder)  # MuJoCo writes a log into the working directory.
-            train(scenario, folder, kill, lambda: os.write(writer, b"!"))
+            warnings.simplefilter("ignore")
+            warnings.filterwarnings("error", category=rl.InexactResumeWarning)
+            warnings.filterwarnings("error", ".*Falling back")
+            with Path(os.devnull).open("w") as nowhere, redirect_stdout(nowhere), redirect_stderr(nowhere):
+                run = train_by_command if scenario.command else train
+                run(scenario, folder, kill, lambda: os.write(writer, b"!"))
             os._exit(0)
         except BaseException:
             traceback.print_exc()
             os._exit(1)
     os.close(writer)
     if os.read(reader, 1) and kill:
-        time.sleep(kill.share * (0.15 if kill.kind == "start" else 0.02))
+        time.sleep(kill.share * {"start": 0.15, "step": 0.02, "write": 0.005}[kill.kind])
         os.kill(child, signal.SIGKILL)
     status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
     os.close(reader)
@@ -267,19 +344,27 @@ def events(folder: Path) -> list[tuple[int, str, Any]]:
 
 def outcome(folder: Path) -> dict[str, Any]:
     saved = _archive.read(folder / "model.zip", "model")["saved"]
+    # The command's model.zip has no replay, and its events have a folder of their own.
+    saved["replay"] = saved["replay"] or Checkpoints(folder / "checkpoints").load()[0]["replay"]
     parts = {
         "weights and optimisers": digest(saved["learner"]["algorithm"]),
         "counters and generators": digest({**saved["learner"], "algorithm": None}),
         "replay": digest(saved["replay"]),
         "normaliser": digest(saved["normalizer"]),
-        "TensorBoard": events(folder),
+        "TensorBoard": events(folder) + events(folder / "tensorboard"),
         **{path.name: rows(path) for path in folder.glob("*.csv")},
     }
     if (folder / "best_model.zip").exists():
         best = _archive.read(folder / "best_model.zip", "model")["saved"]["learner"]["algorithm"]
+        parts["best model"] = digest(best)
+    if (folder / "evaluations.npz").exists():
         with np.load(folder / "evaluations.npz") as evaluations:
-            parts.update({"best model": digest(best), "evaluations": digest(dict(evaluations))})
-    if not (parts["TensorBoard"] and parts["progress.csv"] and parts["0.monitor.csv"]):
+            parts["evaluations"] = digest(dict(evaluations))
+    if not (
+        parts["TensorBoard"]
+        and parts["progress.csv"]
+        and (parts.get("0.monitor.csv") or parts["monitor.csv"])
+    ):
         raise RuntimeError(f"The run in {folder} has logged nothing to compare.")
     return parts
 
@@ -315,12 +400,12 @@ def main() -> int:
         importlib.import_module(module)
     for name in args.only:  # Imports are paid for once, here.
         getattr(rl, SCENARIOS[name].algorithm)
-        importlib.import_module(gym.spec(SCENARIOS[name].env).entry_point.partition(":")[0])
-        if SCENARIOS[name].algorithm == "SAC":
+        rl.make_vec_env(SCENARIOS[name].env).close()
+        if SCENARIOS[name].algorithm in ("SAC", "TQC", "CrossQ"):
             importlib.import_module("tensorflow_probability").distributions.Normal  # noqa: B018
 
     results = []
-    print(f"{'scenario':14} kills  left a partial file  with segments  result", flush=True)
+    print(f"{'scenario':16} kills  left a partial file  with segments  result", flush=True)
     with tempfile.TemporaryDirectory() as root:
         for name in args.only:
             changes = {key: value for key in ("kills", "steps") if (value := getattr(args, key))}
@@ -328,7 +413,7 @@ def main() -> int:
             results.append(each := survives(name, scenario, args.seed, (args.folder or Path(root)).resolve()))
             verdict = f"DIFFERS in {', '.join(each['differing'])}" if each["differing"] else "identical"
             print(
-                f"{name:14} {each['kills']:5} {each['partial']:20} {each['segments']:14}  {verdict}",
+                f"{name:16} {each['kills']:5} {each['partial']:20} {each['segments']:14}  {verdict}",
                 flush=True,
             )
     kills, partial = (sum(each[key] for each in results) for key in ("kills", "partial"))

@@ -423,7 +423,7 @@ def test_equal_settings_give_the_same_bits_as_dqn(shared):
     model = DQN(
         *("MlpPolicy", "CartPole-v1"),
         **{"learning_rate": 5e-4, "target_update_interval": 30, "exploration_final_eps": 0.02, **shared},
-        prioritized_replay_weights="buffer_max",
+        prioritized_replay_weights="buffer_max" if "prioritized_replay" in shared else "batch_mean",
         **{"double_q": True, "conventions": "baselines", "policy_kwargs": {"net_arch": [8, 8]}},
     ).learn(200)
     assert same_weights(learner.get_parameters(), model.get_parameters())

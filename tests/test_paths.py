@@ -153,3 +153,10 @@ def test_a_file_system_that_cannot_flush_a_folder_still_saves(tmp_path, monkeypa
     monkeypatch.setattr(os, "fsync", fsync)
     dqn().learn(3, checkpoint_path=tmp_path / "checkpoints").save(tmp_path / "model")
     assert rl.DQN.load(tmp_path / "model").num_timesteps == 3
+
+
+@pytest.mark.parametrize(("command", "name"), [("sweep", "sweep.csv"), ("tune", "best.yaml")])
+def test_a_sweep_or_a_study_writes_over_no_file_of_the_users(command, name, tmp_path):
+    (tmp_path / name).write_text("mine")
+    assert f"holds {name}" in refusal(command, "dqn", "CartPole-v1", "--run-dir", tmp_path)
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["mine"]

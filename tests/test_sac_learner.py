@@ -317,7 +317,7 @@ def test_a_resumed_run_continues_its_files_with_no_repeated_or_missing_rows(
     if ending == "kill":  # A killed run has written rows after its newest checkpoint.
         max((tmp_path / "resume").glob("checkpoint-*")).unlink()
     assert max((tmp_path / "resume").glob("checkpoint-*")).name.endswith(f"step-{resumed_at}.zip")
-    resumed = learned(tmp_path, Failing(), **ALL_OUTPUT)
+    resumed = learned(tmp_path, Failing(), resume_despite="env.fail_at", **ALL_OUTPUT)
 
     assert len(resumed.env.actions) <= 40 - 24
     assert same_weights(resumed.get_parameters(), unbroken.get_parameters())

@@ -16,12 +16,20 @@ class UnknownSettingError(UsageError, TypeError):
     """A misspelt setting: a ``TypeError`` like any unknown keyword, and a ``ValueError`` like any bad key."""
 
 
+class StepError(UsageError):
+    """An env's step gave something that no env may give."""
+
+
 class FileFormatError(UsageError):
     """A file that is cut off, altered, too large or of another kind."""
 
 
 class NewerFormatError(FileFormatError):
     """A sound file that a later release wrote."""
+
+
+class LostReplayError(FileFormatError):
+    """Checkpoints that are sound but for some of their replay."""
 
 
 class MissingFileError(UsageError, FileNotFoundError):

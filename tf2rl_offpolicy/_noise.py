@@ -39,7 +39,13 @@ class ActionNoise(abc.ABC):
         """Take back what ``get_state`` returned."""
 
 
+def _alias(name: str) -> property:
+    return property(lambda self: getattr(self, name), lambda self, value: setattr(self, name, value))
+
+
 class _GaussianNoise(ActionNoise):
+    _mu, _sigma = _alias("mean"), _alias("sigma")  # Stable-Baselines3's names, which scripts set.
+
     def __init__(self, mean: ArrayLike, sigma: ArrayLike) -> None:
         super().__init__()
         try:
@@ -56,7 +62,7 @@ class _GaussianNoise(ActionNoise):
 
     def get_config(self) -> dict[str, Any]:
         """The constructor's arguments, as JSON."""
-        return {"mean": self.mean.tolist(), "sigma": self.sigma.tolist()}
+        return {"mean": np.asarray(self.mean).tolist(), "sigma": np.asarray(self.sigma).tolist()}
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({', '.join(f'{k}={v}' for k, v in self.get_config().items())})"
@@ -66,13 +72,14 @@ class NormalActionNoise(_GaussianNoise):
     """Independent Gaussian noise."""
 
     def __call__(self) -> NDArray[Any]:
-        return self.mean + self.sigma * self.rng.standard_normal(self.mean.shape)
+        return self.mean + self.sigma * self.rng.standard_normal(np.shape(self.mean))
 
 
 class OrnsteinUhlenbeckActionNoise(_GaussianNoise):
     """Noise that drifts: x ← x + θ(mean − x)dt + σ√dt·ξ."""
 
     _value: NDArray[Any]
+    _theta, _dt = _alias("theta"), _alias("dt")
 
     def __init__(
         self,
@@ -112,25 +119,52 @@ class OrnsteinUhlenbeckActionNoise(_GaussianNoise):
         self._value = state["value"]
 
 
+def _marks(noise: ActionNoise) -> dict[str, Any]:
+    """For each attribute a value that changes whenever it does, also if an array is changed in place."""
+    return {
+        name: value.tobytes() if isinstance(value, np.ndarray) else repr(value)
+        for name, value in vars(noise).items()
+        if name not in ("rng", "_value")
+    }
+
+
 class NoisePerEnv:
-    """Copies of one noise process, one per env, that draw from one generator."""
+    """Copies of one noise process, one per env, that draw from one generator.
+
+    They follow ``source``: an attribute that the user changes there changes in each of them.
+    """
 
     def __init__(self, noise: ActionNoise, size: int, rng: np.random.Generator) -> None:
         self.source, self._size, self._rng = noise, size, rng
         self._copies: list[ActionNoise] = []
-        if isinstance(noise, _GaussianNoise) and noise.mean.size not in (1, size):
-            raise UsageError(
-                f"action_noise has {noise.mean.size} components, but an action has {size}. "
-                f"Use mean=np.zeros({size}) and sigma=0.1 * np.ones({size})."
-            )
+        self._marks = _marks(noise)
+        self._fit(copy.copy(noise))
+
+    def _fit(self, process: ActionNoise) -> None:
+        """Check a Gaussian's mean and sigma, and give each one number per component of the action."""
+        if isinstance(process, _GaussianNoise):
+            checked_copy = NormalActionNoise(process.mean, process.sigma)
+            if checked_copy.mean.size not in (1, self._size):
+                raise UsageError(
+                    f"action_noise has {checked_copy.mean.size} components, but an action has {self._size}. "
+                    f"Use mean=np.zeros({self._size}) and sigma=0.1 * np.ones({self._size})."
+                )
+            process.mean = np.resize(checked_copy.mean, self._size)
+            process.sigma = np.resize(checked_copy.sigma, self._size)
 
     def _processes(self, count: int) -> list[ActionNoise]:
+        if (marks := _marks(self.source)) != self._marks:
+            changed = {
+                name: vars(self.source)[name] for name in marks if marks[name] != self._marks.get(name)
+            }
+            for process in self._copies:
+                vars(process).update(copy.deepcopy(changed))
+                self._fit(process)
+            self._marks = marks
         while len(self._copies) < count:
             process = copy.deepcopy(self.source)
             process.rng = self._rng
-            if isinstance(process, _GaussianNoise):  # One mean and sigma still give independent components.
-                process.mean = np.resize(process.mean, self._size)
-                process.sigma = np.resize(process.sigma, self._size)
+            self._fit(process)
             process.reset()
             self._copies.append(process)
         return self._copies[:count]

@@ -10,6 +10,7 @@ import dataclasses
 import math
 import numbers
 import os
+import re
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Self
 
@@ -18,6 +19,10 @@ import numpy as np
 from tf2rl_offpolicy._errors import UnknownSettingError, UsageError, suggest
 
 Check = Callable[[Any], Any]
+
+_RUN_LENGTH = re.compile(
+    r"((n|num|total|max|train|training)_?)?(time_?steps|env_steps)|((num|total|max|train)_)?steps"
+)
 
 
 class Expected(Exception):
@@ -35,7 +40,21 @@ def refuse_unknown(owner: str, given: Iterable[str], known: Iterable[str]) -> No
     known = list(known)
     for name in given:
         if name not in known:
-            raise UnknownSettingError(f"{owner} has no setting {name!r}. {suggest(name, known)}")
+            raise UnknownSettingError(f"{owner} has no setting {name!r}. {_hint(name, known)}")
+
+
+def _hint(name: str, known: list[str]) -> str:
+    """Other libraries' names for a run's length are spelt most like ``n_steps``, which is something else."""
+    if not _RUN_LENGTH.fullmatch(str(name)) or not {"n_steps", "max_steps"} & set(known):
+        return suggest(name, known)
+    for own in ("steps", "max_timesteps", "max_steps"):
+        if own in known:
+            return f"Did you mean {own!r}?"
+    return "The number of steps to train for is the first argument of learn."
+
+
+def no_effect(name: str, switch: str) -> UsageError:
+    return UsageError(f"{name} has no effect unless {switch} is set. Set it, or leave {name} out.")
 
 
 def _is_finite(value: Any) -> bool:
@@ -182,6 +201,4 @@ class Settings:
         """Refuse changes to ``names``, which do nothing while ``switch`` is off. ``how`` turns it on."""
         for name in names:
             if not getattr(self, switch) and getattr(self, name) != self.fields()[name].default:
-                raise UsageError(
-                    f"{name} has no effect unless {how or switch} is set. Set it, or leave {name} out."
-                )
+                raise no_effect(name, how or switch)

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import dataclasses
 import math
+import numbers
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -15,7 +16,7 @@ import numpy as np
 from gymnasium import spaces
 from numpy.typing import NDArray
 
-from tf2rl_offpolicy._errors import NonFiniteError, UsageError
+from tf2rl_offpolicy._errors import NonFiniteError, StepError, UsageError
 
 Array = NDArray[Any]
 Leaves = tuple[Array, ...]
@@ -70,6 +71,22 @@ class Leaf:
     def channels_first(self) -> bool:
         """Channels come last, unless the first of three axes is shorter than both others."""
         return len(self.shape) == 3 and self.shape[0] < min(self.shape[1:])
+
+
+def numeric_part(space: Any) -> tuple[Any, list[str]]:
+    """``space`` without the keys of a Dict that hold text or the like, and those keys."""
+    if not isinstance(space, spaces.Dict):
+        return space, []
+    others = [key for key, child in space.spaces.items() if not _is_numeric(child)]
+    if not others or len(others) == len(space.spaces):
+        return space, []
+    return spaces.Dict([(key, child) for key, child in space.spaces.items() if key not in others]), others
+
+
+def _is_numeric(space: Any) -> bool:
+    if isinstance(space, (spaces.Dict, spaces.Tuple)):
+        return all(map(_is_numeric, space.values() if isinstance(space, spaces.Dict) else space))
+    return isinstance(space, _LEAF_SPACES)
 
 
 def _walk(space: Any, path: tuple[str | int, ...]) -> Iterator[Leaf]:
@@ -160,6 +177,21 @@ def require_finite(batch: Array, field: str) -> None:
         index = np.argwhere(~np.isfinite(batch))[0]
         where = f" of env {index[0]}" if len(batch) > 1 else ""
         raise NonFiniteError(f"the {field}{where} is {batch[tuple(index)]}")
+
+
+def first_of(actions: Array) -> Any:
+    """A copy of a batch's first action. A Discrete one is a NumPy integer, which an env can use as a key."""
+    return actions[0].copy()
+
+
+def as_reward(value: Any) -> float:
+    """An env's reward as a float. An array with one element will do."""
+    if isinstance(value, (float, int)):
+        return float(value)
+    array = as_array(value)
+    if array.size == 1 and (array.dtype.kind in "biuf" or isinstance(value, numbers.Number)):
+        return float(array.item())
+    raise StepError(f"the env's reward is {value!r}, but must be one number")
 
 
 def as_array(value: Any) -> Array:
@@ -337,6 +369,6 @@ def same_layout(one: Space, other: Space | None) -> bool:
 
 def require_same_spaces(env: Any, observation_space: Space, action_space: Space) -> None:
     for name, expected in (("observation", observation_space), ("action", action_space)):
-        found = getattr(env, f"{name}_space")
+        found, _ = numeric_part(getattr(env, f"{name}_space"))
         if found != expected:
             raise UsageError(f"The env's {name} space is {found}, but the model's is {expected}.")

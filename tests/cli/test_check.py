@@ -55,7 +55,7 @@ def test_the_report_has_the_envs_facts_and_json_is_all_that_is_printed():
         ("CartPole-v1", " exact\n"),
         (f"{__name__}:Restorable", " exact\n"),
         (f"{__name__}:Meter", "not exact: Meter has no get_state"),
-        (f"{__name__}:Forgetful", "not exact: a restored env goes on differently"),
+        (f"{__name__}:Forgetful", "not exact: after set_state, Forgetful.step gave another result"),
     ],
 )
 def test_resuming_is_tried_and_not_assumed(env, verdict):

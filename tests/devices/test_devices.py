@@ -5,6 +5,10 @@ import subprocess
 import sys
 from pathlib import Path
 
+import tensorflow as tf
+
+from tf2rl_offpolicy.networks._calls import CPU, resolve_device
+
 
 def test_a_device_with_memory_of_its_own_gives_the_cpus_results():
     """TensorFlow reads the flag that adds the device once, so these tests need a process of their own."""
@@ -23,3 +27,10 @@ def test_a_device_with_memory_of_its_own_gives_the_cpus_results():
         check=False,
     )
     assert done.returncode == 0, done.stdout + done.stderr
+
+
+def test_a_model_on_the_cpu_does_not_have_tensorflow_take_a_gpus_memory(monkeypatch):
+    asked = []
+    monkeypatch.setattr(tf.config, "list_physical_devices", lambda kind: ["a GPU"])
+    monkeypatch.setattr(tf.config.experimental, "set_memory_growth", lambda *given: asked.append(given))
+    assert resolve_device("cpu") == CPU and asked == [("a GPU", True)]

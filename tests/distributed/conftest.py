@@ -1,6 +1,7 @@
 import socket
 
 import pytest
+from cluster_keys import address_of
 
 from tf2rl_offpolicy.distributed._cluster import connect
 
@@ -8,7 +9,7 @@ from tf2rl_offpolicy.distributed._cluster import connect
 @pytest.fixture(scope="module")
 def client():
     """One cluster for a file, since workers are slow to start. Its threads would disturb tests that count memory."""
-    with connect(None, 2) as client:
+    with connect(None, 2) as client, address_of(client):
         yield client
 
 

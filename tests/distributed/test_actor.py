@@ -82,6 +82,7 @@ def test_actors_show_their_arguments_and_nothing_else():
         "count": "2",
         "env": "None",
         "scheduler": "None",
+        "timeout": "300.0",
         "chunk_size": "1000",
         "exploration_spread": "1.0",
     }

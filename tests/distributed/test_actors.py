@@ -1,3 +1,4 @@
+import collections
 import contextlib
 import csv
 import functools
@@ -8,6 +9,7 @@ import threading
 import time
 from pathlib import Path
 
+import dask
 import gymnasium as gym
 import numpy as np
 import psutil
@@ -66,11 +68,11 @@ def assert_sound(model):
 def test_it_learns_at_the_ratio_of_a_run_without_actors(two, tmp_path):
     settings = {"train_freq": 4, "gradient_steps": 2, "n_steps": 3, "prioritized_replay": True}
     model = small(DQN, make_vec_env(Tagged, 2), tensorboard_log=tmp_path, **settings)
-    pids = set()
+    pids = collections.Counter()
 
     def both_have_played(known):
         pids.update(info["pid"] for info in known["infos"])
-        return len(pids) == 2 and model.num_timesteps % 800 == 4
+        return len(pids) == 2 and min(pids.values()) > 14 and model.num_timesteps % 800 == 4
 
     model.learn(NEVER, until(both_have_played), actors=two(env=Tagged))
     model.learn(400, reset_num_timesteps=False, actors=two(env=Tagged))
@@ -210,7 +212,7 @@ def test_a_signal_is_heard_while_the_learner_waits(two, tmp_path):
 
 
 def test_an_envs_exception_arrives_with_its_traceback(two):
-    with pytest.raises(WorkerError, match=r"(?s)Actor \d on tcp.*counting_envs.py.*the motor is on fire"):
+    with pytest.raises(WorkerError, match=r"(?s)Actor \d on tls.*counting_envs.py.*the motor is on fire"):
         idle(Counting()).learn(1000, actors=two(env=functools.partial(Counting, fail_at=20)))
     with pytest.raises(WorkerError, match="cannot pickle"):
         idle(Tagged()).learn(1000, actors=two(env=functools.partial(Tagged, locked=True)))
@@ -239,13 +241,41 @@ def test_an_unreachable_scheduler_is_an_error(closed_address, monkeypatch):
 
 
 def test_tls_without_its_settings_is_refused(closed_address):
-    with pytest.raises(UsageError, match="they lack ca-file"):
+    no_keys = dask.config.set({"distributed.comm.tls.ca-file": None})
+    with no_keys, pytest.raises(UsageError, match="they lack ca-file"):
         idle("CartPole-v1").learn(10, actors=Actors(2, scheduler=closed_address.replace("tcp", "tls")))
 
 
 def test_the_local_cluster_listens_on_loopback_only(client):
     processes = map(psutil.Process, [os.getpid(), *client.run(os.getpid).values()])
     assert {each.laddr.ip for process in processes for each in process.net_connections()} == {"127.0.0.1"}
+
+
+def test_the_local_cluster_admits_nobody_who_lacks_its_keys(client):
+    distributed = _cluster.import_dask()
+    strangers = {client.scheduler.address: distributed.Security.temporary()}
+    strangers[client.scheduler.address.replace("tls:", "tcp:")] = distributed.Security(
+        require_encryption=False
+    )
+    for address, keys in strangers.items():
+        with pytest.raises(OSError):
+            distributed.Client(address, security=keys, timeout=0.5, set_as_default=False)
+
+
+def test_an_env_that_was_changed_after_gym_make_is_refused(two):
+    (env := gym.make("CartPole-v1")).unwrapped.gravity = 2.0
+    with pytest.raises(UsageError, match=r"env\.gravity: was 9\.8, is now 2"):
+        idle(env).learn(10, actors=two())
+    model = idle("CartPole-v1").learn(30)
+    with pytest.raises(UsageError, match=r"env\.gravity was changed in the model's env"):
+        model.learn(10**6, lambda *_: model.get_env().set_attr("gravity", 2.0), actors=two())
+    with pytest.raises(UsageError, match="NormalizeObservation would have statistics of its own"):
+        idle(gym.wrappers.NormalizeObservation(gym.make("CartPole-v1"))).learn(10, actors=two())
+
+
+def test_the_learner_does_not_wait_for_ever_on_hung_actors(two):
+    with pytest.raises(WorkerError, match=r"has not answered for 0\.5 seconds"):
+        idle(Tagged()).learn(10, actors=two(env=functools.partial(Tagged, pause=3), timeout=0.5))
 
 
 def test_a_killed_worker_costs_its_unsent_chunk_and_is_replaced(two):

@@ -5,10 +5,10 @@ from pathlib import Path
 
 import gymnasium as gym
 import pytest
-from model_tasks import assert_same
+from model_tasks import assert_same, idle
 
 PAGE = (Path(__file__).parents[2] / "docs" / "resume.md").read_text("utf-8")
-RUN, MAZE, LOGS = re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL)
+RUN, STAGES, MAZE, LOGS = re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL)
 
 
 @pytest.mark.filterwarnings("error::tf2rl_offpolicy.InexactResumeWarning")
@@ -31,3 +31,9 @@ def test_the_maze_takes_back_its_state():
     maze = names["Maze"]()
     maze.set_state({"position": (1, 2), "steps": 3})
     assert (maze.position, maze.get_state()) == ((1, 2), {"position": (1, 2), "steps": 3})
+
+
+def test_the_loop_trains_in_every_stage(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    exec(STAGES.replace("20_000", "4"), {"model": (model := idle("CartPole-v1"))})
+    assert model.num_timesteps == 20

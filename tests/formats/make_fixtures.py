@@ -12,6 +12,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+from cluster_keys import address_of
 from command_line import as_json
 
 import tf2rl_offpolicy as rl
@@ -36,9 +37,9 @@ LINES = {
 def run_commands(folder):
     """Each command gets the folder of its own name. Returns their lines and what they printed."""
     found = {}
-    with connect(None, 1) as client:
+    with connect(None, 1) as client, address_of(client) as address:
         for name, line in LINES.items():
-            where = [] if name == "train" else ["--scheduler", client.scheduler.address]
+            where = [] if name == "train" else ["--scheduler", address]
             printed = as_json(name, *line, "--run-dir", folder / name, *where)
             found[name] = {"line": [name, *line], **printed}
     found["eval"] = as_json("eval", folder / "train", "--episodes=2")

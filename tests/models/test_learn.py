@@ -124,7 +124,7 @@ def test_building_can_wait_for_setup_model_and_for_the_env():
     model.set_env(Ticks())
     assert not hasattr(model, "q_net")
     model.setup_model()
-    assert model.q_net is model.policy
+    assert model.q_net is model.policy.network
     assert model.learn(3).num_timesteps == 3
 
 
@@ -278,11 +278,6 @@ def test_collect_rollouts_logs_to_tensorboard_log(tmp_path):
     assert scalars(tmp_path / "DQN_1")["rollout/ep_rew_mean"] == [(5, 5), (10, 5)]
 
 
-def test_a_checkpoint_freq_without_a_folder_gets_a_warning():
-    with pytest.warns(UserWarning, match="no effect without a checkpoint_path"):
-        idle(Ticks()).learn(1, checkpoint_freq=5)
-
-
 def test_collect_rollouts_adds_its_noise_resets_it_and_fills_the_given_buffer():
     env, buffer = box_ticks(), ReplayBuffer(50)
     model = idle(env, TD3)
@@ -306,17 +301,16 @@ def test_random_exploration_replaces_the_policys_action(chance, uniform):
     assert sum(action[0] < 10 for action in env.actions) == uniform
 
 
-def test_set_env_checks_resets_and_drops_the_old_normaliser():
+def test_set_env_checks_resets_and_keeps_the_normaliser():
     model = idle(VecNormalize(DummyVecEnv([Ticks]))).learn(3)
     assert model.get_vec_normalize_env() is model.get_env()
     with pytest.raises(ValueError, match="action space"):
         model.set_env(box_ticks())
     with pytest.raises(ValueError, match="observation space"):
         DQN.check_env(Cue(), model.observation_space, model.action_space)
-    with pytest.warns(UserWarning, match="no VecNormalize"):
-        model.set_env(make_vec_env(Ticks, 2))
+    model.set_env(make_vec_env(Ticks, 2))
     model.learn(4, reset_num_timesteps=False)
-    assert (model.get_vec_normalize_env(), model.n_envs) == (None, 2)
+    assert (model.get_vec_normalize_env(), model.n_envs) == (model.get_env(), 2)
     assert column(model, "observation") == [0, 1, 2, 0, 1, 0, 1]
 
 
@@ -395,15 +389,6 @@ def test_every_constructor_argument_is_an_attribute():
         assert [name for name in inspect.signature(cls).parameters if not hasattr(model, name)] == [
             "_init_setup_model"
         ]
-
-
-def test_an_override_that_learn_does_not_call_gets_a_warning():
-    class Mine(DQN):
-        def train(self, gradient_steps, batch_size=100):
-            raise AssertionError
-
-    with pytest.warns(UserWarning, match=r"does not call Mine\.train"):
-        idle(Ticks(), Mine).learn(1)
 
 
 def test_action_probability_is_none_for_sac_and_epsilon_greedy_for_dqn():

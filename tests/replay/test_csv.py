@@ -282,3 +282,9 @@ def test_other_sources_are_refused_with_the_fix(load, tmp_path):
         buffer.prefill(tmp_path / "absent.csv")
     with pytest.raises(UsageError, match=r"must be a dict of arrays.*but is a list"):
         buffer.prefill([1])
+
+
+def test_an_unnamed_index_column_is_named_as_the_cause(load):
+    head, *lines = CLEAN.splitlines()
+    with pytest.raises(UsageError, match="unnamed index column"):
+        load("\n".join([head, *(f"{number},{line}" for number, line in enumerate(lines, 1))]))

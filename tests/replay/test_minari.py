@@ -51,9 +51,15 @@ def test_a_data_set_loads_as_an_object_by_its_id_and_from_its_folder(dataset, tm
 
 
 def test_a_bad_step_is_named_with_its_episode_and_a_filter_leaves_it_out(dataset):
-    buffer = ReplayBuffer(8, PLANT, spaces.Box(0, 8, (1,)))
-    with pytest.raises(UsageError, match=rf"{ID}.*outside the action space.*episode 1, step 1: 10"):
-        buffer.prefill(ID)
+    valve = spaces.Box(0, 8, (1,))
+    with pytest.warns(UserWarning):
+        episodes = [episode([0, 1, 2], False), episode([2, 5, 7], True)]
+        dataset = minari.create_dataset_from_buffers(
+            bad := "plant/bad-v0", episodes, observation_space=PLANT, action_space=valve
+        )
+    buffer = ReplayBuffer(8, PLANT, valve)
+    with pytest.raises(UsageError, match=rf"{bad}.*outside the action space.*episode 1, step 1: 10"):
+        buffer.prefill(bad)
     assert len(buffer) == 0
     assert buffer.prefill(dataset.filter_episodes(lambda each: each.id == 0)) == 2
 
@@ -76,3 +82,12 @@ def test_a_folder_that_cannot_be_read_is_named_with_the_cause(dataset, tmp_path,
     (data / "metadata.json").write_text(json.dumps({"env_spec": "{}"}))
     with pytest.raises(UsageError, match="would run the env code"):
         buffer.prefill(ID)
+
+
+def test_a_data_set_of_other_spaces_is_refused_with_both(dataset):
+    with pytest.raises(UsageError, match=r"action space Box\(0.0, 16.0.*the model's is Box\(0.0, 32.0"):
+        ReplayBuffer(8, PLANT, spaces.Box(0, 32, (1,))).prefill(dataset)
+    wider = spaces.Dict({**PLANT, "level": spaces.Box(0, 90, (1,), np.float64)})
+    with pytest.raises(UsageError, match="recorded with the observation space"):
+        ReplayBuffer(8, wider, VALVE).prefill(ID)
+    assert ReplayBuffer(8, PLANT, spaces.Box(0, 16, (1,), np.float64)).prefill(dataset) == 4

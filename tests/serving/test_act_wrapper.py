@@ -282,7 +282,7 @@ def test_a_missing_file_a_newer_one_and_one_of_another_kind_are_named(saved, tmp
     with pytest.raises(FileFormatError, match=r"newer\.zip has format version 99"):
         load(tmp_path / "newer.zip")
     DQN("MlpPolicy", Task(), buffer_size=8).save_replay_buffer(tmp_path / "replay.zip")
-    with pytest.raises(UsageError, match=r"replay\.zip cannot be loaded: it is a replay file"):
+    with pytest.raises(UsageError, match=r"replay\.zip is a file of the kind 'replay'"):
         load(tmp_path / "replay.zip")
 
 

@@ -271,7 +271,7 @@ def test_an_unknown_env_warns_is_never_replayed_and_keeps_all_else(tmp_path):
 
     before = contents(tmp_path)
     with pytest.raises(rl.UsageError, match=r"Counting has no get_state.*strict_resume"):
-        learn(dqn(tmp_path, Counting), tmp_path, strict_resume=True)
+        learn(dqn(tmp_path, lambda: Counting(7)), tmp_path, strict_resume=True)
     assert contents(tmp_path) == before
 
 

@@ -19,6 +19,7 @@ from tf2rl_offpolicy._settings import (
 from tf2rl_offpolicy.algorithms._sac_config import SACConfig
 from tf2rl_offpolicy.models._translation import model_settings
 from tf2rl_offpolicy.networks._architecture import activation
+from tf2rl_offpolicy.training._identity import excuses
 
 _RENAMED = {
     "actor_update_frequency": "policy_delay",
@@ -76,6 +77,9 @@ class SACLearnerConfig(Settings):
         10_000, optional(integer(1)), "Steps between saves of the whole state."
     )
     strict_resume: bool = setting(False, flag, "Refuse an env that could not be restored exactly.")
+    resume_despite: Any = setting(
+        None, excuses, "Resume although the `env` or the `prefill` has changed, or with `lost_replay`."
+    )
     save_model: bool = setting(
         True, flag, "Save `checkpoints/actor_final` at the end, and the best tested one as `actor_best`."
     )
@@ -93,6 +97,8 @@ class SACLearnerConfig(Settings):
     def __post_init__(self) -> None:
         super().__post_init__()
         self.refuse_unused("test_frequency", "test_env")
+        if not self.checkpoints:
+            self.refuse_unused("checkpoint_path", "checkpoint_freq", how="checkpoints or checkpoint_path")
 
     def for_model(self) -> dict[str, Any]:
         """The keywords of the ``SAC`` that trains this way."""

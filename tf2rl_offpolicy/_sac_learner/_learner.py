@@ -20,17 +20,18 @@ from tf2rl_offpolicy._settings import (
 )
 from tf2rl_offpolicy._spaces import Array
 from tf2rl_offpolicy.envs import Monitor, VecEnv, VecNormalize
+from tf2rl_offpolicy.envs._fingerprint import code_in
 from tf2rl_offpolicy.envs._make import as_vec_env
 from tf2rl_offpolicy.envs._normalize import find_normalizer
 from tf2rl_offpolicy.envs._recorder import chain
 from tf2rl_offpolicy.models import _defaults
 from tf2rl_offpolicy.models._algorithms import SAC
 from tf2rl_offpolicy.models._evaluation_callbacks import require_own_env
-from tf2rl_offpolicy.models._model import Resume
 from tf2rl_offpolicy.replay import ReplayBuffer
 from tf2rl_offpolicy.serving import ActWrapper
 from tf2rl_offpolicy.state._files import PathLike, local
 from tf2rl_offpolicy.training._logger import configure
+from tf2rl_offpolicy.training._resume import Resume
 
 
 class SACLearner:
@@ -74,11 +75,17 @@ class SACLearner:
         model.set_logger(configure(self.monitor_path, ["tensorboard"] * config.summaries))
         identity = {name: getattr(config, name) for name in ("test_frequency", "n_test_episodes")}
         identity["transition_preprocessor"] = config.transition_preprocessor is not None
+        identity |= code_in("code.transition_preprocessor", config.transition_preprocessor)
         model._run(
             config.max_steps,
             [self._output],
             Resume(
-                self._resume_folder, config.checkpoint_freq, config.strict_resume, identity, self._defaults
+                self._resume_folder,
+                config.checkpoint_freq,
+                config.strict_resume,
+                config.resume_despite,
+                identity,
+                self._defaults,
             ),
             restart=not model.num_timesteps,
             log_interval=config.env_summaries_every_episodes or 1,
@@ -112,9 +119,9 @@ class SACLearner:
     def get_parameters(self) -> dict[str, Array]:
         return self.model.get_parameters()
 
-    def export(self, directory: PathLike, format: str = "saved_model") -> Path:
+    def export(self, directory: PathLike, format: str = "saved_model", *, force: bool = False) -> Path:
         """Write ``directory/<n>/`` for TF Serving, checked against the live policy, and return its path."""
-        return self.model.export(directory, format)
+        return self.model.export(directory, format, force=force)
 
 
 def _second_env(env: Any) -> Any:

@@ -100,6 +100,10 @@ class Output(Hook):
         if self._config.save_model:
             self._model.act.save(self._actors / "actor_final")
 
+    def close(self) -> None:
+        for file in self._files.values():
+            file.close()
+
     def get_state(self) -> State:
         files = {name: file.get_state() for name, file in self._files.items()}
         counts = {

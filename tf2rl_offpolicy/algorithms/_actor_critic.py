@@ -85,6 +85,7 @@ class ActorCritic(Algorithm[C]):
             layers=layers,
             initializer=initializer,
             extra=["n_critics", "share_features_extractor", *extra],
+            float_images=config.convolve_float_images,
         )
         self.actor_trunk = self.architecture.trunk()
         self.networks["critic"] = _critics.critics(
@@ -110,14 +111,9 @@ class ActorCritic(Algorithm[C]):
             else self.architecture.trunk()
         )
 
-    def critic_variables(self, *networks: str) -> list[Any]:
-        """The trainable variables of ``networks`` that the actor does not train."""
-        shared = set(map(id, self.networks["actor"].variables))
-        return [
-            v for name in networks for v in self.networks[name].trainable_variables if id(v) not in shared
-        ]
-
-    def add_optimizers(self, actor: Sequence[Any], critic: Sequence[Any]) -> None:
+    def add_optimizers(self, actor: Sequence[Any]) -> None:
+        """One for the variables ``actor``, and one for those of all other networks."""
+        critic = [v for name, network in self.networks.items() if name != "actor" for v in network.variables]
         for name, variables, decay in (
             ("actor", actor, self.config.actor_weight_decay),
             ("critic", critic, self.config.critic_weight_decay),

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import abc
 import dataclasses
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
@@ -13,6 +14,7 @@ import tensorflow as tf
 from tf2rl_offpolicy._errors import UsageError, suggest
 from tf2rl_offpolicy._spaces import Actions, Array, Leaves, Space
 from tf2rl_offpolicy.algorithms._config import Config, Rate
+from tf2rl_offpolicy.networks import _freezing
 from tf2rl_offpolicy.networks._adam import Adam
 from tf2rl_offpolicy.networks._architecture import Architecture
 from tf2rl_offpolicy.networks._discrete import pick
@@ -96,6 +98,8 @@ class Algorithm(abc.ABC, Generic[C]):
         self.variables: dict[str, Any] = {}  # Keras variables outside any network.
         self.targets: dict[str, Target] = {}  # By the name of the network that they follow.
         self.optimizers: dict[str, Adam] = {}
+        self.revision = 0  # It grows whenever `update` must be traced anew.
+        self._trainable: list[bool] | None = None
 
     @classmethod
     def for_actions(cls, actions: Actions) -> type[Algorithm[Any]]:
@@ -120,6 +124,7 @@ class Algorithm(abc.ABC, Generic[C]):
         return scaling
 
     def adam(self, variables: Sequence[Any], **own: float | None) -> Adam:
+        """An optimiser for ``variables``, which may include frozen ones."""
         if not variables:
             raise UsageError("The network has no trainable weights.")
         limits = {
@@ -133,6 +138,35 @@ class Algorithm(abc.ABC, Generic[C]):
             **own,
         }
         return Adam(variables, **options)
+
+    def follow_changes(self) -> None:
+        """Take up what the user has changed in place since the last call, such as which layers are frozen.
+
+        A weight that several networks share is trained by the first optimiser that has it.
+        """
+        optimizers = self.optimizers.values()
+        flags = [each.trainable for each in self._freezable]
+        if flags == self._trainable:
+            return
+        self._trainable, self.revision = flags, self.revision + 1
+        taken: set[int] = set()
+        for optimizer in optimizers:
+            positions = []
+            for position, variable in enumerate(optimizer.candidates):
+                if variable.trainable and id(variable.value) not in taken:
+                    positions.append(position)
+                taken.add(id(variable.value))
+            optimizer.train_only(positions)
+
+    @functools.cached_property
+    def _freezable(self) -> list[Any]:
+        """Layers count too, since a frozen batch norm stops following its batches."""
+        layers = [layer for layer in _freezing.layers_of(self.networks).values() if layer.weights]
+        return [*layers, *self._online().values()]
+
+    def frozen(self) -> State:
+        """The names of the layers and the weights that are not trainable."""
+        return _freezing.frozen_in(self.networks, self._online())
 
     # Tensor code.
 
@@ -260,7 +294,10 @@ class Algorithm(abc.ABC, Generic[C]):
         return [v for model in self.networks.values() for v in model.variables if id(v) not in weights]
 
     def get_state(self) -> State:
+        self.follow_changes()
         return {
+            "frozen": self.frozen(),
+            "shared": _freezing.shared_in(self._online()),
             "parameters": self.get_parameters(),
             "optimizers": {name: optimizer.get_state() for name, optimizer in self.optimizers.items()},
             "seeds": [variable.numpy() for variable in self._seeds()],
@@ -269,6 +306,12 @@ class Algorithm(abc.ABC, Generic[C]):
 
     def set_state(self, state: State) -> None:
         self.set_parameters(state["parameters"])
+        if state["shared"] != _freezing.shared_in(self._online()):
+            _freezing.share(self._online(), state["shared"])
+            self._trainable = None
+        if state["frozen"] not in (None, self.frozen()):
+            _freezing.freeze(self.networks, self._online(), state["frozen"])
+        self.follow_changes()
         for name in self.optimizers.keys() & state["optimizers"].keys():
             self.optimizers[name].set_state(state["optimizers"][name])
         for variable, value in zip(self._seeds(), state["seeds"], strict=True):

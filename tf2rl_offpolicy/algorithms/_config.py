@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import numbers
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, ClassVar
 
 from tf2rl_offpolicy._errors import UsageError
@@ -17,6 +17,7 @@ from tf2rl_offpolicy._settings import (
     function,
     integer,
     mapping,
+    no_effect,
     number,
     one_of,
     optional,
@@ -25,7 +26,7 @@ from tf2rl_offpolicy._settings import (
     setting,
     text,
 )
-from tf2rl_offpolicy.networks._architecture import normal_policy_kwargs, policy_name
+from tf2rl_offpolicy.networks._architecture import SDE_KEYS, PolicyOptions, normal_policy_kwargs, policy_name
 from tf2rl_offpolicy.replay import HerReplayBuffer, PrioritizedReplayBuffer, ReplayBuffer
 from tf2rl_offpolicy.replay._hindsight import PrioritizedHerReplayBuffer
 
@@ -159,6 +160,12 @@ class Config(Settings):
     use_sde_at_warmup: bool = setting(False, flag, "Warm up with gSDE instead of uniform actions.")
     sde_support: bool = setting(False, flag, "False refuses `use_sde`.", fixed=True)
     policy_kwargs: Any = setting(None, normal_policy_kwargs, "The networks' shape.", fixed=True)
+    convolve_float_images: bool = setting(
+        True,
+        flag,
+        "With `normalize_images=False`, `MultiInputPolicy` takes floats with three axes for images.",
+        fixed=True,
+    )
     seed: int | None = setting(
         None, optional(integer()), "Fixes weights, actions, replay and envs.", fixed=True
     )
@@ -184,7 +191,7 @@ class Config(Settings):
             self.refuse_unused("replay_buffer_class", "replay_buffer_kwargs")
         elif not self.hindsight:
             raise UsageError("With goal_curiosity, replay_buffer_class must be a HerReplayBuffer.")
-        self.refuse_unused("use_sde", "sde_sample_freq", "use_sde_at_warmup")
+        self._refuse_idle()
         if self.use_sde and not (self.has_sde and self.sde_support):
             raise UsageError("use_sde=True needs SAC, with sde_support=True.")
         if self.prioritized_replay and not self.prioritized:
@@ -197,6 +204,51 @@ class Config(Settings):
             )
         if self.run_eagerly and self.jit_compile is True:
             raise UsageError("run_eagerly=True compiles nothing, so it cannot go with jit_compile=True.")
+
+    @classmethod
+    def idle(cls, values: Mapping[str, Any]) -> dict[str, str]:
+        """The settings that have no effect beside ``values``, each with the one that would give it one.
+
+        Keys of ``policy_kwargs`` are among them.
+        """
+        idle: dict[str, str] = {}
+        buffer = values["replay_buffer_class"]
+        if not (values["prioritized_replay"] or "Prioritized" in str(getattr(buffer, "__mro__", buffer))):
+            names = [name for name in values if name.startswith("prioritized_replay_")]
+            idle |= dict.fromkeys(names, "prioritized_replay")
+        options = values["policy_kwargs"]
+        if not isinstance(options, Mapping) or options.get("normalize_images", True):
+            idle["convolve_float_images"] = "normalize_images=False"
+        if not values["use_sde"]:
+            idle |= dict.fromkeys(("sde_sample_freq", "use_sde_at_warmup", *SDE_KEYS), "use_sde")
+        return idle
+
+    @classmethod
+    def without_idle(cls, settings: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
+        """``settings``, less those that have no effect and that the user has not just ``given``.
+
+        So a preset's or a file's settings do not stand in the way of a user who switches their feature off.
+        """
+        idle = cls.idle({name: settings.get(name, field.default) for name, field in cls.fields().items()})
+        kept = {name: value for name, value in settings.items() if name in given or name not in idle}
+        if isinstance(options := kept.get("policy_kwargs"), Mapping):
+            own = given.get("policy_kwargs") or {}
+            kept["policy_kwargs"] = {
+                key: value for key, value in options.items() if key in own or key not in idle
+            }
+        return kept
+
+    def effective(self, changes: Mapping[str, Any]) -> dict[str, Any]:
+        """Those of ``changes`` that would have an effect."""
+        idle = self.idle({**self.as_dict(), **changes})
+        return {name: value for name, value in changes.items() if name not in idle}
+
+    def _refuse_idle(self) -> None:
+        values = {**self.policy_kwargs, **self.as_dict()}
+        fields = {**PolicyOptions.fields(), **self.fields()}
+        for name, switch in self.idle(self.as_dict()).items():
+            if name in values and values[name] != fields[name].default:
+                raise no_effect(name, switch)
 
     @property
     def settings_in_reward_units(self) -> list[str]:

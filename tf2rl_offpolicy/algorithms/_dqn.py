@@ -129,6 +129,7 @@ class DeepQ(Algorithm[DQNConfig]):
             initializer="fan_in" if config.noisy else "glorot_uniform",
             extra=["q_func"],
             noisy_std=config.noisy_std if config.noisy else None,
+            float_images=config.convolve_float_images,
         )
         network = self.architecture.q_network(actions.size, config.dueling, config.n_quantiles)
         self.policy = EpsilonGreedyPolicy(self.architecture.inputs, actions, network, config.action_mask_key)
@@ -138,7 +139,7 @@ class DeepQ(Algorithm[DQNConfig]):
             {"clip_each_norm": config.max_grad_norm, "clip_global_norm": None} if self._baselines else {}
         )
         self.networks["q_net"], self.targets["q_net"] = network, Target(network)
-        self.optimizers["q_net"] = self.adam(network.trainable_variables, **clipping)
+        self.optimizers["q_net"] = self.adam(network.variables, **clipping)
 
         self.noise = self._parameter_noise() if config.param_noise else None
         self._elapsed = 0  # Steps, for the target's cadence.

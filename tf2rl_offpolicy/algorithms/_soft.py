@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, TypeVar
 
 import keras
@@ -28,12 +28,13 @@ from tf2rl_offpolicy.algorithms._actor_critic import ActorCritic, ActorCriticCon
 from tf2rl_offpolicy.algorithms._base import Clock, Metrics, Step, penalty
 from tf2rl_offpolicy.algorithms._config import Rate, rate
 from tf2rl_offpolicy.networks._adam import Adam
+from tf2rl_offpolicy.networks._architecture import SDE_KEYS
 from tf2rl_offpolicy.networks._gaussian import Draw, GaussianPolicy, StateDependentPolicy
 from tf2rl_offpolicy.replay._views import Batch
 from tf2rl_offpolicy.state._tree import State
 
 # The keys of `policy_kwargs` that every algorithm with a Gaussian actor takes.
-GAUSSIAN_KEYS: Collection[str] = ("dropout_rate", "log_std_init", "full_std", "use_expln", "clip_mean")
+GAUSSIAN_KEYS: Collection[str] = ("dropout_rate", *SDE_KEYS)
 
 
 def _ent_coef(value: Any) -> Any:
@@ -64,6 +65,13 @@ class SoftConfig(ActorCriticConfig):
     alpha_learning_rate: Rate | None = setting(None, optional(rate), "None: `learning_rate`.")
     reward_scale: float = setting(1.0, positive, "Multiplies rewards in the target.")
 
+    @classmethod
+    def idle(cls, values: Mapping[str, Any]) -> dict[str, str]:
+        idle = super().idle(values)
+        if not isinstance(values["ent_coef"], str):
+            idle |= dict.fromkeys(("target_entropy", "alpha_learning_rate"), "ent_coef='auto'")
+        return idle
+
     @property
     def settings_in_reward_units(self) -> list[str]:
         in_force = {
@@ -92,9 +100,7 @@ class Soft(ActorCritic[C]):
 
     def build_optimizers(self, init_log_alpha: float | None = None) -> None:
         config, clip = self.config, self.config.gradient_clip_value
-        trained = [v for v in self.policy.variables if v.trainable]
-        valued = self.critic_variables(*(name for name in self.networks if name != "actor"))
-        self.add_optimizers(trained, valued)
+        self.add_optimizers(self.policy.variables)
         self.learns_alpha = isinstance(config.ent_coef, str)
         if self.learns_alpha:
             first = math.log(float(config.ent_coef[5:] or 1)) + (init_log_alpha or 0.0)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -47,6 +47,11 @@ class TD3Config(ActorCriticConfig):
         0.0, number(0), "The weight of the actor's mean squared distance from the stored action."
     )
 
+    @classmethod
+    def idle(cls, values: Mapping[str, Any]) -> dict[str, str]:
+        smooths = values["target_policy_noise"]
+        return super().idle(values) | ({} if smooths else {"target_noise_clip": "target_policy_noise"})
+
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class DDPGConfig(TD3Config):
@@ -75,10 +80,19 @@ class TwinDelayed(ActorCritic[TD3Config]):
         )
         self.networks["actor"] = actor = self.architecture.actor(self.actor_trunk, actions.size)
         self.policy = DeterministicPolicy(self.architecture.inputs, actions, actor)
-        self.policy.exploration = float(np.mean(getattr(config.action_noise, "sigma", _PAPER_NOISE)))
+        self._sigma = self.policy.exploration = self._noise_scale()
         self.targets = {name: Target(network) for name, network in self.networks.items()}
-        self.add_optimizers(actor.trainable_variables, self.critic_variables("critic"))
+        self.add_optimizers(actor.variables)
         self._warned = False
+
+    def _noise_scale(self) -> float:
+        sigma = np.ravel(getattr(self.config.action_noise, "sigma", _PAPER_NOISE)).tolist()
+        return sum(sigma) / len(sigma)
+
+    def follow_changes(self) -> None:
+        super().follow_changes()
+        if (sigma := self._noise_scale()) != self._sigma:
+            self._sigma = self.policy.exploration = sigma
 
     def _action(self, leaves: Sequence[Any], *, target: bool) -> Any:
         if target:

@@ -82,6 +82,12 @@ def train(
     scheduler: Annotated[
         str | None, Option(metavar="ADDRESS", help="Their Dask scheduler. Default: one on this machine.")
     ] = None,
+    resume_despite: Annotated[
+        list[str] | None,
+        Option(
+            metavar="WHAT", help="Resume although the env or the prefill has changed, or with lost_replay."
+        ),
+    ] = None,
     as_json: options.Json = False,
 ) -> None:
     """Train, evaluate and export. The same line again resumes."""
@@ -95,7 +101,7 @@ def train(
         _process.start_tensorflow(plan)
         from tf2rl_offpolicy.cli import _train
 
-        result = _train.train(plan, folder, scheduler=scheduler)
+        result = _train.train(plan, folder, scheduler=scheduler, despite=resume_despite)
     lines = [
         f"Exported model.zip to {result.export}",
         f'See the curves with: tensorboard --logdir "{folder / "tensorboard"}" --host 127.0.0.1',
@@ -144,13 +150,16 @@ def export(
         Path, Argument(metavar="DIR", parser=local, help="The folder that holds the versions.")
     ],
     format: Annotated[str, Option(metavar="F", help="saved_model, tflite or onnx.")] = "saved_model",
+    force: Annotated[
+        bool, Option("--force", help="Even if clients of DIR must then call it otherwise.")
+    ] = False,
     as_json: options.Json = False,
 ) -> None:
     """Write the next version of a policy, and verify it."""
     from tf2rl_offpolicy.cli import _play
 
     with _process.output_kept_clean():
-        path = _play.export(model, directory, format)
+        path = _play.export(model, directory, format, force)
     _print(as_json, {"path": path}, f"Exported to {path}, and verified it")
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from tf2rl_offpolicy._errors import UsageError
@@ -50,6 +50,16 @@ def _require_no_strangers(folder: Path) -> None:
         raise UsageError(
             f"{folder} holds {', '.join(found)}, which this run would write over, and no checkpoint to resume "
             "from that belongs with it. Choose another --run-dir, or move those files away."
+        )
+
+
+def require_own_results(folder: Path, results: Sequence[str], proof: str) -> None:
+    """Refuse a folder that holds any of ``results``, and nothing that matches ``proof`` to show that they are ours."""
+    found = [name for name in results if (folder / name).exists()]
+    if found and not any(folder.glob(proof)):
+        raise UsageError(
+            f"{folder} holds {', '.join(found)}, which this command would write over. Choose another --run-dir, "
+            "or move that away."
         )
 
 

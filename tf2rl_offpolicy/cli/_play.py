@@ -215,7 +215,7 @@ def _write_mp4(frames: Iterator[Array], fps: float, out: Path) -> None:
         partial.replace(out)
 
 
-def export(model: Path, directory: Path, format: str) -> Path:
+def export(model: Path, directory: Path, format: str, force: bool) -> Path:
     stored = Stored.at(model)
     _process.start_tensorflow()
     from tf2rl_offpolicy.serving import FORMATS
@@ -228,4 +228,4 @@ def export(model: Path, directory: Path, format: str) -> Path:
     policy = stored.load()
     if not hasattr(policy, "export"):
         raise UsageError(f"{model} is an export already. Name the run folder or the model file behind it.")
-    return policy.export(directory, wanted)
+    return policy.export(directory, wanted, force=force)

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from tf2rl_offpolicy._errors import UsageError
-from tf2rl_offpolicy.cli import _curves, _folder, _jobs, _plot
+from tf2rl_offpolicy.cli import _claim, _curves, _folder, _jobs, _plot
 from tf2rl_offpolicy.cli._config import Plan
 from tf2rl_offpolicy.cli._folder import Result
 from tf2rl_offpolicy.cli._table import table
@@ -110,6 +110,7 @@ def sweep(
         _Run(_name(point, seed), point, _jobs.seeded(plan, seed)) for seed in chosen for point, plan in plans
     ]
     folder = folder or _jobs.default_folder(runs[0].plan, "sweep")
+    _claim.require_own_results(folder, ("sweep.csv", "sweep.png"), f"**/seed*/{_folder.CONFIG}")
     with FolderLock(folder):
         results = {
             run.name: found for run in runs if (found := _folder.finished(run.plan, folder / run.name))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import copy
+import hashlib
 import json
 import math
 import sys
@@ -21,14 +22,15 @@ from tf2rl_offpolicy.distributed import Actors
 from tf2rl_offpolicy.envs import VecEnv, VecMonitor, VecNormalize
 from tf2rl_offpolicy.models._callbacks import CallbackHook
 from tf2rl_offpolicy.models._evaluation_callbacks import EvalCallback
-from tf2rl_offpolicy.models._model import OffPolicyAlgorithm, Resume
+from tf2rl_offpolicy.models._model import OffPolicyAlgorithm
 from tf2rl_offpolicy.networks._inputs import Inputs
 from tf2rl_offpolicy.networks._layers import NATURE_CONVOLUTIONS, fits
 from tf2rl_offpolicy.serving._assets import versions
 from tf2rl_offpolicy.state import _yaml
-from tf2rl_offpolicy.state._files import atomic_write
+from tf2rl_offpolicy.state._files import atomic_write, local
 from tf2rl_offpolicy.training import Logger, configure
 from tf2rl_offpolicy.training._hooks import Hook
+from tf2rl_offpolicy.training._resume import Resume
 from tf2rl_offpolicy.training._runner import Runner
 
 # Gets the step, the mean return and the success rate. False stops the run.
@@ -60,10 +62,12 @@ def _normalized(env: VecEnv, plan: Plan) -> VecEnv:
 
 
 def make_model(plan: Plan, env: VecEnv) -> OffPolicyAlgorithm:
-    known = [*RunSettings.fields(), *plan.model_class._algorithm_class.config_class.fields()]
+    config_class = plan.model_class._algorithm_class.config_class
+    known = [*RunSettings.fields(), *config_class.fields()]
     refuse_unknown(f"train {plan.algo}", plan.model, known)
     env = _normalized(env, plan)
-    return plan.model_class(**{"policy": _policy_for(env), **plan.model_arguments(), "env": env})
+    arguments = config_class.without_idle(plan.model_arguments(), plan.given or {})
+    return plan.model_class(**{"policy": _policy_for(env), **arguments, "env": env})
 
 
 def start_from_log(plan: Plan, model: OffPolicyAlgorithm) -> int:
@@ -153,6 +157,15 @@ class _CatchUp(Hook):
                 run.stop()
 
 
+def _checksum(log: Path) -> str | None:
+    """Of a file, or of all files in a folder. None if it is not there: a resumed run no longer needs it."""
+    digest, files = hashlib.sha256(), [path for path in (log, *sorted(log.rglob("*"))) if path.is_file()]
+    for path in files:
+        with path.open("rb") as file:
+            digest.update(hashlib.file_digest(file, "sha256").digest())
+    return f"checksum {digest.hexdigest()[:8]}" if files else None
+
+
 def _logger(folder: Path, verbose: bool) -> Logger:
     parts = (
         configure(folder, ["csv", *["stdout"] * verbose]),
@@ -168,6 +181,7 @@ def train(
     quiet: bool = False,
     on_evaluation: OnEvaluation | None = None,
     scheduler: str | None = None,
+    despite: list[str] | None = None,
 ) -> Result:
     run = plan.run
     if scheduler and not run.actors:
@@ -196,10 +210,12 @@ def train(
 
         identity = {name: json.dumps(getattr(run, name), sort_keys=True, default=str) for name in _IDENTITY}
         identity["prefill"] = Path(run.prefill or "none").name
+        if run.prefill and (checksum := _checksum(local(run.prefill))):
+            identity["prefill.contents"] = checksum
         model._run(
             run.steps,
             hooks,
-            Resume(folder / "checkpoints", run.checkpoint_freq, run.strict_resume, identity),
+            Resume(folder / "checkpoints", run.checkpoint_freq, run.strict_resume, despite, identity),
             restart=True,
             log_interval=4,
             progress_bar=not quiet,
@@ -224,4 +240,6 @@ def _export(model: OffPolicyAlgorithm, directory: Path) -> Path:
     for manifest in sorted(directory.glob("[0-9]*/assets.extra/manifest.json")):
         if json.loads(manifest.read_bytes())["steps"] == model.num_timesteps:
             return manifest.parents[1]
-    return model.export(directory)
+    return model.export(
+        directory, force=True
+    )  # The folder is the run's own, and its env may have been changed.

@@ -16,7 +16,7 @@ from typing import Any
 
 from tf2rl_offpolicy._errors import UsageError, WorkerError, import_extra
 from tf2rl_offpolicy._version import __version__
-from tf2rl_offpolicy.cli import _folder, _jobs, _search_spaces
+from tf2rl_offpolicy.cli import _claim, _folder, _jobs, _search_spaces
 from tf2rl_offpolicy.cli._config import Plan
 from tf2rl_offpolicy.cli._folder import Result
 from tf2rl_offpolicy.cli._search_spaces import SearchSpace
@@ -205,6 +205,7 @@ def tune(
     space = _search_spaces.space_for(plan, file, base.held)
     folder = folder or _jobs.default_folder(plan, "tune")
     _optuna()
+    _claim.require_own_results(folder, ("best.yaml",), "study.db")
     with FolderLock(folder):
         study, best = _open(folder / "study.db", plan, space), folder / "best.yaml"
         done = len(_counted(study))

@@ -14,6 +14,7 @@ from tf2rl_offpolicy._settings import (
     Settings,
     flag,
     integer,
+    no_effect,
     number,
     optional,
     path,
@@ -22,6 +23,7 @@ from tf2rl_offpolicy._settings import (
 )
 from tf2rl_offpolicy.algorithms._dqn import DQNConfig
 from tf2rl_offpolicy.models._translation import model_settings
+from tf2rl_offpolicy.training._identity import excuses
 
 _RENAMED = {"lr": "learning_rate", "target_network_update_freq": "target_update_interval"}
 _BURST = 8  # Updates at a time.
@@ -81,6 +83,9 @@ class DeepqConfig(Settings):
     tensorboard_log: str | None = _same("tensorboard_log")
     progress_bar: bool = setting(False, flag, "Show a progress bar.")
     strict_resume: bool = setting(False, flag, "Refuse an env that could not be restored exactly.")
+    resume_despite: Any = setting(
+        None, excuses, "Resume although the `env` or the `prefill` has changed, or with `lost_replay`."
+    )
     device: str = _same("device")
     precision: str = _same("precision")
     jit_compile: Any = _same("jit_compile")
@@ -90,6 +95,12 @@ class DeepqConfig(Settings):
         super().__post_init__()
         if self.lr_decay and callable(self.lr):
             raise UsageError("lr is a schedule already, so lr_decay has no effect. Leave it out.")
+        if not self.prioritized_replay:
+            for name, field in self.fields().items():
+                # Scripts for Baselines often hold its whole config.
+                defaults = (field.default, BASELINES_CONFIG.get(name, field.default))
+                if name.startswith("prioritized_replay_") and getattr(self, name) not in defaults:
+                    raise no_effect(name, "prioritized_replay")
 
     @property
     def holds_trials(self) -> bool:
@@ -106,10 +117,9 @@ class DeepqConfig(Settings):
         settings["gradient_steps"] = own["gradient_steps"]
         if own["lr_decay"]:
             settings["learning_rate"] = LinearDecay(self.lr, self.lr * _LAST_RATE)
+        settings = DQNConfig.without_idle(settings, given={})
         return {**settings, "policy_kwargs": {"q_func": q_func}, "conventions": "baselines"}
 
-
-DEEPQ_CONFIG: dict[str, Any] = DeepqConfig().as_dict()
 
 # Baselines' own settings, for reproducing its results.
 BASELINES_CONFIG: dict[str, Any] = {
@@ -130,6 +140,7 @@ BASELINES_CONFIG: dict[str, Any] = {
     "scale_rewards": False,
     "keep_best": False,
 }
+DEEPQ_CONFIG: dict[str, Any] = DeepqConfig().as_dict()
 # For observations with pictures, whose updates cost far more, and whose convolutions need a lower rate.
 _FOR_PICTURES = {
     name: BASELINES_CONFIG[name]

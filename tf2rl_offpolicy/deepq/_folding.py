@@ -30,7 +30,9 @@ def _outer_layers(model: Any) -> tuple[keras.layers.Dense, keras.layers.Dense] |
         return None
     layers = [layer for layer in model.layers if not isinstance(layer, _PASSIVE)]
     ends = layers[:1] + layers[-1:]
-    fit = ends and all(type(layer) is keras.layers.Dense and layer.use_bias for layer in ends)
+    fit = ends and all(
+        type(layer) is keras.layers.Dense and layer.use_bias and layer.trainable for layer in ends
+    )
     return (ends[0], ends[1]) if fit else None
 
 

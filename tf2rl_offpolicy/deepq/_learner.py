@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import warnings
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
@@ -27,7 +28,6 @@ from tf2rl_offpolicy.deepq._record import Record
 from tf2rl_offpolicy.envs._make import as_vec_env
 from tf2rl_offpolicy.models import _defaults
 from tf2rl_offpolicy.models._algorithms import DQN
-from tf2rl_offpolicy.models._model import Resume
 from tf2rl_offpolicy.networks import build_q_func, cnn_to_mlp, mlp
 from tf2rl_offpolicy.networks._calls import names_cpu
 from tf2rl_offpolicy.replay import ReplayBuffer
@@ -36,6 +36,7 @@ from tf2rl_offpolicy.serving import ActWrapper
 from tf2rl_offpolicy.state._archive import File
 from tf2rl_offpolicy.state._files import PathLike
 from tf2rl_offpolicy.training._hooks import Hook
+from tf2rl_offpolicy.training._resume import Resume
 from tf2rl_offpolicy.training._runner import Runner
 from tf2rl_offpolicy.training._snapshot import Snapshot
 from tf2rl_offpolicy.training._trials import Trials
@@ -80,6 +81,12 @@ class DeepqLearner:
         stored = _defaults.stored_in(own.checkpoint_path, _defaults.OF_INTERFACE)
         self._config = own = dataclasses.replace(own, **_defaults.changes(stored, own.resolved(), given))
         self._defaults = _defaults.to_store(own.resolved(), given)
+        if given.get("checkpoint_freq") and own.checkpoint_path is None:
+            warnings.warn(
+                "checkpoint_freq saves nothing to the disk without a checkpoint_path, so this run could not be "
+                "resumed. Add that key to the config.",
+                stacklevel=2,
+            )
 
         if not names_cpu(own.device):
             _cap_gpu_memory(own.gpu_memory_fraction)
@@ -101,11 +108,19 @@ class DeepqLearner:
     def run(self) -> ActWrapper:
         """Train to ``max_timesteps``, from a checkpoint if any, and return ``act`` with the best model."""
         config, learner, trials = self._config, self._learner, self._trials
+        if self._can_fold and not _folding.can_fold(self.q_func, learner.observations.leaves[0]):
+            self._can_fold, self._latest = False, None  # A layer that would take the scales has been frozen.
+            if learner.scaling:
+                learner.scaling.leave_raw()
         if self._latest:
             self._latest.restore(learner)
             self._latest = None
         resume = Resume(
-            config.checkpoint_path, config.checkpoint_freq, config.strict_resume, defaults=self._defaults
+            config.checkpoint_path,
+            config.checkpoint_freq,
+            config.strict_resume,
+            config.resume_despite,
+            defaults=self._defaults,
         )
         try:
             self._model._run(
@@ -118,6 +133,7 @@ class DeepqLearner:
                 counts_from_zero=True,
             )
             learner.settle()
+            self._model._note_end(config.checkpoint_path)
             if trials.kept:
                 self._latest = Snapshot.of(learner)
                 trials.kept.weights.restore(learner)
@@ -170,9 +186,9 @@ class DeepqLearner:
         """Write the acting function, for ``ActWrapper.load``."""
         self._settled().act.save(save_path)
 
-    def export(self, directory: PathLike, format: str = "saved_model") -> Path:
+    def export(self, directory: PathLike, format: str = "saved_model", *, force: bool = False) -> Path:
         """Write ``directory/<n>/`` for TF Serving, checked against the live policy, and return its path."""
-        return self._settled().export(directory, format)
+        return self._settled().export(directory, format, force=force)
 
     def get_parameters(self) -> dict[str, Array]:
         return self._settled().get_parameters()
@@ -181,7 +197,7 @@ class DeepqLearner:
         self, obs: Any, actions: Any, rewards: Any, next_obs: Any, dones: Any, weights: Any = None
     ) -> Array:
         """One update on this batch, given as replay holds it. Returns each sample's TD error."""
-        first, second = (self._settled().act._leaves(each)[0] for each in (obs, next_obs))
+        first, second = (self._settled()._raw_leaves(each)[0] for each in (obs, next_obs))
         own, normalizer = self._learner.actions, self._learner.normalizer
         columns = [
             np.ravel(each)

@@ -32,6 +32,7 @@ def _lighten(algorithm: Algorithm[Any]) -> None:
     """Let go of the optimisers, and of the networks and targets that only updates use."""
     read = set(map(id, acting_variables(algorithm)))
     algorithm.optimizers.clear()
+    vars(algorithm).pop("_freezable", None)
     for parts in (algorithm.networks, algorithm.targets):
         for name in [name for name, part in parts.items() if part is not algorithm.policy.network]:
             if not read >= set(map(id, parts[name].variables)):

@@ -7,7 +7,7 @@ import dataclasses
 from typing import Any
 
 from tf2rl_offpolicy._noise import NormalActionNoise, OrnsteinUhlenbeckActionNoise
-from tf2rl_offpolicy._settings import checked, either, fraction, function, integer, optional, text
+from tf2rl_offpolicy._settings import checked, either, fraction, function, integer, optional, positive, text
 from tf2rl_offpolicy.distributed._cluster import scheduler_or_client
 
 _CHANCES = ("exploration_initial_eps", "exploration_final_eps", "random_exploration")
@@ -20,6 +20,7 @@ _CHECKS = {
     "scheduler": optional(scheduler_or_client),
     "chunk_size": integer(1),
     "exploration_spread": fraction,
+    "timeout": optional(positive),
 }
 
 
@@ -30,6 +31,7 @@ class Actors:
     ``count`` workers each make ``env``, an id or a function, or else the model's env anew. ``scheduler`` is a
     Dask address or ``Client``; without one, a cluster starts on this machine. An actor plays at most
     ``chunk_size`` steps with one set of weights. ``exploration_spread`` is how far their rates differ.
+    An actor that is silent for ``timeout`` seconds counts as hung (None: never).
     """
 
     count: int
@@ -38,6 +40,7 @@ class Actors:
     scheduler: Any = None
     chunk_size: int = 64
     exploration_spread: float = 1.0
+    timeout: float | None = 300.0
 
     def __post_init__(self) -> None:
         for name, check in _CHECKS.items():

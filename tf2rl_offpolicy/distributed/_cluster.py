@@ -1,4 +1,4 @@
-"""The way to a Dask cluster: the user's own, or one that is started here and listens on loopback only."""
+"""The way to a Dask cluster: the user's own, or one that is started here for this process alone."""
 
 from __future__ import annotations
 
@@ -20,6 +20,9 @@ _CONNECT_SECONDS = 5
 _LOOPBACK = "127.0.0.1"
 _LOCAL_CONFIG = {
     "distributed.worker.daemon": False,  # Or an env could start no process of its own.
+    # Dask's web pages ask for no key.
+    "distributed.scheduler.http.routes": [],
+    "distributed.worker.http.routes": [],
     "distributed.worker.profile.enabled": False,
     "distributed.admin.tick.interval": "1s",
     "distributed.nanny.pre-spawn-environ": {},  # Dask would set these in this process too.
@@ -115,6 +118,7 @@ def is_cancelled() -> bool:
 @contextlib.contextmanager
 def _local_cluster(workers: int, environ: Mapping[str, str]) -> Iterator[Any]:
     dask = import_dask()
+    import_extra("cryptography", "distributed", "Running on Dask")
     with (
         import_extra("dask.config", "distributed", "Running on Dask").set(_LOCAL_CONFIG),
         _main_skipped(),
@@ -122,6 +126,7 @@ def _local_cluster(workers: int, environ: Mapping[str, str]) -> Iterator[Any]:
             n_workers=workers,
             threads_per_worker=1,
             host=_LOOPBACK,
+            security=True,  # New keys, which only these processes have. Any user of a machine can reach loopback.
             dashboard_address=None,
             scheduler_kwargs={"dashboard": False, "dashboard_address": f"{_LOOPBACK}:0"},
             memory_limit=0,

@@ -9,6 +9,7 @@ from __future__ import annotations
 import collections
 import contextlib
 import dataclasses
+import math
 import time
 import warnings
 from collections.abc import Callable
@@ -32,6 +33,8 @@ class _Place:
     task: Any = None  # The Dask task that holds the `Host`...
     host: Any = None  # ...the handle of that...
     reply: Any = None  # ...and its answer to come.
+    asked_at: float = 0.0  # When the answer, or the host, was asked for.
+    is_hung: bool = False
     false_starts: int = 0  # Workers that were taken on since the last chunk.
 
     def vacate(self) -> None:
@@ -39,14 +42,21 @@ class _Place:
         if self.task and self.task.client.status == "running":
             self.task.cancel()
         self.worker = self.task = self.host = self.reply = None
+        self.is_hung = False
 
 
 class Pool:
     """``request(index, new)`` makes the request for an actor, and ``on_loss(index)`` hears of its end."""
 
     def __init__(
-        self, client: Any, count: int, request: Callable[[int, bool], Request], on_loss: Callable[[int], None]
+        self,
+        client: Any,
+        count: int,
+        request: Callable[[int, bool], Request],
+        on_loss: Callable[[int], None],
+        timeout: float | None,
     ) -> None:
+        self._timeout = timeout or math.inf
         self._client, self._request, self._on_loss = client, request, on_loss
         self._places = collections.deque(map(_Place, range(count)))  # Those who have waited longest first.
         self._called_at = -_ROLL_CALL
@@ -54,7 +64,9 @@ class Pool:
 
     @property
     def playing(self) -> int:
-        return sum(place.worker is not None and not place.false_starts for place in self._places)
+        return sum(
+            place.worker is not None and not (place.false_starts or place.is_hung) for place in self._places
+        )
 
     def poll(self) -> tuple[int, Chunk] | None:
         """An actor's index and its chunk, if one has arrived."""
@@ -78,10 +90,12 @@ class Pool:
         for place in self._places:
             if place.worker and place.worker not in workers and not (place.reply and place.reply.done()):
                 self._lose(place)
+        self._notice_hangs()
         free = sorted(workers.keys() - {place.worker for place in self._places})
         empty = [place for place in self._places if not place.worker]
         for place, worker in zip(empty, free, strict=False):
             place.worker, place.false_starts = worker, place.false_starts + 1
+            place.asked_at = self._called_at
             place.task = self._client.submit(Host, actor=True, workers=[worker], pure=False)
         if len(empty) <= len(free):
             self._warn_at = self._called_at + _PATIENCE
@@ -92,6 +106,24 @@ class Pool:
                 "a worker process of its own. The others start when more workers join.",
                 stacklevel=1,
             )
+
+    def _notice_hangs(self) -> None:
+        """A thread cannot be ended, so a hung actor keeps its worker. The run goes on while another plays."""
+        taken = [place for place in self._places if place.worker]
+        silent = [
+            place
+            for place in taken
+            if self._called_at - place.asked_at > self._timeout and not (place.reply or place.task).done()
+        ]
+        for place in silent:
+            message = f"Actor {place.index} on {place.worker} has not answered for {self._timeout:g} seconds."
+            if len(silent) == len(taken):
+                raise WorkerError(
+                    f"{message} No other actor plays. If the env is that slow, and not hung, raise Actors' timeout."
+                )
+            if not place.is_hung:
+                place.is_hung = True
+                warnings.warn(f"{message} The run goes on with the others.", stacklevel=1)
 
     def _begin(self, place: _Place) -> None:
         if place.task.status == "finished":
@@ -110,6 +142,7 @@ class Pool:
 
     def _ask(self, place: _Place, *, new: bool) -> None:
         request, place.reply = self._request(place.index, new), None
+        place.asked_at, place.is_hung = time.monotonic(), False
         # If the worker is gone already, the next poll finds that, when the learner has stored the last chunk.
         with contextlib.suppress(RuntimeError):
             place.reply = place.host.collect(request)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import functools
 from collections.abc import Callable
@@ -9,6 +10,7 @@ from typing import Any
 
 import cloudpickle
 import gymnasium as gym
+import numpy as np
 
 from tf2rl_offpolicy._errors import UsageError
 from tf2rl_offpolicy._spaces import Space, require_same_spaces
@@ -20,6 +22,7 @@ from tf2rl_offpolicy.envs._make import as_vec_env, is_monitored, make_env
 from tf2rl_offpolicy.envs._member import MemberVecEnv
 from tf2rl_offpolicy.envs._normalize import find_normalizer
 from tf2rl_offpolicy.envs._subprocess import _register, _registry
+from tf2rl_offpolicy.training._identity import differences
 from tf2rl_offpolicy.training._learner import Learner
 
 _PASS_A_FUNCTION = "Pass actors=Actors(n, env=function), with a function that makes"
@@ -86,6 +89,20 @@ class Recipe:
             any(isinstance(each, VecMonitor) for each in wrappers),
             unknown,
         )
+
+    def require_like(self, env: VecEnv) -> None:
+        """Refuse a model's ``env`` that has been changed since it was made, as an actor's will not be."""
+        with contextlib.closing(self.make_env()) as remade:
+            ours, theirs = env._settings(), remade._settings()
+            if differences(theirs, ours, [*env._state_names(), *remade._state_names()]):
+                remade.reset()  # The model's env may have been played in, so find out what that changes.
+                remade.step(np.array([remade.action_space.sample()] * remade.num_envs))
+            changes = differences(theirs, ours, [*env._state_names(), *remade._state_names()])
+        if changes:
+            raise UsageError(
+                f"The model's env is not as gym.make makes it ({next(iter(changes.values()))}), so the actors would "
+                f"play another. {_PASS_A_FUNCTION} the changed env."
+            )
 
     def make_env(self) -> VecEnv:
         """The model's env without its ``VecNormalize``, whose statistics are the learner's to keep."""

@@ -7,9 +7,10 @@ run, just as they do without actors. Each env of each actor has a replay lane of
 from __future__ import annotations
 
 import contextlib
+import math
 import pickle
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -32,13 +33,16 @@ from tf2rl_offpolicy.training._logger import Logger
 from tf2rl_offpolicy.training._runner import Runner
 
 _NAP = 0.001  # Seconds between polls, while no chunk is there.
+_LOOK_SECONDS = 0.1  # Between two looks at the model's env, each of which takes about a millisecond.
 _SILENT = {"TF_CPP_MIN_LOG_LEVEL": "3", "TF_ENABLE_ONEDNN_OPTS": "0"}  # Or each actor would print a banner.
 
 
 class RemoteRunner(Runner):
     """For one run. The model's env is never stepped; it keeps the statistics and the monitor's log."""
 
-    def __init__(self, learner: Learner, env: VecEnv, source: Any, actors: Actors, logger: Logger) -> None:
+    def __init__(
+        self, learner: Learner, env: VecEnv, source: Any, actors: Actors, logger: Callable[[], Logger]
+    ) -> None:
         if learner.guide:
             raise UsageError(
                 "goal_curiosity sets goals in the model's own env, so it cannot go with actors. Leave one out."
@@ -47,7 +51,16 @@ class RemoteRunner(Runner):
         if self._normalizer and self._normalizer._raw.space != learner.observations.space:
             raise UsageError("With actors, VecNormalize must be the outermost wrapper.")
         self._actors, self._logger = actors, logger
-        self._recipe = packed("The env or a setting", Recipe.of(learner, env, source, actors))
+        if env._wrapper_statistics():
+            raise UsageError(
+                "Each actor's NormalizeObservation would have statistics of its own, which the policy never gets. "
+                "Put VecNormalize around the model's env instead, or pass scale_observations=True."
+            )
+        recipe = Recipe.of(learner, env, source, actors)
+        self._recipe = packed("The env or a setting", recipe)
+        env._start_recording()
+        if actors.env is None:
+            recipe.require_like(env)
         self._variables = acting_variables(learner.algorithm)
         shared = [each for each in layers(env) if isinstance(each, VecMonitor)]
         members = getattr(env.unwrapped, "envs", [None] * env.num_envs)
@@ -72,11 +85,13 @@ class RemoteRunner(Runner):
             if learner.clock.steps < total:
                 client = stack.enter_context(connect(self._actors.scheduler, count, _SILENT))
                 self._pool = stack.enter_context(
-                    contextlib.closing(Pool(client, count, self._request, self._cut))
+                    contextlib.closing(Pool(client, count, self._request, self._cut, self._actors.timeout))
                 )
                 # Before the hooks start: they do not count the wait as training, nor begin a run that fails.
                 self._take_up(*self._next_chunk())
             self._checkpointer, self._waited, self._began = checkpointer, 0.0, time.perf_counter()
+            self.env._settings()
+            self._env_state, self._looked_at = set(self.env._state_names()), -math.inf
             super().run(total, hooks, checkpointer)
 
     def _request(self, index: int, new: bool) -> Request:
@@ -114,9 +129,18 @@ class RemoteRunner(Runner):
     def _take_up(self, index: int, chunk: Chunk) -> None:
         self._index, self._chunk, self._infos, self._at = index, chunk, pickle.loads(chunk.infos), 0
 
+    def _refuse_env_changes(self) -> None:
+        """The model's env is never stepped, so whatever changes in it is the user's doing."""
+        self._looked_at = time.perf_counter()
+        if changed := sorted(set(self.env._state_names()) - self._env_state):
+            raise UsageError(
+                f"{changed[0]} was changed in the model's env, but each actor plays an env of its own. End the run, "
+                "and go on with Actors(n, env=function), where the function makes the changed env."
+            )
+
     def _note(self) -> None:
         """Log the present chunk, in the middle of it."""
-        logger, chunk = self._logger, self._chunk
+        logger, chunk = self._logger(), self._chunk
         logger.record("actors/playing", self._pool.playing)
         logger.record("actors/learner_idle", self._waited / (time.perf_counter() - self._began))
         logger.record_mean("actors/policy_lag", self.learner.clock.updates - chunk.updates)
@@ -129,6 +153,8 @@ class RemoteRunner(Runner):
         learner.settle()
         if self._at == len(self._chunk.rewards):
             self.savable = True
+            if time.perf_counter() - self._looked_at > _LOOK_SECONDS:
+                self._refuse_env_changes()
             self._take_up(*self._next_chunk())
             self.savable = False
         chunk, at, codec = self._chunk, self._at, learner.observations

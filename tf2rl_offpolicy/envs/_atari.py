@@ -18,9 +18,11 @@ import numpy as np
 from tf2rl_offpolicy._errors import UsageError, import_extra
 from tf2rl_offpolicy._settings import Settings, flag, fraction, integer, optional, setting
 from tf2rl_offpolicy.envs._base import VecEnv
+from tf2rl_offpolicy.envs._description import describe
 from tf2rl_offpolicy.envs._make import Env, is_atari, make_env, make_vec_env, require_env_maker
-from tf2rl_offpolicy.envs._member import describe, require_gymnasium
+from tf2rl_offpolicy.envs._member import require_gymnasium
 from tf2rl_offpolicy.envs._monitor import Monitor
+from tf2rl_offpolicy.envs._recorder import chain
 
 _FIRE = 1
 _STACK = 4
@@ -123,7 +125,9 @@ def _preprocessed(env_id: str | Callable[..., Env], options: AtariOptions, /, **
     require_gymnasium(env)
     core: Any = env.unwrapped
     if not hasattr(core, "ale"):
-        raise UsageError(f"{describe(env)[0]} is not an Atari game like 'ALE/Pong-v5'. Use make_vec_env.")
+        raise UsageError(
+            f"{describe([*chain(env)])[0]} is not an Atari game like 'ALE/Pong-v5'. Use make_vec_env."
+        )
     if core._frameskip != 1 and options.frame_skip > 1:
         raise UsageError(
             f"The game has frameskip={core._frameskip}, so frames would be skipped twice. Make it with "

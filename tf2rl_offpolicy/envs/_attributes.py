@@ -8,6 +8,8 @@ from __future__ import annotations
 
 import collections
 import copy
+import functools
+import inspect
 import os
 import random
 import types
@@ -31,7 +33,20 @@ class _Opaque(Exception):
 
 
 def reports_state(thing: Any) -> bool:
-    return all(callable(getattr(type(thing), name, None)) for name in ("get_state", "set_state"))
+    """Whether it has ``get_state()`` and ``set_state(state)``. MuJoCo's ``set_state(qpos, qvel)`` is no such thing."""
+    cls: Any = type(thing)
+    return _can_call(cls, "get_state", 1) and _can_call(cls, "set_state", 2)
+
+
+@functools.lru_cache(maxsize=1024)
+def _can_call(cls: type, method: str, arguments: int) -> bool:
+    try:
+        inspect.signature(getattr(cls, method, None)).bind(*range(arguments))  # type: ignore[arg-type]
+    except TypeError:
+        return False
+    except ValueError:  # It is written in C, and has no signature.
+        pass
+    return True
 
 
 def _reported(thing: Any) -> Any:

@@ -7,11 +7,15 @@ import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
+import gymnasium as gym
 import numpy as np
 
 from tf2rl_offpolicy._errors import UsageError
-from tf2rl_offpolicy._spaces import Array, Space
+from tf2rl_offpolicy._spaces import Array, Space, numeric_part
 from tf2rl_offpolicy.envs._attributes import Attributes
+from tf2rl_offpolicy.envs._description import Wrapper
+from tf2rl_offpolicy.envs._fingerprint import Fingerprint, named
+from tf2rl_offpolicy.envs._wrapper_statistics import WrapperStatistics
 from tf2rl_offpolicy.state._tree import State
 
 Infos = list[dict[str, Any]]
@@ -31,7 +35,7 @@ class VecEnv(abc.ABC):
 
     def __init__(self, num_envs: int, observation_space: Space, action_space: Space) -> None:
         self.num_envs = num_envs
-        self.observation_space = observation_space
+        self.observation_space, self._text_keys = numeric_part(observation_space)
         self.action_space = action_space
         self.reset_infos: Infos = [{} for _ in range(num_envs)]
         self._seeds: list[int | None] = [None] * num_envs
@@ -144,18 +148,42 @@ class VecEnv(abc.ABC):
             f"A {type(self).__name__} cannot cut an episode short. Use DummyVecEnv or SubprocVecEnv."
         )
 
+    def _call_one(self, method_name: str, *args: Any) -> Any:
+        """The result of a method that changes nothing, and gives the same in every env."""
+        return self.env_method(method_name, *args, indices=[0])[0]
+
+    def _reports_episodes(self) -> bool:
+        """Whether Gymnasium's ``RecordEpisodeStatistics`` puts each episode's return into its last info."""
+        return all(self.env_is_wrapped(gym.wrappers.RecordEpisodeStatistics))
+
+    # The keys of the envs' observations that hold no numbers, and that `observation_space` leaves out.
+    _text_keys: Sequence[str] = ()
     # Whether the latest step failed and was taken back, so that `_snapshot` is of the moment before it.
     _took_back = False
     # Counts steps and resets, so that a model notices when someone else has played in its env.
     _moves = 0
 
-    def _description(self) -> tuple[str | None, list[str]]:
-        """The first env's id or class, and the names of its wrappers from the outside in."""
+    def _description(self) -> tuple[str | None, list[Wrapper]]:
+        """The first env's id or class, and its wrappers from the outside in."""
         return None, []
+
+    def _wrapper_statistics(self) -> list[WrapperStatistics]:
+        """Those of each env's ``NormalizeObservation``, or none."""
+        return []
+
+    def _give_wrapper_statistics(self, mean: Array, var: Array, samples: float) -> None: ...
 
     def _start_recording(self) -> list[str]:
         """Get ready for ``_snapshot``. Returns the reasons why a restore would not be exact."""
         return [f"{type(self).__name__} is a vector env whose state is unknown"]
+
+    def _settings(self) -> dict[str, str]:
+        """What the envs are like now, as texts by name. ``_fingerprint`` says what goes into them."""
+        return {}
+
+    def _state_names(self) -> list[str]:
+        """The names among those that have turned out to be state."""
+        return []
 
     def _snapshot(self) -> State:
         return {}
@@ -231,15 +259,47 @@ class VecEnvWrapper(VecEnv):
     def _truncate_next(self, indices: Indices) -> None:
         self.venv._truncate_next(indices)
 
+    _fingerprint: Fingerprint | None = None
+    _keeps_observations = False  # Whether a policy may take the envs' own `NormalizeObservation` past it.
+
+    def _wrapper_statistics(self) -> list[WrapperStatistics]:
+        inner = self.venv._wrapper_statistics()
+        return (
+            inner
+            if self._keeps_observations
+            else [each._replace(obstacle=type(self).__name__) for each in inner]
+        )
+
+    def _call_one(self, method_name: str, *args: Any) -> Any:
+        return self.venv._call_one(method_name, *args)
+
+    def _reports_episodes(self) -> bool:
+        return self.venv._reports_episodes()
+
     def _attributes(self) -> Attributes:
         if self._recorded is None:
-            self._recorded = Attributes(self, skip=("venv", "_recorded"))
+            self._recorded = Attributes(self, skip=("venv", "_recorded", "_fingerprint"))
         return self._recorded
 
     def _start_recording(self) -> list[str]:
         self._attributes().start()
         problem = self._attributes().problem
         return self.venv._start_recording() + ([problem] if problem else [])
+
+    def _settings(self) -> dict[str, str]:
+        if type(self).__module__.startswith("tf2rl_offpolicy."):  # A run compares those by itself.
+            return self.venv._settings()
+        self._fingerprint = self._fingerprint or Fingerprint([self])
+        return {**self.venv._settings(), **named(f"env.{type(self).__name__}", self._fingerprint.take())}
+
+    def _state_names(self) -> list[str]:
+        if not self._fingerprint:
+            return self.venv._state_names()
+        self._fingerprint.look()
+        return [
+            *self.venv._state_names(),
+            *(f"env.{type(self).__name__}.{each}" for each in self._fingerprint.state),
+        ]
 
     def _snapshot(self) -> State:
         wrapper = self._attributes().get_state()

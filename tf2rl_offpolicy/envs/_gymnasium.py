@@ -2,23 +2,33 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 from gymnasium.vector import AutoresetMode
 
-from tf2rl_offpolicy._errors import UsageError
-from tf2rl_offpolicy._spaces import Array, Observations
+from tf2rl_offpolicy._errors import StepError, UsageError
+from tf2rl_offpolicy._spaces import Array, Observations, as_reward
 from tf2rl_offpolicy.envs._attributes import Attributes, equal
 from tf2rl_offpolicy.envs._base import OTHER_ENVS, Indices, Infos, Step, VecEnv
-from tf2rl_offpolicy.envs._member import describe, stacking_of
+from tf2rl_offpolicy.envs._description import Wrapper, as_json, describe
+from tf2rl_offpolicy.envs._fingerprint import Fingerprint, env_name, named
+from tf2rl_offpolicy.envs._member import stacking_of
 from tf2rl_offpolicy.envs._recorder import (
     Recorder,
     abandon_episode,
     chain,
     is_deterministic,
     separate_episodes,
+)
+from tf2rl_offpolicy.envs._wrapper_statistics import (
+    REWARD_SCALERS,
+    WrapperStatistics,
+    give_statistics,
+    reward_unit,
+    statistics_in,
 )
 from tf2rl_offpolicy.state._tree import State
 
@@ -55,6 +65,22 @@ class GymnasiumVecEnv(VecEnv):
         self._failed = False
         for env in self._singles():
             separate_episodes(env)
+        self._returns, self._lengths = np.zeros(self.num_envs), np.zeros(self.num_envs, np.int64)
+        scalers = [
+            [each for each in layers if isinstance(each, REWARD_SCALERS)] for layers in self._layers_of_each()
+        ]
+        self._scalers = scalers if any(scalers) and not self._has_recorder() else []
+        self._remote_wrappers: list[
+            Wrapper
+        ] = []  # Around envs in other processes, as far as their spec tells.
+        self._remote_settings: dict[str, str] = {}
+        if isinstance(self._core, gym.vector.AsyncVectorEnv) and (spec := self.get_attr("spec")[0]):
+            specs = reversed(spec.additional_wrappers)
+            self._remote_wrappers = [Wrapper(each.name, as_json(each.kwargs or {})) for each in specs]
+            self._remote_settings = {
+                f"env.kwargs.{key}": repr(as_json(each)) for key, each in spec.kwargs.items()
+            }
+            self._remote_settings["env.wrappers"] = repr([spec.max_episode_steps, *self._remote_wrappers])
 
     def _copy(self, observations: Any) -> Any:
         parts = zip(self._codec.split(observations), self._codec.leaves, strict=True)
@@ -71,15 +97,23 @@ class GymnasiumVecEnv(VecEnv):
             raise UsageError("A Gymnasium vector env takes the same reset options for all of its envs.")
         observations, infos = self.vector_env.reset(seed=seed, options=options)
         self.reset_infos = self._infos(infos)
+        self._returns[:] = self._lengths[:] = 0
         self._ended, self._just_reset, self._failed = np.zeros(self.num_envs, bool), None, False
         return self._copy(observations)
 
     def step_wait(self) -> Step:
         self._failed = True
-        observations, rewards, terminated, truncated, joint = self.vector_env.step(self._actions)
+        try:
+            observations, rewards, terminated, truncated, joint = self.vector_env.step(self._actions)
+        except ValueError as error:  # Gymnasium fails as it writes the reward into an array.
+            if str(error).startswith("setting an array element with a sequence"):
+                raise StepError(f"an env's reward or flag may not be one number: {error}") from error
+            raise
         observations, infos = self._copy(observations), self._infos(joint)
-        rewards, dones = np.array(rewards, np.float64), np.logical_or(terminated, truncated)
+        rewards, dones = np.array([as_reward(each) for each in rewards]), np.logical_or(terminated, truncated)
         for index, info in enumerate(infos):
+            if self._scalers and not self._ended[index]:
+                self._count(index, rewards[index], dones[index], info)
             if dones[index] and self._mode is AutoresetMode.SAME_STEP:
                 final = info.pop("final_obs")
                 infos[index], self.reset_infos[index] = info.pop("final_info", {}), info
@@ -102,6 +136,14 @@ class GymnasiumVecEnv(VecEnv):
         self._failed = False
         return observations, rewards, dones, infos
 
+    def _count(self, index: int, reward: float, done: bool, info: dict[str, Any]) -> None:
+        """Follow an env's return in its own units, which ``NormalizeReward`` hides and nothing else records."""
+        self._returns[index] += reward * math.prod(map(reward_unit, self._scalers[index]))
+        self._lengths[index] += 1
+        if done:
+            info["episode"] = {"r": float(self._returns[index]), "l": int(self._lengths[index])}
+            self._returns[index] = self._lengths[index] = 0
+
     def close(self) -> None:
         self.vector_env.close()
 
@@ -113,9 +155,35 @@ class GymnasiumVecEnv(VecEnv):
             raise UsageError(f"A Gymnasium vector env can only {what} in all of its envs at once.")
 
     def get_attr(self, attr_name: str, indices: Indices = None) -> list[Any]:
-        if hasattr(self._core, "get_attr"):
-            return self._of_all(self._core.get_attr(attr_name), indices)
+        if hasattr(
+            self._core, "call"
+        ):  # Its own `get_attr` would call a method, and an error ends its workers.
+            if not all(self._core.call("has_wrapper_attr", attr_name)):
+                raise AttributeError(f"The envs have no attribute {attr_name!r}.")
+            return self._of_all(self._core.call("get_wrapper_attr", attr_name), indices)
         return self._of_all([getattr(self._core, attr_name)] * self.num_envs, indices)
+
+    def has_attr(self, attr_name: str) -> bool:
+        if hasattr(self._core, "call"):
+            return all(self._core.call("has_wrapper_attr", attr_name))
+        return hasattr(self._core, attr_name)
+
+    def _call_one(self, method_name: str, *args: Any) -> Any:
+        if singles := self._singles():
+            return singles[0].get_wrapper_attr(method_name)(*args)
+        if hasattr(self._core, "call"):
+            return self._core.call(method_name, *args)[0]
+        return getattr(self._core, method_name)(*args)
+
+    def _reports_episodes(self) -> bool:
+        return bool(self._scalers) or self._has_recorder()
+
+    def _has_recorder(self) -> bool:
+        if any(
+            isinstance(each, gym.wrappers.vector.RecordEpisodeStatistics) for each in chain(self.vector_env)
+        ):
+            return True
+        return self.has_attr("return_queue") and self.has_attr("length_queue")  # It is around each env.
 
     def set_attr(self, attr_name: str, value: Any, indices: Indices = None) -> None:
         self._require_all(indices, "set an attribute")
@@ -144,10 +212,28 @@ class GymnasiumVecEnv(VecEnv):
     def _filler(self) -> Array | None:
         return self._just_reset
 
-    def _description(self) -> tuple[str | None, list[str]]:
-        name, outer = describe(self.vector_env)
-        name, inner = describe(self._singles()[0]) if self._singles() else (name, [])
-        return name, outer + inner
+    def _layers_of_each(self) -> list[list[Any]]:
+        """For each env its wrappers from the outside in, those of the vector env first, and then the env itself."""
+        *outer, core = chain(self.vector_env)
+        return [[*outer, *chain(env)] for env in self._singles()] or [[*outer, core]] * self.num_envs
+
+    def _description(self) -> tuple[str | None, list[Wrapper]]:
+        name, wrappers = describe(self._layers_of_each()[0])
+        return name, wrappers + self._remote_wrappers
+
+    def _wrapper_statistics(self) -> list[WrapperStatistics]:
+        found = list(filter(None, map(statistics_in, self._layers_of_each())))
+        if found or "NormalizeObservation" not in (wrapper.name for wrapper in self._remote_wrappers):
+            return found
+        zeros = np.zeros(self.observation_space.shape or ())
+        hidden = WrapperStatistics(
+            self.observation_space, zeros, zeros + 1, 1, 0, np.inf, type(self._core).__name__
+        )
+        return [hidden] * self.num_envs
+
+    def _give_wrapper_statistics(self, mean: Array, var: Array, samples: float) -> None:
+        for layers in self._layers_of_each():
+            give_statistics(layers, mean, var, samples)
 
     def _stacking(self) -> dict[int, tuple[int, int]]:
         singles = self._singles()
@@ -162,9 +248,27 @@ class GymnasiumVecEnv(VecEnv):
             self._layers = [Attributes(layer, skip=("envs",)) for layer in chain(self.vector_env)]
             self._recorders = [env if isinstance(env, Recorder) else Recorder(env) for env in self._singles()]
             self._singles()[:] = self._recorders
+            self._fingerprint = Fingerprint(list(chain(self.vector_env)))
         for layer in self._layers:
             layer.start()
         return self._problems() + [problem for recorder in self._recorders for problem in recorder.start()]
+
+    def _fingerprints(self) -> dict[str, Fingerprint]:
+        if not self._layers:
+            self._start_recording()
+        own = {env_name(index): recorder.fingerprint for index, recorder in enumerate(self._recorders)}
+        return {"env.vector": self._fingerprint, **own}
+
+    def _settings(self) -> dict[str, str]:
+        settings = {
+            k: v for name, each in self._fingerprints().items() for k, v in named(name, each.take()).items()
+        }
+        return {**settings, **self._remote_settings}
+
+    def _state_names(self) -> list[str]:
+        for fingerprint in self._fingerprints().values():
+            fingerprint.look()
+        return [f"{prefix}.{name}" for prefix, each in self._fingerprints().items() for name in each.state]
 
     def _problems(self) -> list[str]:
         problems = [layer.problem for layer in self._layers if layer.problem]
@@ -182,6 +286,7 @@ class GymnasiumVecEnv(VecEnv):
             "pending": self._pending(),
             "problems": self._problems() + ["the vector env failed in the middle of a step"] * self._failed,
             "ended": self._ended,
+            "counted": [self._returns.copy(), self._lengths.copy()],
             "layers": [layer.get_state() for layer in self._layers],
             "envs": [recorder.get_state() for recorder in self._recorders],
         }
@@ -202,5 +307,6 @@ class GymnasiumVecEnv(VecEnv):
         for layer, saved in zip(self._layers, state["layers"], strict=True):
             layer.set_state(saved)
         self._restore_pending(state["pending"])
+        self._returns, self._lengths = state.get("counted", (self._returns, self._lengths))
         self._ended, self._just_reset, self._failed = state["ended"], None, False
         return []

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import importlib.util
+import math
 import os
 import random
 import re
@@ -22,7 +23,7 @@ from tf2rl_offpolicy.envs._base import VecEnv, layers
 from tf2rl_offpolicy.envs._dummy import DummyVecEnv
 from tf2rl_offpolicy.envs._gymnasium import GymnasiumVecEnv
 from tf2rl_offpolicy.envs._member import require_gymnasium
-from tf2rl_offpolicy.envs._monitor import Monitor, VecMonitor
+from tf2rl_offpolicy.envs._monitor import Monitor, VecMonitor, reports_episodes
 from tf2rl_offpolicy.envs._recorder import chain
 from tf2rl_offpolicy.state._files import local
 
@@ -115,7 +116,15 @@ def as_vec_env(env: Any, *, monitor: bool) -> VecEnv:
 
 
 def is_monitored(env: VecEnv) -> bool:
-    return any(isinstance(layer, VecMonitor) for layer in layers(env)) or all(env.env_is_wrapped(Monitor))
+    """Whether the last info of each episode has its true return and length."""
+    return any(isinstance(layer, VecMonitor) for layer in layers(env)) or reports_episodes(env)
+
+
+def time_limit_of(env: VecEnv | None) -> float:
+    """The most steps that an episode can have, as far as a ``TimeLimit`` tells."""
+    wrappers = env.unwrapped._description()[1] if env else []
+    limits = (each.arguments.get("max_episode_steps") for each in wrappers if each.name == "TimeLimit")
+    return min(filter(None, limits), default=math.inf)
 
 
 def share_an_env(one: VecEnv, other: VecEnv) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import abc
+import contextlib
 import copy
 from collections.abc import Sequence
 from typing import Any
@@ -10,10 +11,13 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from tf2rl_offpolicy._errors import UsageError
-from tf2rl_offpolicy._spaces import Observations, Space
+from tf2rl_offpolicy._errors import UsageError, WorkerError
+from tf2rl_offpolicy._spaces import Array, Observations, Space, as_reward
 from tf2rl_offpolicy.envs._base import OTHER_ENVS, Indices, Step, VecEnv
+from tf2rl_offpolicy.envs._description import Wrapper, describe
+from tf2rl_offpolicy.envs._fingerprint import env_name, named
 from tf2rl_offpolicy.envs._recorder import Recorder, abandon_episode, chain, separate_episodes
+from tf2rl_offpolicy.envs._wrapper_statistics import WrapperStatistics, give_statistics, statistics_in
 from tf2rl_offpolicy.state._tree import State
 
 OLD_GYM = (
@@ -21,11 +25,6 @@ OLD_GYM = (
     "step returns five values: (observation, reward, terminated, truncated, info). Port the env to "
     "gymnasium.Env, or wrap it with shimmy's GymV21CompatibilityV0."
 )
-# These change no observation, action or reward.
-HARMLESS_WRAPPERS = {
-    *("Monitor", "VecMonitor", "Recorder", "RecordEpisodeStatistics"),
-    *("OrderEnforcing", "PassiveEnvChecker", "TimeLimit"),
-}
 _OUR_FRAMES = ("gymnasium.", "tf2rl_offpolicy.")
 
 
@@ -56,11 +55,6 @@ def stacking_of(env: gym.Env[Any, Any]) -> dict[int, tuple[int, int]]:
                 range(len(Observations(env.observation_space).leaves)), (0, layer.stack_size)
             )
     return {}
-
-
-def describe(env: Any) -> tuple[str | None, list[str]]:
-    *wrappers, core = chain(env)
-    return core.spec.id if core.spec else type(core).__name__, [type(each).__name__ for each in wrappers]
 
 
 class Member:
@@ -138,8 +132,14 @@ class Member:
     def stacking(self) -> dict[int, tuple[int, int]]:
         return stacking_of(self.env)
 
-    def description(self) -> tuple[str | None, list[str]]:
-        return describe(self.env)
+    def description(self) -> tuple[str | None, list[Wrapper]]:
+        return describe(list(chain(self.env)))
+
+    def wrapper_statistics(self) -> WrapperStatistics | None:
+        return statistics_in(list(chain(self.env)))
+
+    def give_wrapper_statistics(self, mean: Array, var: Array, samples: float) -> None:
+        give_statistics(list(chain(self.env)), mean, var, samples)
 
     def _recording(self) -> Recorder:
         if self._recorder is None:
@@ -148,6 +148,14 @@ class Member:
 
     def start_recording(self) -> list[str]:
         return self._recording().start()
+
+    def settings(self) -> dict[str, str]:
+        return self._recording().fingerprint.take()
+
+    def state_names(self) -> list[str]:
+        fingerprint = self._recording().fingerprint
+        fingerprint.look()
+        return sorted(fingerprint.state)
 
     def take_back(self) -> None:
         if self._recorder:
@@ -180,6 +188,7 @@ class MemberVecEnv(VecEnv):
         super().__init__(num_envs, *spaces[0])
         self._codec = Observations(self.observation_space)
         self._described = self._all("description", indices=0)[0]  # Kept, since a closed env cannot be asked.
+        self._statistics: list[WrapperStatistics] = []
 
     @abc.abstractmethod
     def _each(self, method: str, arguments: dict[int, tuple[Any, ...]]) -> list[Any]:
@@ -194,10 +203,7 @@ class MemberVecEnv(VecEnv):
             for index, reset_info in enumerate(reset_infos):
                 if reset_info is not None:
                     self.reset_infos[index] = reset_info
-        try:
-            earned = np.array(rewards, np.float64).reshape(self.num_envs)
-        except (TypeError, ValueError):
-            raise UsageError(f"An env's reward must be one number, but the rewards are {rewards}.") from None
+        earned = np.array([as_reward(reward) for reward in rewards])
         return self._codec.stack(observations), earned, np.array(dones), list(infos)
 
     def reset(self) -> Any:
@@ -220,8 +226,18 @@ class MemberVecEnv(VecEnv):
     def env_is_wrapped(self, wrapper_class: type, indices: Indices = None) -> list[bool]:
         return self._all("is_wrapped", wrapper_class, indices=indices)
 
-    def _description(self) -> tuple[str | None, list[str]]:
+    def _description(self) -> tuple[str | None, list[Wrapper]]:
         return self._described
+
+    def _wrapper_statistics(self) -> list[WrapperStatistics]:
+        if not any(wrapper.normalizes for wrapper in self._described[1]):
+            return []
+        with contextlib.suppress(UsageError, WorkerError):  # Its workers have ended.
+            self._statistics = list(filter(None, self._all("wrapper_statistics")))
+        return self._statistics
+
+    def _give_wrapper_statistics(self, mean: Array, var: Array, samples: float) -> None:
+        self._all("give_wrapper_statistics", mean, var, samples)
 
     def _stacking(self) -> dict[int, tuple[int, int]]:
         return self._all("stacking", indices=0)[0]
@@ -231,6 +247,19 @@ class MemberVecEnv(VecEnv):
 
     def _start_recording(self) -> list[str]:
         return [problem for problems in self._all("start_recording") for problem in problems]
+
+    def _settings(self) -> dict[str, str]:
+        return {
+            k: v for i, each in enumerate(self._all("settings")) for k, v in named(env_name(i), each).items()
+        }
+
+    def _state_names(self) -> list[str]:
+        alive = self._alive()
+        found = zip(alive, self._all("state_names", indices=alive), strict=True)
+        return [f"{env_name(index)}.{name}" for index, names in found for name in names]
+
+    def _alive(self) -> list[int]:
+        return list(range(self.num_envs))
 
     def _snapshot(self) -> State:
         return {"kind": "members", "envs": self._member_states(), "pending": self._pending()}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import math
 import os
 import time
 from collections.abc import Mapping, Sequence
@@ -13,9 +14,21 @@ import gymnasium as gym
 import numpy as np
 
 from tf2rl_offpolicy._errors import UsageError
+from tf2rl_offpolicy._spaces import as_reward
 from tf2rl_offpolicy.envs._base import Step, VecEnv, VecEnvWrapper
 from tf2rl_offpolicy.envs._member import require_gymnasium
-from tf2rl_offpolicy.state._files import PathLike, atomic_write, cut, local, naming, set_aside
+from tf2rl_offpolicy.envs._recorder import chain
+from tf2rl_offpolicy.envs._wrapper_statistics import REWARD_SCALERS, reward_unit
+from tf2rl_offpolicy.state._files import (
+    PathLike,
+    atomic_write,
+    cut,
+    keep_beside,
+    local,
+    naming,
+    set_aside,
+    unless_locked,
+)
 from tf2rl_offpolicy.state._text import csv_lines
 from tf2rl_offpolicy.state._tree import State
 
@@ -40,7 +53,9 @@ class _EpisodeLog:
     def __init__(
         self, filename: PathLike | None, env_id: str | None, extra: Sequence[str], override: bool
     ) -> None:
-        self._started, self._env_id, self._extra = time.time(), env_id, tuple(extra)
+        self._started, self._extra = time.time(), tuple(extra)
+        self._heading = "#" + json.dumps({"t_start": self._started, "env_id": env_id}) + "\n"
+        self._waiting = ""  # Rows that wait because another program has locked the file.
         self._rows = np.zeros((64, 3))
         self._count, self._override = 0, override
         self._size = 0  # Bytes of the file that are this log's.
@@ -48,7 +63,7 @@ class _EpisodeLog:
         if filename is not None:
             self.path = _path_of(os.fspath(filename))
             if not self.path.exists():
-                self._rewrite(self.path)
+                self._rewrite(self.path, 0)
             elif not override:
                 self._size = self.path.stat().st_size
 
@@ -57,11 +72,14 @@ class _EpisodeLog:
         """Return, length and time of each episode. Rows are only ever appended, so a view stays true."""
         return self._rows[: self._count]
 
-    def _rewrite(self, path: Path) -> None:
-        head = "#" + json.dumps({"t_start": self._started, "env_id": self._env_id}) + "\n"
-        rows = ([r, int(length), t, *[""] * len(self._extra)] for r, length, t in self.episodes.tolist())
+    def _rewrite(self, path: Path, episodes: int) -> None:
+        rows = (
+            [r, int(length), t, *[""] * len(self._extra)] for r, length, t in self._rows[:episodes].tolist()
+        )
         with atomic_write(path) as file:
-            self._size = file.write((head + csv_lines([("r", "l", "t", *self._extra), *rows])).encode())
+            self._size = file.write(
+                (self._heading + csv_lines([("r", "l", "t", *self._extra), *rows])).encode()
+            )
 
     def add(self, total: float, length: int, extra: Mapping[str, Any]) -> dict[str, Any]:
         if missing := [key for key in self._extra if key not in extra]:
@@ -69,31 +87,61 @@ class _EpisodeLog:
         episode = {"r": round(total, 6), "l": length, "t": round(time.time() - self._started, 6)}
         episode.update((key, extra[key]) for key in self._extra)
         if self.path:
-            if not self._size:
-                if _has_episodes(self.path):
-                    set_aside(self.path)
-                self._rewrite(self.path)
-            with naming(self.path), self.path.open("ab") as file:
-                self._size += file.write(csv_lines([episode.values()]).encode())
+            self._waiting += csv_lines([episode.values()])
+            self._flush(self.path)
         if self._count == len(self._rows):
             self._rows = np.concatenate([self._rows, np.zeros_like(self._rows)])
         self._rows[self._count] = episode["r"], length, episode["t"]
         self._count += 1
         return episode
 
+    def _flush(self, path: Path) -> None:
+        with unless_locked(path):
+            if not self._size:
+                if _has_episodes(path):
+                    set_aside(path)
+                self._rewrite(path, 0)
+            with naming(path), path.open("ab") as file:
+                self._size += file.write(self._waiting.encode())
+            self._waiting = ""
+
+    def close(self) -> None:
+        if self.path and self._waiting:
+            self._flush(self.path)
+        if self.path and self._waiting:
+            keep_beside(self.path, self._waiting)
+
     def get_state(self) -> State:
-        size = self._size if self._count or not self._override else 0
-        return {"episodes": self.episodes, "size": size, "elapsed": time.time() - self._started}
+        return {
+            "episodes": self.episodes,
+            "size": self._size if self._count or not self._override else 0,
+            "elapsed": time.time() - self._started,
+            "heading": self._heading,
+            "waiting": self._waiting,
+        }
 
     def set_state(self, state: State) -> None:
-        self._count, self._size = len(state["episodes"]), state["size"]
+        self._count, self._size, self._waiting = (
+            len(state["episodes"]),
+            state["size"],
+            state.get("waiting", ""),
+        )
         self._rows = np.concatenate([state["episodes"], np.zeros((64, 3))])
-        self._started = time.time() - state["elapsed"]
-        if self.path:
-            if self._size and self.path.exists() and self.path.stat().st_size >= self._size:
-                cut(self.path, self._size)
-            else:
-                self._rewrite(self.path)
+        self._started, self._heading = time.time() - state["elapsed"], state.get("heading", self._heading)
+        if not self.path:
+            return
+        if self._size and self.path.exists() and self.path.stat().st_size >= self._size:
+            cut(self.path, self._size)
+            return
+        is_own = "heading" not in state or not _has_episodes(self.path)
+        if not is_own and not self.path.read_bytes().startswith(self._heading.encode()):
+            set_aside(self.path)
+        self._waiting = ""
+        self._rewrite(self.path, self._count)
+
+
+def _records_episodes(layer: Any) -> bool:
+    return isinstance(layer, gym.wrappers.RecordEpisodeStatistics) and layer._stats_key == "episode"
 
 
 class Monitor(gym.Wrapper[Any, Any, Any, Any]):
@@ -123,6 +171,9 @@ class Monitor(gym.Wrapper[Any, Any, Any, Any]):
         self._reset_values: dict[str, Any] = {}
         self._return, self._length, self._running = 0.0, 0, False
         self.total_steps = 0
+        # Returns are logged in the env's own units, even if a wrapper in here changes the rewards.
+        self._relays = any(map(_records_episodes, chain(env)))
+        self._scalers = [layer for layer in chain(env) if isinstance(layer, REWARD_SCALERS)]
 
     def reset(self, **kwargs: Any) -> tuple[Any, dict[str, Any]]:
         if self._running and not self.allow_early_resets:
@@ -138,16 +189,20 @@ class Monitor(gym.Wrapper[Any, Any, Any, Any]):
         if not self._running:
             raise RuntimeError("The env must be reset before it is stepped.")
         observation, reward, terminated, truncated, info = self.env.step(action)
-        self._return += reward.item() if isinstance(reward, np.ndarray) else float(reward)
+        self._return += as_reward(reward) * math.prod(map(reward_unit, self._scalers))
         self._length += 1
         self.total_steps += 1
         if terminated or truncated:
             self._running = False
-            info = {
-                **info,
-                "episode": self._log.add(self._return, self._length, {**info, **self._reset_values}),
-            }
+            inner = info.get("episode") if self._relays else {"r": self._return, "l": self._length}
+            if inner:
+                extra = {**info, **self._reset_values}
+                info = {**info, "episode": self._log.add(float(inner["r"]), int(inner["l"]), extra)}
         return observation, reward, terminated, truncated, info
+
+    def close(self) -> None:
+        self._log.close()
+        super().close()
 
     def _abandon_episode(self) -> None:
         self._running = False
@@ -165,23 +220,33 @@ class Monitor(gym.Wrapper[Any, Any, Any, Any]):
         return self._log.episodes[:, 2].tolist()
 
 
+def reports_episodes(env: VecEnv) -> bool:
+    return all(env.env_is_wrapped(Monitor)) or env._reports_episodes()
+
+
 class VecMonitor(VecEnvWrapper):
     """A ``Monitor`` around a whole vector env, with one file for all of its envs.
 
     If each env has a ``Monitor``, their episodes are the ones logged: on Atari, whole games and not lives.
     """
 
+    _keeps_observations = True
+
     def __init__(
         self, venv: VecEnv, filename: PathLike | None = None, info_keywords: Sequence[str] = ()
     ) -> None:
         super().__init__(venv)
         self._log = _EpisodeLog(filename, None, info_keywords, override=True)
-        self._relays = all(self.venv.env_is_wrapped(Monitor))
+        self._relays = reports_episodes(self.venv)
         self._returns, self._lengths = np.zeros(self.num_envs), np.zeros(self.num_envs, np.int64)
 
     def reset(self) -> Any:
         self._returns[:] = self._lengths[:] = 0
         return self.venv.reset()
+
+    def close(self) -> None:
+        self._log.close()
+        self.venv.close()
 
     def step_wait(self) -> Step:
         observations, rewards, dones, infos = self.venv.step_wait()
@@ -191,6 +256,9 @@ class VecMonitor(VecEnvWrapper):
         for i in dones.nonzero()[0]:
             counted: dict[str, Any] = {"r": float(self._returns[i]), "l": int(self._lengths[i])}
             if episode := infos[i].get("episode") if self._relays else counted:
-                infos[i]["episode"] = {**episode, **self._log.add(episode["r"], episode["l"], infos[i])}
+                infos[i]["episode"] = {
+                    **episode,
+                    **self._log.add(float(episode["r"]), int(episode["l"]), infos[i]),
+                }
             self._returns[i] = self._lengths[i] = 0
         return observations, rewards, dones, infos

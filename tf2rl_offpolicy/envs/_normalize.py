@@ -24,6 +24,7 @@ from tf2rl_offpolicy._spaces import (
     space_to_json,
 )
 from tf2rl_offpolicy.envs._base import Infos, Step, VecEnv, VecEnvWrapper, layers
+from tf2rl_offpolicy.envs._wrapper_statistics import pooled
 from tf2rl_offpolicy.state import _archive
 from tf2rl_offpolicy.state._tree import State, same_shape
 
@@ -250,6 +251,8 @@ class VecNormalize(Normalizer, VecEnvWrapper):
     before they are standardised, so that an outlier cannot spoil the statistics.
     """
 
+    _keeps_observations = True  # A policy has its statistics too.
+
     def __init__(
         self,
         venv: VecEnv,
@@ -349,6 +352,17 @@ class VecNormalize(Normalizer, VecEnvWrapper):
 
 def find_normalizer(env: VecEnv | None) -> VecNormalize | None:
     return next((each for each in layers(env) if isinstance(each, VecNormalize)), None) if env else None
+
+
+def wrapper_normalizer(env: VecEnv | None) -> Normalizer | None:
+    """What the envs' ``NormalizeObservation`` does at present, if they have one that a policy can take over."""
+    each_env = env._wrapper_statistics() if env else []
+    if not each_env or each_env[0].obstacle:
+        return None
+    found = pooled(each_env)
+    normalizer = Normalizer(found.space, True, False, found.clip, np.inf, 1.0, found.epsilon, None)
+    normalizer.obs_rms.set_state({"mean": found.mean, "var": found.var, "count": found.samples})
+    return normalizer
 
 
 def sync_envs_normalization(env: VecEnv, eval_env: VecEnv) -> None:

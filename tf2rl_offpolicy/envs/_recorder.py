@@ -9,11 +9,13 @@ The saved state is an *anchor*, a moment at which the env can be restored, plus 
   emulator's state lacks the screen and the action that would stick.
 - Any other env may be hardware, so nothing is ever replayed on it.
 
-Either way, the observation that a restored env ends on is compared with the saved one.
+A restore is checked: a replayed episode must end on the saved observation, and an env that is given its state
+must repeat a few of its earlier calls.
 """
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import functools
 from collections.abc import Iterator
@@ -23,6 +25,8 @@ import gymnasium as gym
 import numpy as np
 
 from tf2rl_offpolicy.envs._attributes import Attributes, equal, reports_state
+from tf2rl_offpolicy.envs._fingerprint import Fingerprint
+from tf2rl_offpolicy.envs._protocol import SampleCalls, global_generators, set_global_generators
 from tf2rl_offpolicy.state._tree import State
 
 _DETERMINISTIC = (
@@ -52,7 +56,18 @@ def abandon_episode(env: Any) -> None:
 
 
 def is_deterministic(env: Any) -> bool:
-    return type(env).__module__.startswith(_DETERMINISTIC)
+    """Whether an episode follows from the env's generator and the actions. A user's env says so by ``replayable``."""
+    return bool(getattr(env, "replayable", type(env).__module__.startswith(_DETERMINISTIC)))
+
+
+def _is_sampled(count: int) -> bool:
+    """Whether to take a closer look at the env's step or reset of this number: 1, 2, 4, 8 and so on."""
+    return count & (count - 1) == 0
+
+
+def _inner_envs(core: Any) -> list[Any]:
+    """The envs that an env holds, as Gymnasium-Robotics' do. Each has a generator of its own."""
+    return [value for _, value in sorted(vars(core).items()) if isinstance(value, gym.Env)]
 
 
 def separate_episodes(env: Any) -> None:
@@ -90,19 +105,25 @@ class Recorder(gym.Wrapper[Any, Any, Any, Any]):
         self._before: tuple[State | None, list[Any], int, Any] = (None, [], 0, None)
         self._failed = False
         self._used = self._core._np_random is not None  # It may be in an episode that was not recorded.
+        self.fingerprint = Fingerprint([*wrappers, self._core])
+        self._samples = SampleCalls(self._core)
+        self._steps = self._resets = 0
+        self._first_globals: State = {}
+        self._moved_globals: set[str] = set()  # The global generators that somebody draws from.
 
     def start(self) -> list[str]:
         """Get ready for a run. Returns the reasons why this env cannot be restored exactly."""
         for wrapper in self._wrappers:
             wrapper.start()
+        self._first_globals = global_generators()
         return self._problems()
 
     def _problems(self) -> list[str]:
         problems = [wrapper.problem for wrapper in self._wrappers if wrapper.problem]
         if not self._reports and not self._replays:
             problems.append(
-                f"{self._names[-1]} has no get_state and set_state methods, and is not a simulator that is "
-                "known to be deterministic"
+                f"{self._names[-1]} has no get_state and set_state methods of our kind, and is not a simulator "
+                "that is known to be deterministic (if it is one, give it the attribute replayable = True)"
             )
         return problems
 
@@ -110,6 +131,8 @@ class Recorder(gym.Wrapper[Any, Any, Any, Any]):
         return {
             "wrappers": [wrapper.get_state() for wrapper in self._wrappers],
             "generator": self._core.np_random.bit_generator.state,
+            "inner_generators": [each.np_random.bit_generator.state for each in _inner_envs(self._core)],
+            "globals": global_generators(),
             "env": copy.deepcopy(self._core.get_state()) if self._reports else None,
             "emulator": self._ale and _emulator_state(self._ale),
         }
@@ -132,7 +155,9 @@ class Recorder(gym.Wrapper[Any, Any, Any, Any]):
         self._failed, game = False, self._game_start()
         if self._replays:
             self._anchor, self._journal = self._capture(), []
-        observation, info = self.env.reset(seed=seed, options=options)
+        self._resets += 1
+        with self._looking("reset") if _is_sampled(self._resets) else contextlib.nullcontext():
+            observation, info = self.env.reset(seed=seed, options=options)
         if earlier[0] and game is not None and game == self._game_start():  # Only a life has ended.
             self._anchor, self._journal = earlier
         self._note({"seed": seed, "options": copy.deepcopy(options)}, observation)
@@ -145,9 +170,26 @@ class Recorder(gym.Wrapper[Any, Any, Any, Any]):
             self._anchor, self._journal, self._failed = None, [], False
         self._before = (self._anchor, self._journal, len(self._journal), self._observation)
         entry = action.copy() if isinstance(action, np.ndarray) else action
-        result = self.env.step(action)
+        self._steps += 1
+        if _is_sampled(self._steps):
+            with self._looking("step"):
+                result = self.env.step(action)
+        else:
+            result = self.env.step(action)
         self._note(entry, result[0])
         return result
+
+    @contextlib.contextmanager
+    def _looking(self, method: str) -> Iterator[None]:
+        """Around a call: note which attributes it changes, and the call itself if the env reports its state."""
+        has_state = self._reports and (method == "step" or self._observation is not None)
+        self.fingerprint.look()
+        with self._samples.noting(method) if has_state else contextlib.nullcontext():
+            yield
+        self.fingerprint.look()
+
+    def _moved(self, generators: State) -> State:
+        return {name: state for name, state in generators.items() if name in self._moved_globals}
 
     def take_back(self) -> None:
         """Have ``get_state`` describe the env before the latest step, which failed here or in another env."""
@@ -160,6 +202,12 @@ class Recorder(gym.Wrapper[Any, Any, Any, Any]):
         problems = self._problems()
         if self._reports and not self._failed:
             self._anchor, self._journal = self._capture(), []
+            self.fingerprint.reports(self._anchor["env"] if isinstance(self._anchor["env"], dict) else ())
+        present = global_generators()
+        self._moved_globals |= {
+            name for name, first in self._first_globals.items() if not equal(first, present[name])
+        }
+        anchor = self._anchor or self._capture()
         used = self._used or self._failed or self._observation is not None
         if self._anchor is None and used and not problems:
             problems.append(f"the actions since {self._names[-1]} was last reset were not recorded")
@@ -174,7 +222,12 @@ class Recorder(gym.Wrapper[Any, Any, Any, Any]):
         return {
             "names": self._names,
             "problems": problems,
-            "anchor": self._anchor or self._capture(),
+            "anchor": {**anchor, "globals": self._moved(anchor.get("globals", {}))},
+            "globals": {} if self._failed else self._moved(present),
+            "samples": {
+                method: [{**call, "globals": self._moved(call["globals"])} for call in noted]
+                for method, noted in self._samples.calls.items()
+            },
             "calls": [np.array(call) if isinstance(call, list) else call for call in calls],
             "observation": copy.deepcopy(self._observation) if calls else None,
         }
@@ -191,7 +244,17 @@ class Recorder(gym.Wrapper[Any, Any, Any, Any]):
         if state["names"][-1] != self._names[-1]:
             problems.append(f"the env was {state['names'][-1]}, and is now {self._names[-1]}")
         self._anchor, self._journal, self._failed, self._used = None, [], False, True
+        self._moved_globals |= state.get("globals", {}).keys()
+        if self._reports and not problems:
+            self._samples.calls.update(state.get("samples", {}))
+            if method := self._samples.repeat():
+                self._samples = SampleCalls(self._core)
+                problems.append(
+                    f"after set_state, {self._names[-1]}.{method} gave another result than it first did, so "
+                    "get_state leaves out some of the env's state"
+                )
         if problems:
+            set_global_generators(state.get("globals", {}))
             return problems
 
         if self._reports:
@@ -199,13 +262,27 @@ class Recorder(gym.Wrapper[Any, Any, Any, Any]):
         if self._ale:
             self._ale.restoreState(type(self._ale.cloneState())(anchor["emulator"].tobytes()))
         self._core.np_random.bit_generator.state = anchor["generator"]
+        for inner, generator in zip(
+            _inner_envs(self._core), anchor.get("inner_generators", ()), strict=False
+        ):
+            inner.np_random.bit_generator.state = generator
+        set_global_generators(anchor.get("globals", {}))
         self._anchor = anchor
-        for call in state["calls"]:
-            if isinstance(call, dict):
-                self.reset(**call)
-            else:
-                for action in call:
-                    self.step(action)
-        if state["observation"] is not None and not equal(self._observation, state["observation"]):
+        ends_alike = self._replay(state["calls"])
+        set_global_generators(state.get("globals", {}))
+        if not ends_alike or (
+            state["observation"] is not None and not equal(self._observation, state["observation"])
+        ):
             return [f"replaying its episode led {self._names[-1]} to another observation"]
         return []
+
+    def _replay(self, calls: list[Any]) -> bool:
+        """Make the journal's calls. Returns False, and stops, if an episode ends earlier than it did."""
+        for call in calls:
+            if isinstance(call, dict):
+                self.reset(**call)
+                continue
+            for number, action in enumerate(call, 1):
+                if any(self.step(action)[2:4]) and number < len(call):
+                    return False
+        return True

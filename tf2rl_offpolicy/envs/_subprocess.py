@@ -20,7 +20,7 @@ from typing import Any
 import cloudpickle
 import gymnasium as gym
 
-from tf2rl_offpolicy._errors import UsageError, WorkerError
+from tf2rl_offpolicy._errors import StepError, UsageError, WorkerError
 from tf2rl_offpolicy._settings import checked, one_of
 from tf2rl_offpolicy._spaces import Array
 from tf2rl_offpolicy.envs._base import Step
@@ -55,9 +55,8 @@ def _serve(connection: Connection, shipped: bytes) -> None:
                     member = Member(make())
                 reply = cloudpickle.dumps((None, getattr(member, method)(*args)))
             except Exception as error:
-                kind = next(
-                    (kind for kind in (UsageError, AttributeError) if isinstance(error, kind)), WorkerError
-                )
+                kinds = (StepError, UsageError, AttributeError)
+                kind = next((kind for kind in kinds if isinstance(error, kind)), WorkerError)
                 reply = pickle.dumps((kind, traceback.format_exc()))
             connection.send_bytes(reply)
             if method == "close":

@@ -12,7 +12,9 @@ import tensorflow as tf
 
 from tf2rl_offpolicy._errors import UsageError
 from tf2rl_offpolicy._spaces import Array, Leaves
+from tf2rl_offpolicy.envs._base import VecEnv
 from tf2rl_offpolicy.envs._normalize import Normalizer
+from tf2rl_offpolicy.envs._wrapper_statistics import pooled
 from tf2rl_offpolicy.models._attributes import ModelAttributes
 from tf2rl_offpolicy.models._core import env_and_wrappers
 from tf2rl_offpolicy.serving._act_wrapper import ActWrapper, Origin
@@ -25,7 +27,6 @@ from tf2rl_offpolicy.training._logger import Logger
 class ActingModel(ModelAttributes):
     _logger: Logger | None = None
     _saved_about: dict[str, Any] = {}  # noqa: RUF012  # Replaced, never changed.
-    _act: tuple[Any, ActWrapper] | None = None
 
     def predict(
         self,
@@ -81,18 +82,25 @@ class ActingModel(ModelAttributes):
     @property
     def act(self) -> ActWrapper:
         """The policy as a function of raw observations. It follows further training."""
-        normalizer = self._normalizer
-        key = normalizer and (normalizer, normalizer.norm_obs)
-        if self._act is None or self._act[0] != key:
-            self._act = key, self._wrapper(normalizer, "act")
-        return self._act[1]
+        self._learner.follow_wrapper_statistics()
+        return self._act_behind(self._learner.wrapper_normalizer)
 
-    def export(self, directory: PathLike, format: str = "saved_model") -> Path:
+    def _act_behind(self, wrapper_normalizer: Normalizer | None) -> ActWrapper:
+        """With None, it takes observations as the env's own wrappers give them."""
+        self._learner.algorithm.follow_changes()
+        normalizer, made = self._normalizer, vars(self).setdefault("_acts", {})
+        key = (wrapper_normalizer, normalizer, normalizer and normalizer.norm_obs)
+        if key not in made:
+            made[key] = self._wrapper(normalizer, "act", wrapper_normalizer)
+        return made[key]
+
+    def export(self, directory: PathLike, format: str = "saved_model", *, force: bool = False) -> Path:
         """Write ``directory/<n>/``, checked against this model, and return the path that a runtime loads.
 
         That is the folder itself for ``"saved_model"``, and the file in it for ``"tflite"`` and ``"onnx"``.
+        ``force`` writes an export that clients must call in another way than the folder's last one.
         """
-        return self.act.export(directory, format)
+        return self.act.export(directory, format, force=force)
 
     @functools.cached_property
     def _predictor(self) -> ActWrapper:
@@ -104,11 +112,13 @@ class ActingModel(ModelAttributes):
         specs = [tf.TensorSpec((None, *actions.shape), actions.dtype), *self._predictor._acting.specs]
         return Caller(lambda action, *leaves: [algorithm.q_values(leaves, action)], specs, algorithm.device)
 
-    def _wrapper(self, normalizer: Normalizer | None, stream: str) -> ActWrapper:
+    def _wrapper(
+        self, normalizer: Normalizer | None, stream: str, wrapper_normalizer: Normalizer | None = None
+    ) -> ActWrapper:
         learner, algorithm = self._learner, self._learner.algorithm
 
         def seen(count: int) -> Leaves | None:
-            if learner._experience is None or not len(learner.experience.buffer):
+            if wrapper_normalizer or learner._experience is None or not len(learner.experience.buffer):
                 return None
             return learner.experience.spread(count).observation
 
@@ -120,20 +130,36 @@ class ActingModel(ModelAttributes):
             folder=lambda: self._logger.get_dir() if self._logger else None,
             seen=seen,
         )
-        return ActWrapper(acting_of(algorithm.policy, normalizer, algorithm.device), origin)
+        return ActWrapper(
+            acting_of(algorithm.policy, normalizer, algorithm.device, wrapper_normalizer), origin
+        )
 
     def _about(self) -> dict[str, Any]:
         """For an export's manifest. The caller has to apply ``wrappers_outside`` as training did."""
-        about = {"env": None, "wrappers_outside": [], **self._saved_about}
-        scaling = self._learner.scaling
+        about = {"env": None, "wrappers_outside": [], "wrappers": [], **self._saved_about}
+        scaling, inside = self._learner.scaling, bool(self._learner.wrapper_normalizer)
         if self._env:
-            about["env"], about["wrappers_outside"] = env_and_wrappers(self._env)
+            about["env"], wrappers = env_and_wrappers(self._env)
+            outside = [each for each in wrappers if not (inside and each.normalizes)]
+            about["wrappers_outside"] = [each.name for each in outside]
+            about["wrappers"] = [{"name": each.name, "arguments": each.arguments} for each in outside]
+            about["statistics_outside"] = _statistics_outside(self._env)
         return {
             **about,
             "algorithm": self._name,
             "steps": self.num_timesteps,
             "precision": self._config.precision,
             "normalizes_observations": bool(
-                (self._normalizer and self._normalizer.norm_obs) or (scaling and scaling.maps())
+                inside or (self._normalizer and self._normalizer.norm_obs) or (scaling and scaling.maps())
             ),
+            "has_wrapper_statistics": inside,
         }
+
+
+def _statistics_outside(env: VecEnv) -> dict[str, Any] | None:
+    """Those of a ``NormalizeObservation`` that cannot go into the policy, and the wrapper that is why."""
+    each_env = env._wrapper_statistics()
+    if not each_env or not each_env[0].obstacle:
+        return None
+    found = pooled(each_env)
+    return {"behind": found.obstacle, "mean": found.mean.tolist(), "var": found.var.tolist()}

@@ -134,8 +134,8 @@ class SAC(_SoftModel, _MaybeDiscrete):
     def _log_more(self, logger: Logger) -> None:
         if self._config.value_network:
             for theirs, ours in _V_FORM_TAGS.items():
-                if ours in logger.name_to_value:
-                    logger.record(theirs, logger.name_to_value[ours])
+                if ours in logger.recorded:
+                    logger.record(theirs, logger.recorded[ours])
 
 
 class TQC(_SoftModel):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Callable
 from typing import Any
 
@@ -49,8 +50,8 @@ class ModelAttributes(ModelCore):
 
     @property
     def policy(self) -> Any:
-        """The Keras model that acts."""
-        return self._learner.algorithm.policy.network
+        """The Keras model that acts, but with the ``predict`` of this model, as in Stable-Baselines3."""
+        return PolicyView(self._learner.algorithm.policy.network, self.predict, self._parts())
 
     @property
     def preset(self) -> Any:
@@ -126,7 +127,11 @@ class ModelAttributes(ModelCore):
 
     def prefill(self, source: Any) -> int:
         """Add logged transitions, in env units, to replay: all of them or none. Returns their number."""
-        return _prefill.prefill(self._learner, source)
+        is_default = "buffer_size" not in self._chosen_settings() and not self._loaded
+        count = _prefill.prefill(self._learner, source, may_grow=is_default)
+        if is_default:
+            self._first_config = dataclasses.replace(self._first_config, buffer_size=self._config.buffer_size)
+        return count
 
     def get_parameters(self) -> dict[str, Array]:
         """Copies of all weights, targets and non-trainable ones included, under names that never change."""
@@ -140,6 +145,26 @@ class ModelAttributes(ModelCore):
             online[name] if name in online else TargetWeight(algorithm, name, value)
             for name, value in self.get_parameters().items()
         ]
+
+
+class PolicyView:
+    """Passes for the Keras model ``network``. Its ``predict`` gives actions, and it has the model's ``parts``."""
+
+    def __init__(self, network: Any, predict: Any, parts: dict[str, Any]) -> None:
+        vars(self).update(parts, network=network, predict=predict)
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        return type(self.network)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.network, name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        setattr(self.network, name, value)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self.network(*args, **kwargs)
 
 
 class TargetWeight:

@@ -254,6 +254,9 @@ class CallbackHook(Hook):
         moves = self._env._moves
         self._locals.update(
             env=run.env,
+            continue_training=True,
+            num_collected_steps=run.learner.clock.rollout_ticks,
+            num_collected_episodes=run.learner.clock.rollout_episodes,
             replay_buffer=run.learner.experience.front,
             total_timesteps=run.total,
             train_freq=config.train_freq,
@@ -274,6 +277,7 @@ class CallbackHook(Hook):
         self._hears_rollout_end = _overridden(family, "on_rollout_end")
 
     def on_rollout_start(self, run: Runner) -> None:
+        self._locals.update(num_collected_steps=0, num_collected_episodes=0)
         if self._settles:
             run.learner.settle()
             moves = self._env._moves
@@ -285,7 +289,12 @@ class CallbackHook(Hook):
         known["actions"], known["buffer_actions"] = run.env_actions, run.actions
         known["new_obs"] = run.observation
         known["rewards"], known["dones"], known["infos"] = run.rewards, run.dones, run.infos
-        if not self._callback.on_step():
+        # In Stable-Baselines3 these two are left over from a loop over the envs.
+        known["idx"], known["done"] = len(run.dones) - 1, run.dones[-1]
+        known["num_collected_steps"] += 1
+        went_on = self._callback.on_step()
+        known["num_collected_episodes"] += run.dones.tolist().count(True)
+        if not went_on:
             self.stopped = True
             run.stop()
         self._mend(run, moves)

@@ -6,6 +6,7 @@ import contextlib
 import dataclasses
 import functools
 import inspect
+import sys
 import warnings
 from collections.abc import Iterator
 from typing import Any, ClassVar, NoReturn
@@ -19,9 +20,9 @@ from tf2rl_offpolicy._settings import checked, flag, integer, refuse_unknown
 from tf2rl_offpolicy._spaces import Space, require_same_spaces
 from tf2rl_offpolicy.algorithms._base import Algorithm
 from tf2rl_offpolicy.envs._base import VecEnv, layers
+from tf2rl_offpolicy.envs._description import HARMLESS_WRAPPERS, Wrapper, arguments_of
 from tf2rl_offpolicy.envs._make import as_vec_env, share_an_env
-from tf2rl_offpolicy.envs._member import HARMLESS_WRAPPERS
-from tf2rl_offpolicy.envs._normalize import Normalizer, VecNormalize, find_normalizer
+from tf2rl_offpolicy.envs._normalize import Normalizer, VecNormalize, find_normalizer, wrapper_normalizer
 from tf2rl_offpolicy.goals import _picture
 from tf2rl_offpolicy.goals._guide import CuriousGuide
 from tf2rl_offpolicy.models import _defaults, _policies, _portable
@@ -30,6 +31,8 @@ from tf2rl_offpolicy.state._tree import State
 from tf2rl_offpolicy.training._learner import Learner
 from tf2rl_offpolicy.training._probes import Probe
 from tf2rl_offpolicy.training._runner import Runner
+
+_MOST_RETURN_STEPS = 1000
 
 
 class ModelCore:
@@ -45,6 +48,7 @@ class ModelCore:
     _is_set_up = False
     # Saved settings and spaces, which outrank what a subclass's constructor passes on.
     _loaded: dict[str, Any] | None = None
+    _unlearned_since = sys.maxsize  # The first step that the user's loop has taken since its last update.
     _env_moves = 0  # The env's own count, when this model last played in it.
 
     def __init_subclass__(cls) -> None:
@@ -108,6 +112,11 @@ class ModelCore:
             env = None if env is None else as_vec_env(env, monitor=monitor)
             settings = self._with_preset(preset, env, env.observation_space if env else observation_space)
         self._first_config: Any = self._algorithm_class.config_class.create(self._name, settings)
+        if self._first_config.n_steps > _MOST_RETURN_STEPS and not self._loaded:
+            raise UsageError(
+                f"n_steps is the number of rewards in each target, usually 1 to 10, and at most "
+                f"{_MOST_RETURN_STEPS:,}. The length of a run is learn's first argument, or steps for a command."
+            )
         self._policy_base = policy_base
         self._runner: Runner | None = None
         self._missing: dict[str, str] = {}  # Settings that a file held only by name.
@@ -137,8 +146,9 @@ class ModelCore:
             n_envs=env.num_envs if env else 1,
             observation_space=space,
         )
-        fields = self._algorithm_class.config_class.fields()
-        return {name: value for name, value in settings.items() if name in fields}
+        config_class = self._algorithm_class.config_class
+        settings = {name: value for name, value in settings.items() if name in config_class.fields()}
+        return config_class.without_idle(settings, self._given)
 
     def _chosen_settings(self) -> dict[str, Any]:
         """Those that the user gave to the constructor, or has changed since."""
@@ -146,7 +156,9 @@ class ModelCore:
 
     def _take_defaults(self, stored: State) -> None:
         """Go by a stored run's defaults instead of today's. If those shape the model, it is built anew."""
-        changes = _defaults.changes(stored, self._config.as_dict(), self._chosen_settings())
+        changes = self._config.effective(
+            _defaults.changes(stored, self._config.as_dict(), self._chosen_settings())
+        )
         if not any(self._config.fields()[name].metadata["fixed"] for name in changes):
             self._first_config = dataclasses.replace(self._first_config, **changes)
             if changes:
@@ -154,7 +166,7 @@ class ModelCore:
             return
         self._first_config = dataclasses.replace(self._config, **changes)
         self._built, self._is_set_up = None, False
-        for cached in ("_act", "_predictor", "_q_values", "_probabilities"):
+        for cached in ("_acts", "_predictor", "_q_values", "_probabilities"):
             vars(self).pop(cached, None)
         self.setup_model()
 
@@ -204,6 +216,11 @@ class ModelCore:
         for name, what in self._missing.items():
             raise UsageError(f"This model can act, but not train: {_portable.Missing(name=name, what=what)}")
 
+    def _require_rate(self) -> None:
+        """Before updates outside ``learn``. Those for a schedule's very last steps may have a rate of 0."""
+        since, self._unlearned_since = self._unlearned_since, sys.maxsize
+        self._learner.updater.require_rate(min(since, self._learner.clock.steps))
+
     def _described(self) -> dict[str, Any]:
         made = self._learner.algorithm.architecture.made
         return {name: _portable.describe(name, value, made) for name, value in self._config.as_dict().items()}
@@ -222,6 +239,13 @@ class ModelCore:
 
     def _wrap(self, env: Any) -> VecEnv:
         vector = as_vec_env(env, monitor=self._config.monitor_wrapper)
+        text_keys = vector.unwrapped._text_keys
+        if text_keys and not self._config.policy_kwargs.get("observation_keys"):
+            raise UsageError(
+                f"The observation's {text_keys[0]!r} is not supported: a network needs numbers. Leave it out, with "
+                f"policy_kwargs={{'observation_keys': {list(vector.observation_space)}}} or with Gymnasium's "
+                "FilterObservation."
+            )
         if vector.num_envs > 1 and not self._config.support_multi_env:
             raise UsageError(f"The vector env has {vector.num_envs} envs, but support_multi_env is False.")
         return vector
@@ -274,6 +298,11 @@ class ModelCore:
     def _normalizer(self) -> Normalizer | None:
         return self._learner.normalizer
 
+    @property
+    def _wrapper_normalizer(self) -> Normalizer | None:
+        self._learner.follow_wrapper_statistics()
+        return self._learner.wrapper_normalizer
+
     @staticmethod
     def check_env(env: Any, observation_space: Space, action_space: Space) -> None:
         """Raise ``ValueError`` unless ``env`` has these spaces."""
@@ -287,7 +316,7 @@ class ModelCore:
         return any(env is each for each in (self._env, self._source, *getattr(self._env, "envs", ())))
 
     def set_env(self, env: Any, force_reset: bool = True) -> None:
-        """Train on ``env`` from now on, with its normaliser or with none. Replay is kept.
+        """Train on ``env`` from now on. Replay is kept, and so are the statistics that the policy has learned with.
 
         ``force_reset=False`` keeps the open episodes, which is possible only if ``env`` is the present one.
         """
@@ -296,18 +325,33 @@ class ModelCore:
             if self._is_own_env(env):
                 return
             warnings.warn("A model resets an env that is new to it, despite force_reset=False.", stacklevel=2)
-        vector = self._wrap(env)
+        vector = self._with_statistics(self._wrap(env)) if self._built else self._wrap(env)
         self._agree_with(vector)
-        if self._built is None:
-            self._env, self._source = vector, env
-            return
-        if self._normalizer and self._normalizer.norm_obs and not find_normalizer(vector):
-            warnings.warn(
-                "The model learned from normalised observations, but this env has no VecNormalize.",
-                stacklevel=2,
-            )
-        self._attach(vector)
-        self._source = env
+        if self._built:
+            self._attach(vector)
+        self._env, self._source = vector, env
+
+    def _with_statistics(self, env: VecEnv) -> VecEnv:
+        """``env`` with the model's statistics, unless it has gathered its own. The policy is no use without them."""
+        learner, found = self._learner, find_normalizer(env)
+        learner.follow_wrapper_statistics()
+        if learner.wrapper_normalizer:
+            if not wrapper_normalizer(env):
+                raise UsageError(
+                    "The model learned under Gymnasium's NormalizeObservation. Wrap this env in the same way, and it "
+                    "gets the model's statistics."
+                )
+            moments = learner.wrapper_normalizer.obs_rms
+            env.unwrapped._give_wrapper_statistics(moments.mean, moments.var, moments.count)
+        if not learner.normalizer:
+            return env
+        description = {**learner.normalizer._describe(), "training": learner.normalizer.training}
+        if found is None:
+            require_same_spaces(env, learner.observations.space, self.action_space)
+            return VecNormalize._around(env, description)
+        if found._is_fresh():
+            found._take_statistics(description)
+        return env
 
     def set_random_seed(self, seed: int | None = None) -> None:
         """Seed exploration, replay, the action space and the envs' next reset. None does nothing."""
@@ -345,6 +389,7 @@ class ModelCore:
             yield
         finally:
             self._env_moves = env._moves
+            self._learner.follow_wrapper_statistics()
 
     def _note_play(self, env: VecEnv) -> None:
         """``env`` has been played in, and may be other wrappers around the training env."""
@@ -352,11 +397,16 @@ class ModelCore:
             self._env.unwrapped._moves += 1
 
 
-def env_and_wrappers(env: VecEnv) -> tuple[str | None, list[str]]:
+def env_and_wrappers(env: VecEnv) -> tuple[str | None, list[Wrapper]]:
     """The env's id or class, and from the inside out the wrappers that may change what it gives or takes."""
-    *names, _ = (type(layer).__name__ for layer in layers(env) if not isinstance(layer, VecNormalize))
-    env_id, inner = env.unwrapped._description()
-    return env_id, [name for name in [*names, *inner][::-1] if name not in HARMLESS_WRAPPERS]
+    *outer, core = layers(env)
+    own = [
+        Wrapper(type(each).__name__, arguments_of(each))
+        for each in outer
+        if not isinstance(each, VecNormalize)
+    ]
+    env_id, inner = core._description()
+    return env_id, [each for each in reversed([*own, *inner]) if each.name not in HARMLESS_WRAPPERS]
 
 
 def _set_threads(count: int | None) -> None:

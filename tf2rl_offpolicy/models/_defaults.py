@@ -18,7 +18,7 @@ OF_MODEL, OF_INTERFACE = "defaults", "interface_defaults"
 
 def to_store(settings: Mapping[str, Any], given: Mapping[str, Any]) -> State:
     """The ``settings`` that were not ``given``."""
-    left_out = {name: value for name, value in settings.items() if name not in given}
+    left_out = {name: value for name, value in settings.items() if name not in (*given, "resume_despite")}
     if "policy_kwargs" in given and "policy_kwargs" in settings:
         own = normal_policy_kwargs(given["policy_kwargs"])
         left_out["policy_kwargs"] = {k: v for k, v in settings["policy_kwargs"].items() if k not in own}

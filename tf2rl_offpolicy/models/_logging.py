@@ -10,7 +10,7 @@ from tf2rl_offpolicy._errors import UsageError
 from tf2rl_offpolicy.models._acting import ActingModel
 from tf2rl_offpolicy.state._files import local
 from tf2rl_offpolicy.training._logger import ONLY_TENSORBOARD, Logger, configure
-from tf2rl_offpolicy.training._reports import Reporter
+from tf2rl_offpolicy.training._reports import Reporter, training_values
 from tf2rl_offpolicy.training._tensorboard import run_folder
 
 
@@ -23,7 +23,16 @@ class LoggingModel(ActingModel):
     def logger(self) -> Logger:
         if self._logger is None:
             self._logger = configure(None, ["stdout"] * bool(self._config.verbose))
+        self._logger.latest = self._latest_values
         return self._logger
+
+    def _latest_values(self) -> dict[str, float]:
+        learner = self._built
+        return (
+            {**learner.algorithm.gauges(), **training_values(learner)}
+            if learner and learner.clock.updates
+            else {}
+        )
 
     def set_logger(self, logger: Logger) -> None:
         """Log there from now on, in place of what ``verbose`` and ``tensorboard_log`` ask for."""
@@ -52,7 +61,7 @@ class LoggingModel(ActingModel):
         pending, self._logger = self._logger, configure(folder, formats)
         if pending:
             pending.close()
-            for key, value in pending.name_to_value.items():
+            for key, value in pending.recorded.items():
                 self._logger.record(key, value, pending.name_to_excluded.get(key))
         return str(folder.relative_to(root)) if folder else None
 

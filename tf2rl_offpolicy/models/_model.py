@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 import contextlib
-import sys
+import functools
 import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple, Self
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any, Self
 
 from tf2rl_offpolicy._errors import InexactResumeWarning, UsageError
+from tf2rl_offpolicy._noise import ActionNoise
 from tf2rl_offpolicy._settings import checked, flag, function, integer, optional, path, positive, text
 from tf2rl_offpolicy.distributed import Actors
 from tf2rl_offpolicy.distributed._runner import RemoteRunner
 from tf2rl_offpolicy.envs._base import layers
+from tf2rl_offpolicy.envs._fingerprint import code_in
 from tf2rl_offpolicy.envs._make import as_vec_env
 from tf2rl_offpolicy.models import _defaults, _portable
 from tf2rl_offpolicy.models._callbacks import CallbackHook, as_callback
@@ -22,14 +25,15 @@ from tf2rl_offpolicy.models._rollouts import RolloutModel
 from tf2rl_offpolicy.models._saving import SavableModel
 from tf2rl_offpolicy.replay import ReplayBuffer
 from tf2rl_offpolicy.state._checkpoints import Checkpoints
-from tf2rl_offpolicy.state._files import PathLike
+from tf2rl_offpolicy.state._files import PathLike, local
 from tf2rl_offpolicy.state._tree import State
 from tf2rl_offpolicy.training._alarms import Collapse, Divergence
 from tf2rl_offpolicy.training._cloning import clone
 from tf2rl_offpolicy.training._hooks import Hook
 from tf2rl_offpolicy.training._progress import ProgressBar
-from tf2rl_offpolicy.training._resume import Checkpointer
+from tf2rl_offpolicy.training._resume import CHECKPOINT_FREQ, Checkpointer, Resume
 from tf2rl_offpolicy.training._runner import Runner
+from tf2rl_offpolicy.training._stages import Bookmark, Course
 from tf2rl_offpolicy.training._trials import Trials
 from tf2rl_offpolicy.training._units import UnitsAdvice
 
@@ -43,20 +47,14 @@ _COSMETIC = (
     "device",
 )
 # Stable-Baselines3's `learn` calls these methods. Here the runner and the compiled step do their work.
-_NOT_CALLED = ("train", "collect_rollouts", "_sample_action", "_store_transition", "_on_step", "_setup_learn")
+_NOT_CALLED = (
+    *("train", "collect_rollouts", "_sample_action", "_store_transition", "_on_step", "_setup_learn"),
+    *("_update_learning_rate", "_update_current_progress_remaining", "_update_info_buffer", "_dump_logs"),
+)
 _EVAL_EPISODES = 5
-_CHECKPOINT_FREQ = 10_000
 _USE_A_PRESET = (
     'Pass preset="auto", which scales them, or just scale_observations=True and scale_rewards=True.'
 )
-
-
-class Resume(NamedTuple):
-    path: PathLike | None = None
-    every: int | None = _CHECKPOINT_FREQ
-    strict: bool = False
-    identity: Mapping[str, Any] = {}  # What an interface adds to the model's settings.
-    defaults: Mapping[str, Any] = {}  # The interface's own settings that the user left out.
 
 
 class OffPolicyAlgorithm(SavableModel, OwnLoopModel, RolloutModel):
@@ -80,8 +78,9 @@ class OffPolicyAlgorithm(SavableModel, OwnLoopModel, RolloutModel):
         eval_log_path: PathLike | None = None,
         replay_wrapper: Callable[[ReplayBuffer], Any] | None = None,
         checkpoint_path: PathLike | None = None,
-        checkpoint_freq: int | None = _CHECKPOINT_FREQ,
+        checkpoint_freq: int | None = CHECKPOINT_FREQ,
         strict_resume: bool = False,
+        resume_despite: str | Sequence[str] | None = None,
         actors: int | Actors | None = None,
         keep_best: bool = False,
     ) -> Self:
@@ -89,7 +88,8 @@ class OffPolicyAlgorithm(SavableModel, OwnLoopModel, RolloutModel):
 
         The log is dumped every ``log_interval`` episodes. With ``checkpoint_path``, the whole state is saved
         there every ``checkpoint_freq`` steps, and the same call again resumes; ``total_timesteps`` is then
-        the run's total. ``strict_resume`` refuses an env that could not be restored exactly.
+        the run's total, unless ``reset_num_timesteps`` is False. ``strict_resume`` refuses an env that could not be
+        restored exactly. ``resume_despite`` accepts a changed ``"env"`` or ``"prefill"``, or ``"lost_replay"``.
         With ``actors``, a number or an ``Actors``, Dask workers play copies of the env, and this process learns.
         ``keep_best`` holds trials of greedy episodes in the training env, and ends with the best weights.
         """
@@ -103,15 +103,11 @@ class OffPolicyAlgorithm(SavableModel, OwnLoopModel, RolloutModel):
         self._ready_runner()
         folder = checked("checkpoint_path", checkpoint_path, optional(path))
         self._take_defaults(_defaults.stored_in(folder, _defaults.OF_MODEL))
-        for name in _NOT_CALLED:
-            if getattr(type(self), name, None) is not getattr(OffPolicyAlgorithm, name, None):
-                warnings.warn(
-                    f"learn does not call {type(self).__name__}.{name}. Use a callback, a replay_wrapper, or "
-                    "your own loop with explore, observe and update.",
-                    stacklevel=2,
-                )
-        if checkpoint_path is None and checkpoint_freq not in (None, _CHECKPOINT_FREQ):
-            warnings.warn("checkpoint_freq has no effect without a checkpoint_path.", stacklevel=2)
+        self._refuse_overrides()
+        if checkpoint_path is None and checkpoint_freq not in (None, CHECKPOINT_FREQ):
+            raise UsageError(
+                "checkpoint_freq saves nothing without a checkpoint_path. Give the run's folder."
+            )
         callbacks = [] if callback is None else [callback]
         callbacks += self._evaluation(eval_env, eval_freq, n_eval_episodes, eval_log_path)
         hooks: list[Hook] = []
@@ -128,10 +124,10 @@ class OffPolicyAlgorithm(SavableModel, OwnLoopModel, RolloutModel):
         hooks = [*([trials] if trials else []), *self._units_advice(), *hooks]
         if replay_wrapper is not None:
             self._wrap_replay(checked("replay_wrapper", replay_wrapper, function))
-        self._run(
+        has_run = self._run(
             total,
             hooks,
-            Resume(checkpoint_path, checkpoint_freq, strict_resume),
+            Resume(checkpoint_path, checkpoint_freq, strict_resume, resume_despite),
             restart=restart,
             log_interval=log_interval,
             log_name=tb_log_name,
@@ -140,9 +136,19 @@ class OffPolicyAlgorithm(SavableModel, OwnLoopModel, RolloutModel):
         )
         if trials and trials.kept:
             trials.kept.weights.restore(self._learner)
-        if trials and (self._config.verbose or not trials.kept):
+            self._note_end(folder)
+        if trials and has_run and (self._config.verbose or not trials.kept):
             print(trials.verdict())
         return self
+
+    def _refuse_overrides(self) -> None:
+        for name in _NOT_CALLED:
+            own = getattr(type(self), name, None) is not getattr(OffPolicyAlgorithm, name, None)
+            if own or name in vars(self):
+                raise UsageError(
+                    f"learn does not call {type(self).__name__}.{name}, so it would train without your code. Use a "
+                    "callback, a replay_wrapper, or your own loop with collect_rollouts and train."
+                )
 
     def _units_advice(self) -> list[Hook]:
         """For what is unscaled because the user has not thought about it."""
@@ -186,57 +192,96 @@ class OffPolicyAlgorithm(SavableModel, OwnLoopModel, RolloutModel):
         progress_bar: bool = False,
         counts_from_zero: bool = False,
         actors: int | Actors | None = None,
-    ) -> None:
-        """The one way in which every interface starts the runner."""
+    ) -> bool:
+        """The one way in which every interface starts the runner. False: this call's steps were taken long ago."""
         runner, learner = self._ready_runner(), self._learner
         log_interval = checked("log_interval", log_interval, optional(integer(1)))
         log_name = checked("tb_log_name", self._name if log_name is None else log_name, text)
         every = checked("checkpoint_freq", resume.every, optional(integer(1)))
         if checked("strict_resume", resume.strict, flag) and resume.path is None:
             raise UsageError("strict_resume has no effect without a checkpoint_path.")
+        if resume.despite and resume.path is None:
+            raise UsageError("resume_despite has no effect without a checkpoint_path.")
         if actors is not None and not isinstance(actors, Actors):
             actors = Actors(checked("actors", actors, integer(1)))
         if actors and resume.strict:
             raise UsageError("A run with actors resumes whole, but not bit for bit. Leave strict_resume out.")
         with self._playing(), contextlib.ExitStack() as stack:
-            checkpointer, notes = None, {}
-            if resume.path is not None:
-                folder = stack.enter_context(Checkpoints(checked("checkpoint_path", resume.path, path)))
-                checkpointer = Checkpointer(
-                    folder, every, resume.strict, {**self._identity(), **resume.identity}, total
-                )
-                notes = checkpointer.notes
-            end = total + notes.setdefault(
-                "first_step", 0 if restart or counts_from_zero else learner.clock.steps
-            )
-            if checkpointer:
-                chosen = self._chosen_settings()
-                notes.setdefault(_defaults.OF_MODEL, _defaults.to_store(self._config.as_dict(), chosen))
-                notes.setdefault(_defaults.OF_INTERFACE, dict(resume.defaults))
-            notes["log_run"] = self._open_log(log_name, restart, notes.get("log_run"))
             if actors:
                 runner = stack.enter_context(self._remotely(runner, actors))
+            counts_on = not (restart or counts_from_zero)
+            checkpointer, end, changes = (
+                None,
+                total + (learner.clock.steps if counts_on else 0),
+                _Changes(self),
+            )
+            if resume.path is not None:
+                bookmark = self._bookmark(checked("checkpoint_path", resume.path, path))
+                stack.enter_context(bookmark.folder)
+                resume = resume._replace(every=every, identity={**self._identity(), **resume.identity})
+                checkpointer = Checkpointer(
+                    bookmark, runner, resume, lambda: self._file_state()[0], total, counts_on
+                )
+                if checkpointer.course is Course.PASS:
+                    changes.set_state(checkpointer.pass_over())
+                    return False
+                end, notes, chosen = checkpointer.end, checkpointer.notes, self._chosen_settings()
+                notes.setdefault(_defaults.OF_MODEL, _defaults.to_store(self._config.as_dict(), chosen))
+                notes.setdefault(_defaults.OF_INTERFACE, dict(resume.defaults))
+                notes["log_run"] = self._open_log(log_name, restart, notes.get("log_run"))
+            else:
+                self._open_log(log_name, restart, None)
             self._reporter = self._new_reporter(log_interval)
             stack.callback(setattr, self, "_reporter", None)
             if restart or not self._alarms:  # With a guide, returns follow the goals that it sets.
                 self._alarms = [Divergence(), *([] if learner.guide else [Collapse()])]
-            hooks = [_Changes(self), *hooks, *self._alarms, self._reporter]
+            hooks = [changes, *hooks, *self._alarms, self._reporter]
             hooks += [ProgressBar()] if progress_bar else []
-            if restart and not (checkpointer and checkpointer.resuming):
+            begins = restart and (not checkpointer or checkpointer.course is Course.BEGIN)
+            if (
+                self._config.schedule_timesteps
+                and end - runner.env.num_envs >= self._config.schedule_timesteps
+            ):
+                learner.updater.require_rate(end)
+            if begins:
                 learner.restart()
                 runner.observation = None
+                for each in self._bookmarks.values():
+                    each.lead = 0
             if checkpointer:
-                checkpointer.prepare(runner, hooks, self.logger)
-                if checkpointer.resuming and (self._config.verbose or progress_bar):
-                    print(f"Resuming from step {learner.clock.steps:,} of {end:,}.", file=sys.stderr)
+                checkpointer.prepare(hooks, self.logger)
+                stack.callback(bookmark.note, learner)
             learner.clock.horizon = self._config.schedule_timesteps or max(end, 1)
             runner.run(end, hooks, checkpointer)
+        return True
+
+    @functools.cached_property
+    def _bookmarks(self) -> dict[Path, Bookmark]:
+        return {}
+
+    def _bookmark(self, folder: PathLike) -> Bookmark:
+        """The model's place in ``folder``. It is forgotten if another has written there since."""
+        key = local(folder).resolve()
+        known = self._bookmarks.get(key)
+        if not (
+            known
+            and known.file
+            and known.folder.folder.resolve() == key
+            and known.folder.is_newest(known.file)
+        ):
+            self._bookmarks[key] = Bookmark(Checkpoints(folder))
+        return self._bookmarks[key]
+
+    def _note_end(self, folder: PathLike | None) -> None:
+        """An interface has finished a run in its own way, as by going back to the best weights."""
+        if folder is not None:
+            self._bookmark(folder).note(self._learner)
 
     @contextlib.contextmanager
     def _remotely(self, local: Runner, actors: Actors) -> Iterator[Runner]:
         episodes = self._learner.episodes
         monitored = episodes.monitored
-        self._runner = RemoteRunner(self._learner, local.env, self._source, actors, self.logger)
+        self._runner = RemoteRunner(self._learner, local.env, self._source, actors, lambda: self.logger)
         try:
             yield self._runner
         finally:
@@ -244,9 +289,21 @@ class OffPolicyAlgorithm(SavableModel, OwnLoopModel, RolloutModel):
 
     def _identity(self) -> dict[str, Any]:
         assert self._env
-        identity = {name: value for name, value in self._described().items() if name not in _COSMETIC}
-        if not self._config.prioritized:
-            del identity["prioritized_replay_weights"]
+        left_out = {*_COSMETIC, *self._config.idle(self._config.as_dict())}
+        identity = {name: value for name, value in self._described().items() if name not in left_out}
+        for name in (
+            "action_noise",
+            "replay_buffer_class",
+            "replay_buffer_kwargs",
+            "param_noise_filter_func",
+        ):
+            identity |= code_in(f"code.{name}", getattr(self._config, name, None))
+        identity |= code_in("code.activation_fn", self._config.policy_kwargs.get("activation_fn"))
+        identity["frozen"] = ", ".join(self._learner.algorithm.frozen()["weights"])
+        if self._learner.prefilled:
+            identity["prefill.rows"] = (
+                f"checksum {' '.join(f'{each:08x}' for each in self._learner.prefilled)}"
+            )
         normalizer = self._normalizer._describe()["settings"] if self._normalizer else None
         return {
             "algorithm": self._name,
@@ -288,17 +345,31 @@ class OffPolicyAlgorithm(SavableModel, OwnLoopModel, RolloutModel):
 class _Changes(Hook):
     """Keeps the settings that callbacks have changed during the run."""
 
+    may_set_weights = False
+
     def __init__(self, model: OffPolicyAlgorithm) -> None:
         self._model, self._first = model, model._config
+        self._first_noise = self._noise_arguments()
+
+    def _noise_arguments(self) -> Any:
+        """A callback may change the noise in place, as by setting its ``sigma``."""
+        return _portable.to_json("action_noise", getattr(self._model._config, "action_noise", None), {}, {})
 
     def get_state(self) -> State:
         changed = self._model._config.changes_since(self._first)
-        return {name: _portable.to_json(name, value, {}, {}) for name, value in changed.items()}
+        state = {name: _portable.to_json(name, value, {}, {}) for name, value in changed.items()}
+        if (noise := self._noise_arguments()) != self._first_noise:
+            state["action_noise"] = noise
+        return state
 
     def set_state(self, state: State) -> None:
-        for name, value in state.items():
+        for name, saved in state.items():
             try:
-                self._model._learner.reconfigure({name: _portable.from_json(name, value, {})})
+                value, present = _portable.from_json(name, saved, {}), getattr(self._model._config, name)
+                if isinstance(value, ActionNoise) and type(value) is type(present):
+                    vars(present).update(vars(value))  # In place, since the script may hold the object.
+                else:
+                    self._model._learner.reconfigure({name: value})
             except _portable.Missing:
                 warnings.warn(
                     f"A callback had set {name} to code, which a checkpoint does not hold. Set it again.",

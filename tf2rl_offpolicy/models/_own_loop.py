@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tf2rl_offpolicy._errors import NonFiniteError, UsageError
-from tf2rl_offpolicy._spaces import Array, Leaves
+from tf2rl_offpolicy._spaces import Array, Leaves, first_of
 from tf2rl_offpolicy.models._logging import LoggingModel
 
 _LOG_INTERVAL = 4  # Episodes, as in `learn`.
@@ -34,7 +34,7 @@ class OwnLoopModel(LoggingModel):
             learner.normalizer._normalize(leaves) if learner.normalizer else leaves, leaves
         )
         self._explored = learner.actions.to_env(chosen), chosen
-        return self._explored[0][0].copy() if single else self._explored[0].copy()
+        return first_of(self._explored[0]) if single else self._explored[0].copy()
 
     def observe(
         self,
@@ -67,10 +67,12 @@ class OwnLoopModel(LoggingModel):
         infos = [
             {**each, "TimeLimit.truncated": bool(cut[i] and not over[i])} for i, each in enumerate(infos)
         ]
+        self._unlearned_since = min(self._unlearned_since, learner.clock.steps)
         monitored, learner.episodes.monitored = learner.episodes.monitored, False
         try:
             learner.observations.require_finite(first)
-            learner.observe(first, actions, rewards, second, finals, infos)
+            with learner.experience.buffer._mending():
+                learner.observe(first, actions, rewards, second, finals, infos)
         except NonFiniteError as error:
             raise learner.at_step(error) from None
         finally:
@@ -86,6 +88,7 @@ class OwnLoopModel(LoggingModel):
         """
         self._require_complete()
         learner, before = self._learner, self._learner.clock.updates
+        self._require_rate()
         if not self._observed and len(learner.experience):
             steps, policy = self._config.cadence[0], learner.algorithm.policy
             exploration = policy.exploration  # No step is taken, so ε stays where it is.
@@ -93,7 +96,8 @@ class OwnLoopModel(LoggingModel):
             policy.exploration = exploration
             learner.owed += self._config.gradient_steps if self._config.gradient_steps >= 0 else steps
         self._observed = False
-        learner.settle()
+        with learner.experience.buffer._mending():
+            learner.settle()
         return self.get_metrics() if learner.clock.updates > before else {}
 
     def _raw_leaves(self, observation: Any) -> tuple[Leaves, bool]:

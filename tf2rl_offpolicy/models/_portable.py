@@ -139,6 +139,10 @@ def missing_marker(what: str) -> dict[str, Any]:
     return {_KIND: "code", "name": what}
 
 
+def is_name_only(data: Any) -> bool:
+    return isinstance(data, dict) and data.get(_KIND) == "code"
+
+
 def describe(name: str, value: Any, networks: Mapping[str, Any]) -> Any:
     """A short form that is the same in every process, for logs and for comparing two runs."""
     if value is None or isinstance(value, (bool, int, float, str)):

@@ -79,12 +79,14 @@ class RolloutModel(LoggingModel):
             finally:
                 learner._experience = experience
                 clock.rollout_ticks = clock.rollout_steps = clock.rollout_episodes = 0
+                self._unlearned_since = min(self._unlearned_since, steps)
         mean = safe_mean(counter.returns) if counter.returns else 0.0
         return RolloutReturn(mean, clock.steps - steps, clock.episodes - episodes, not user.stopped)
 
     def train(self, gradient_steps: int, batch_size: int | None = None) -> dict[str, float]:
         """Run that many updates on replay now, and return their mean metrics."""
         self._require_complete()
+        self._require_rate()
         with self._temporarily({} if batch_size is None else {"batch_size": batch_size}):
             self._learner.train(checked("gradient_steps", gradient_steps, integer(1)))
         return self.get_metrics()

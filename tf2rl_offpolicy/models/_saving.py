@@ -7,7 +7,7 @@ import os
 import pickle
 import platform
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Self
 
 import cloudpickle as _cloudpickle
@@ -16,13 +16,14 @@ import numpy as np
 
 from tf2rl_offpolicy._errors import UsageError, suggest
 from tf2rl_offpolicy._settings import refuse_unknown
-from tf2rl_offpolicy._spaces import require_same_spaces, space_from_json, space_to_json
-from tf2rl_offpolicy.envs._normalize import Normalizer, VecNormalize, find_normalizer
+from tf2rl_offpolicy._spaces import space_from_json, space_to_json
+from tf2rl_offpolicy.envs._normalize import Normalizer
 from tf2rl_offpolicy.models import _portable
 from tf2rl_offpolicy.models._acting import ActingModel
 from tf2rl_offpolicy.networks._architecture import normal_policy_kwargs
 from tf2rl_offpolicy.serving._assets import versions
 from tf2rl_offpolicy.state import _archive
+from tf2rl_offpolicy.state._checkpoints import find_model, read_model
 from tf2rl_offpolicy.state._files import local
 from tf2rl_offpolicy.state._tree import State
 
@@ -69,10 +70,28 @@ class SavableModel(ActingModel):
         A path with no extension gets ``.zip``. ``exclude`` and ``include`` name settings and attributes, and
         ``include`` wins. Your own code (schedules, layers) is stored only with ``cloudpickle=True``.
         """
-        stateful, learner = self.stateful_save_params(), self._learner
         exclude, include = (
             [each] if isinstance(each, str) else list(each or ()) for each in (exclude, include)
         )
+        data, code = self._file_state(exclude, include)
+        saved = data["saved"]
+        if cloudpickle:
+            saved["pickle"] = np.frombuffer(_pickled(code), np.uint8) if code else None
+        elif lost := code.keys() & set(include):
+            raise UsageError(f"{lost.pop()} is not plain data, so including it needs cloudpickle=True.")
+        else:
+            _warn_of_code({**data, **saved["attributes"]}, code)
+        saved["learner"] = self._learner.get_state()  # After `act`, whose first use adds a stream.
+        saved["learner"]["clock"]["steps"] = data["num_timesteps"]
+        if "replay_buffer" in include or "replay_buffer" not in (*self.excluded_save_params(), *exclude):
+            saved["replay"] = self._learner.experience.buffer.get_state()
+        _archive.write(_archive.with_zip_suffix(path), "model", data)
+
+    def _file_state(
+        self, exclude: Sequence[str] = (), include: Sequence[str] = ()
+    ) -> tuple[State, dict[str, Any]]:
+        """A model's file without the learner's state and replay, and the user's code that it can only name."""
+        stateful, learner = self.stateful_save_params(), self._learner
         own = {
             name: value
             for name, value in vars(self).items()
@@ -101,33 +120,26 @@ class SavableModel(ActingModel):
             for name, value in own.items()
             if name not in left_out
         }
-        if not cloudpickle and (lost := code.keys() & set(include)):
-            raise UsageError(f"{lost.pop()} is not plain data, so including it needs cloudpickle=True.")
         try:
             act = self.act._get_state()
         except UsageError as problem:  # The model itself can still be loaded, given its code.
             act = {"problem": str(problem)}
-        state = learner.get_state()  # After `act`, whose first use adds a stream.
-        if "num_timesteps" in left_out:
-            state["clock"]["steps"] = 0
         saved = {
-            "learner": state,
+            "learner": None,
             "normalizer": self._normalizer._describe() if self._normalizer else None,
-            "replay": None if "replay_buffer" in left_out else learner.experience.buffer.get_state(),
+            "replay": None,
             "about": self._about(),
             "attributes": attributes,
             "stateful": {name: _state_of(getattr(self, name)) for name in stateful if name not in exclude},
-            "pickle": np.frombuffer(_pickled(code), np.uint8) if cloudpickle and code else None,
+            "pickle": None,
         }
         spaces = {name: space_to_json(getattr(self, name)) for name in _SPACES if name not in left_out}
         head = {
             "algorithm": self._name,
             "policy_class": self._config.policy,
-            "num_timesteps": state["clock"]["steps"],
+            "num_timesteps": 0 if "num_timesteps" in left_out else learner.clock.steps,
         }
-        _archive.write(
-            _archive.with_zip_suffix(path), "model", {**head, **spaces, **data, "saved": saved, "act": act}
-        )
+        return {**head, **spaces, **data, "saved": saved, "act": act}, code
 
     @classmethod
     def load(
@@ -151,9 +163,9 @@ class SavableModel(ActingModel):
         """
         if (path is None) == (load_path is None):
             raise TypeError("load needs one path.")
-        file = _archive.find(path if load_path is None else load_path)  # type: ignore[arg-type]
+        file = find_model(path if load_path is None else load_path)  # type: ignore[arg-type]
         refuse_unknown(cls._name, settings, cls._algorithm_class.config_class.fields())
-        data = _archive.read(file, "model")
+        data = read_model(file)
         if print_system_info:
             print(f"Saved by tf2rl_offpolicy {data.get('written_by')}. Loaded by {_system_info()}.")
         overrides = {**settings, **({"device": device} if device else {})}
@@ -166,7 +178,7 @@ class SavableModel(ActingModel):
             model._create_eval_env(env)
             model._learner.reconfigure({"create_eval_env": True})
         if env is not None or included is not None:
-            model._adopt_env(included if env is None else env, data["saved"]["normalizer"], force_reset)
+            model.set_env(included if env is None else env, force_reset)
         if replay := data["saved"]["replay"]:
             with _archive.blaming(file):
                 model._set_replay(replay, overrides.get("buffer_size"))
@@ -203,7 +215,7 @@ class SavableModel(ActingModel):
             settings.pop("replay_buffer_kwargs", None)
         fields = cls._algorithm_class.config_class.fields().keys() - {*_NOT_SAVED}
         overrides = {**{name: custom_objects[name] for name in fields & custom_objects.keys()}, **overrides}
-        settings.update(overrides)
+        settings = cls._algorithm_class.config_class.without_idle({**settings, **overrides}, overrides)
         spaces: dict[str, Any] = {
             name: supplied[name] if name in supplied else space_from_json(data[name]) for name in _SPACES
         }
@@ -264,26 +276,13 @@ class SavableModel(ActingModel):
         """The algorithm's saved state, less what ``overrides`` replace."""
         return state
 
-    def _adopt_env(self, env: Any, normalizer: State | None, force_reset: bool) -> None:
-        """The policy is no use without its statistics, so an env that lacks them gets them."""
-        vector = self._wrap(env)
-        if normalizer:
-            found = find_normalizer(vector)
-            if found is None:
-                require_same_spaces(vector, self._learner.observations.space, self.action_space)
-                vector = VecNormalize._around(vector, normalizer)
-            elif found._is_fresh():
-                found._take_statistics(normalizer)
-        self.set_env(vector, force_reset)
-        self._source = env
-
     def load_parameters(self, load_path_or_dict: Any, exact_match: bool = True) -> None:
         """Set weights from ``get_parameters()``'s dict or a saved model: all that are given, or none."""
         if isinstance(load_path_or_dict, Mapping):
             self._learner.algorithm.set_parameters(load_path_or_dict, exact_match)
             return
-        file = _archive.find(load_path_or_dict)
-        data = _archive.read(file, "model")
+        file = find_model(load_path_or_dict)
+        data = read_model(file)
         with _archive.blaming(file):
             self._learner.algorithm.set_parameters(
                 data["saved"]["learner"]["algorithm"]["parameters"], exact_match
@@ -310,6 +309,17 @@ class SavableModel(ActingModel):
         buffer.set_state(state)
         self._learner.use_buffer(buffer)
         self._learner.reconfigure({"buffer_size": buffer.buffer_size})
+
+
+def _warn_of_code(stored: Mapping[str, Any], code: Mapping[str, Any]) -> None:
+    """Say what a file holds only by name, while the model that has it is still there."""
+    everything = {**stored, **stored.get("policy_kwargs", {})}
+    if names := [name for name in code if _portable.is_name_only(everything.get(name))]:
+        warnings.warn(
+            f"The file will not hold {' or '.join(names)}, which is your own code. load then needs "
+            f"custom_objects={{{names[0]!r}: ...}} to go on training. Or save with cloudpickle=True.",
+            stacklevel=3,
+        )
 
 
 def _own_code(given: Mapping[str, Any], stored: Mapping[str, Any]) -> dict[str, Any]:

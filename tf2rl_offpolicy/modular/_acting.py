@@ -14,7 +14,6 @@ from tf2rl_offpolicy._errors import UsageError
 from tf2rl_offpolicy._noise import ActionNoise, NormalActionNoise, OrnsteinUhlenbeckActionNoise
 from tf2rl_offpolicy._settings import checked, flag, integer, one_of
 from tf2rl_offpolicy._spaces import Array, Leaves
-from tf2rl_offpolicy.models._model import Resume
 from tf2rl_offpolicy.modular._algorithms import DQN, Algorithm
 from tf2rl_offpolicy.modular._envs import EnvModule
 from tf2rl_offpolicy.modular._module import Module, overrides
@@ -22,8 +21,10 @@ from tf2rl_offpolicy.modular._plan import Plan
 from tf2rl_offpolicy.state._streams import Streams
 from tf2rl_offpolicy.state._tree import State
 from tf2rl_offpolicy.training._best import BestModel, Score
+from tf2rl_offpolicy.training._episodes import success_in
 from tf2rl_offpolicy.training._evaluation import evaluate_policy
 from tf2rl_offpolicy.training._hooks import Hook
+from tf2rl_offpolicy.training._resume import Resume
 from tf2rl_offpolicy.training._runner import Runner
 
 _PROCESSES = {"gaussian": NormalActionNoise, "ou": OrnsteinUhlenbeckActionNoise}
@@ -53,7 +54,7 @@ class ActorPolicy(Module):
         agent, learner = self.agent, self.agent._learner
         if greedy or not agent.training:
             learner.settle()
-            best: Array = agent.model.act(state, stochastic=False)
+            best: Array = agent.model._act_behind(None)(state, stochastic=False)
             return best
         raw, single = agent.model._raw_leaves(state)
         learner.observations.require_finite(raw)
@@ -254,7 +255,7 @@ class _Tally:
         self.successes: list[float] = []
 
     def __call__(self, names: dict[str, Any], _: Any) -> None:
-        self._open[names["i"]].append((names["reward"], names["info"].get("is_success")))
+        self._open[names["i"]].append((names["reward"], success_in(names["info"])))
         if names["done"] and "episode" in names["info"]:
             rewards, flags = zip(*self._open.pop(names["i"]), strict=True)
             self.discounted.append(sum(self._gamma**step * reward for step, reward in enumerate(rewards)))

@@ -359,7 +359,7 @@ class Agent:
         """Carry on from the newest complete checkpoint, bit for bit. Without one, ``FileNotFoundError``."""
         self._load(local(checked("checkpoint_dir", checkpoint_dir, path)))
 
-    def export(self, directory: PathLike, format: str = "saved_model") -> Path:
+    def export(self, directory: PathLike, format: str = "saved_model", *, force: bool = False) -> Path:
         """Export the policy with its normaliser, as a model's ``export`` does."""
         self._learner.settle()
-        return self.model.export(directory, format)
+        return self.model.export(directory, format, force=force)

@@ -138,6 +138,7 @@ class Saves:
 
     def _core_state(self, replay: bool) -> State:
         model, learner = self._agent.model, self._agent._learner
+        described, _ = model._file_state()
         runner, state = model._runner, learner.get_state()
         assert runner
         for name, value in state["algorithm"]["parameters"].items():
@@ -145,6 +146,7 @@ class Saves:
                 raise NonFiniteError(f"Training has diverged: {name} is not finite. No save was replaced.")
         return {
             "learner": state,
+            "model": described,
             "defaults": _defaults.to_store(self._changeable_settings(), self._agent._described),
             "replay": learner.experience.buffer.get_state()
             if replay or not len(learner.experience)
@@ -201,7 +203,7 @@ class Saves:
         assert runner
         learner.set_state(state["learner"])
         if changes := _defaults.changes(state["defaults"], self._changeable_settings(), agent._described):
-            learner.reconfigure(changes)
+            learner.reconfigure(learner.config.effective(changes))
         notes = []
         if state["replay"]:
             learner.experience.buffer.set_state(state["replay"])

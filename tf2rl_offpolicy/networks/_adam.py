@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from tf2rl_offpolicy._spaces import Array
 from tf2rl_offpolicy.networks._weights import Packing
 from tf2rl_offpolicy.state._tree import State, same_shape
 
@@ -22,6 +23,8 @@ def _scale_to(limit: float, norm: Any) -> Any:
 
 
 class Adam:
+    """Trains those of ``variables`` that are not frozen. The others keep their moments for later."""
+
     def __init__(
         self,
         variables: Sequence[Any],
@@ -33,14 +36,27 @@ class Adam:
         clip_each_norm: float | None = None,
         clip_value: float | None = None,
     ) -> None:
-        self.variables = list(variables)
+        self.candidates = list(variables)
         self._eps, self._betas, self._weight_decay = eps, tuple(betas), weight_decay
         self._clip_global_norm, self._clip_each_norm, self._clip_value = (
             clip_global_norm,
             clip_each_norm,
             clip_value,
         )
-        self._packing = packing = Packing([variable.shape for variable in variables])
+        self._allocate([i for i, variable in enumerate(self.candidates) if variable.trainable])
+
+    def train_only(self, positions: list[int]) -> None:
+        """From now on, train the candidates at ``positions``. Whatever has traced this optimiser must trace anew."""
+        if positions != self._positions:
+            state = self.get_state()
+            with tf.device(self._small.device):
+                self._allocate(positions)
+            self.set_state(state)
+
+    def _allocate(self, positions: list[int]) -> None:
+        self._positions, self.variables = positions, [self.candidates[i] for i in positions]
+        self._resting: dict[int, tuple[Array, Array]] = {}  # The moments of frozen candidates, by position.
+        self._packing = packing = Packing([variable.shape for variable in self.variables])
         # The means of the gradient and of its square: two variables for each large weight, and one for the rest.
         self._large = [
             [tf.Variable(tf.zeros(packing.shapes[i]), trainable=False) for _ in range(2)]
@@ -58,6 +74,8 @@ class Adam:
 
         Returns the gradient's norm, from before any clipping.
         """
+        if not self.variables:
+            return tf.zeros(())
         values = [variable.value for variable in self.variables]
         gradients = tape.gradient(loss, values, tf.ones_like(loss) / tf.cast(tf.size(loss), tf.float32))
         dense = [
@@ -118,17 +136,35 @@ class Adam:
     def get_state(self) -> State:
         """Weight by weight, so that saved state does not depend on the packing."""
         small = self._small.numpy()
-        state: State = {"corrections": small[:, -1].copy()}
-        for row, name in enumerate(("mean", "square")):
-            packed = [*(pair[row] for pair in self._large), small[row, :-1]]
-            state[name] = [each.numpy() for each in self._packing.unpack(packed)]
-        return state
+        packed = ([*(pair[row] for pair in self._large), small[row, :-1]] for row in range(2))
+        with tf.device(self._small.device):
+            means, squares = ([each.numpy() for each in self._packing.unpack(parts)] for parts in packed)
+        moments = dict(zip(self._positions, zip(means, squares, strict=True), strict=True)) | self._resting
+        positions = sorted(moments)
+        return {
+            "corrections": small[:, -1].copy(),
+            "positions": positions,
+            "mean": [moments[i][0] for i in positions],
+            "square": [moments[i][1] for i in positions],
+        }
 
     def set_state(self, state: State) -> None:
+        """A weight that ``state`` has no moments for starts from none."""
+        positions = state.get("positions", self._positions)
+        if len(positions) != len(
+            state["mean"]
+        ):  # Format 1 has no positions, and its layers were frozen later.
+            return
+        moments = {
+            i: (self._checked(mean, i), self._checked(square, i))
+            for i, mean, square in zip(positions, state["mean"], state["square"], strict=True)
+        }
         rows = []
-        for row, name in enumerate(("mean", "square")):
-            saved = zip(state[name], self.variables, strict=True)
-            slots = [same_shape("An optimiser slot", each, like).astype(np.float32) for each, like in saved]
+        for row in range(2):
+            slots = [
+                moments[i][row] if i in moments else np.zeros(self.candidates[i].shape, np.float32)
+                for i in self._positions
+            ]
             for pair, index in zip(self._large, self._packing.large, strict=True):
                 pair[row].assign(slots[index])
             rows.append(
@@ -137,6 +173,10 @@ class Adam:
                 )
             )
         self._small.assign(np.array(rows, np.float32))
+        self._resting = {i: pair for i, pair in moments.items() if i not in self._positions}
+
+    def _checked(self, slot: Any, position: int) -> Array:
+        return same_shape("An optimiser slot", slot, self.candidates[position]).astype(np.float32)
 
 
 class _Tape(tf.GradientTape):

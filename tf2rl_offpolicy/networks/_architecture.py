@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import re
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
@@ -29,6 +30,7 @@ from tf2rl_offpolicy._settings import (
 from tf2rl_offpolicy._spaces import Space
 from tf2rl_offpolicy.networks._inputs import Inputs
 from tf2rl_offpolicy.networks._layers import (
+    LEAKY,
     NATURE_CONVOLUTIONS,
     FourierFeatures,
     Style,
@@ -60,6 +62,7 @@ _COMMON = (
     "optimizer_kwargs",
 )
 OWN_NETWORK_KEYS = ("actor", "critic")
+SDE_KEYS = ("log_std_init", "full_std", "use_expln", "clip_mean")
 BATCH_NORM_KEYS = ("batch_norm", "batch_norm_momentum", "batch_norm_eps", "renorm_warmup_steps")
 
 
@@ -87,6 +90,10 @@ def activation(value: Any) -> Any:
     theirs = isinstance(value, str) or getattr(value, "__module__", "").startswith(
         ("keras", "tensorflow", "torch")
     )
+    if re.fullmatch(rf"{LEAKY}\d*\.?\d+", name):
+        return name
+    if theirs and name == "LeakyReLU":  # Keras's layer and PyTorch's have other slopes than Keras's function.
+        return LEAKY + ("0.3" if "keras" in getattr(value, "__module__", "") else "0.01")
     known = {
         key.replace("_", ""): key
         for key in dir(keras.activations)
@@ -163,7 +170,9 @@ class PolicyOptions(Settings):
     net_arch: Any = setting(
         None, optional(_net_arch), "Hidden layer sizes, or `dict(pi=, qf=)`. Also `layers`."
     )
-    activation_fn: Any = setting("relu", activation, "A Keras activation. Also `act_fun`.")
+    activation_fn: Any = setting(
+        "relu", activation, "A Keras activation, or `'leaky_relu_0.1'` for that slope. Also `act_fun`."
+    )
     layer_norm: bool = setting(False, flag, "Layer norm before each hidden activation.")
     initializer: str | None = setting(
         None,
@@ -259,6 +268,7 @@ class Architecture:
         initializer: str,
         extra: Collection[str],
         noisy_std: float | None = None,
+        float_images: bool = True,
     ) -> None:
         refuse_unknown("This model's policy_kwargs", policy_kwargs, [*_COMMON, *extra])
         self.options = options = PolicyOptions(**policy_kwargs)
@@ -275,7 +285,7 @@ class Architecture:
             noisy_std,
             renormalization if "batch_norm" in extra and options.batch_norm else None,
         )
-        self._policy = policy
+        self._policy, self._float_images = policy, float_images and not options.normalize_images
         self.made: dict[str, keras.Model] = {}  # One result of each of the user's factories, for saving.
 
         if not self.inputs.observations.plain and "Cnn" in policy and not options.encoder:
@@ -332,7 +342,11 @@ class Architecture:
         inputs, convs = placeholders(self.inputs.shape), dims.get("convolutions", NATURE_CONVOLUTIONS)
         if "Cnn" in self._policy:
             return keras.Model(inputs, self.style.nature(inputs, dims.get("features_dim", 512), convs))
-        images = [leaf.key for leaf in self.inputs.read.values() if leaf.is_image]
+        images = [
+            leaf.key
+            for leaf in self.inputs.read.values()
+            if leaf.is_image or (self._float_images and leaf.dtype.kind == "f" and len(leaf.shape) == 3)
+        ]
         if self._policy != "MultiInputPolicy" or not images:
             return flat
         parts = dict(inputs) if isinstance(inputs, dict) else {"": inputs}

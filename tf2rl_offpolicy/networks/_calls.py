@@ -6,7 +6,9 @@ arguments than the step takes to run. On the CPU we hand the traced function str
 
 from __future__ import annotations
 
+import contextlib
 import math
+import os
 import threading
 import warnings
 from collections.abc import Callable, Mapping, Sequence
@@ -17,12 +19,41 @@ import tensorflow as tf
 
 from tf2rl_offpolicy._errors import UsageError
 from tf2rl_offpolicy._spaces import Array
+from tf2rl_offpolicy.networks._graph_digest import graph_digest
 from tf2rl_offpolicy.networks._products import fast_products
 
 Call = Callable[[list[Any]], list[Array]]
 
 CPU = "/job:localhost/replica:0/task:0/device:CPU:0"
 _ALIGNMENT = 64  # Bytes. TensorFlow shares only memory that is aligned like its own.
+
+
+_forked = False  # Whether this process is a fork of one in which TensorFlow had started its threads.
+_compiled_names: dict[str, str] = {}  # The functions that XLA has compiled, by the digest of their graph.
+
+
+def _note_fork() -> None:
+    global _forked
+    from tensorflow.python.eager import context
+
+    _forked = bool(getattr(context.context_safe(), "_initialized", False))
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_note_fork)
+
+
+def is_forked() -> bool:
+    """Whether TensorFlow would hang here. A fork keeps none of the threads that it hands its work to."""
+    return _forked
+
+
+def require_unforked() -> None:
+    if _forked:
+        raise UsageError(
+            "This process was forked after TensorFlow had started, and would hang. Start processes with spawn, "
+            "as in multiprocessing.get_context('spawn').Pool(), and load the model in them."
+        )
 
 
 def _kind_and_number(device: str) -> tuple[str, str]:
@@ -38,6 +69,7 @@ def names_cpu(device: str) -> bool:
 def resolve_device(device: str) -> str:
     """TensorFlow's full name for ``"auto"``, ``"cpu"``, ``"gpu"``, ``"cuda:1"``, ``"/GPU:1"`` and the like."""
     if names_cpu(device):
+        _spare_gpus()
         return CPU
     kind, number = _kind_and_number(device)
     if kind == "xla_cpu" and (others := tf.config.list_logical_devices("XLA_CPU")):
@@ -55,20 +87,48 @@ def resolve_device(device: str) -> str:
     return gpus[int(number or 0)].name
 
 
+def _spare_gpus() -> None:
+    """Have TensorFlow take a GPU's memory only as it needs it. By default it takes nearly all with its first op."""
+    for gpu in tf.config.list_physical_devices("GPU"):
+        with contextlib.suppress(RuntimeError, ValueError):  # It has started already, or the user has chosen.
+            tf.config.experimental.set_memory_growth(gpu, True)
+
+
 def is_cpu(device: str) -> bool:
     return device == CPU
 
 
-def _direct(traced: Any) -> Call:
+def _reused_name(traced: Any) -> str:
+    """The name of the first function in this process that computed what ``traced`` does.
+
+    XLA keeps all that it has ever compiled, under the function's name. So a new model calls the function of an
+    earlier one of its shape, on its own variables. That takes no further memory, and no time to compile.
+    """
+    from tensorflow.python.eager import context
+
+    runtime, graph_def = context.context(), traced.graph.as_graph_def(add_shapes=True)
+    digest = graph_digest(
+        graph_def, *([each.name for each in part] for part in (traced.inputs, traced.outputs))
+    )
+    if digest not in _compiled_names:
+        for function in (*graph_def.library.function, traced.function_def):  # They now outlast ``traced``.
+            runtime.add_function_def(runtime.get_function_def(function.signature.name))
+        _compiled_names[digest] = traced.name
+    return _compiled_names[digest]
+
+
+def _direct(traced: Any, jit: bool) -> Call:
     from tensorflow.python import pywrap_tfe
     from tensorflow.python.eager import context, core
 
     runtime = context.context()
     runtime.ensure_initialized()
-    execute, handle, name = pywrap_tfe.TFE_Py_Execute, runtime._handle, traced.name
+    execute, handle = pywrap_tfe.TFE_Py_Execute, runtime._handle
+    name = _reused_name(traced) if jit else traced.name
     captured, count, failure = list(traced.captured_inputs), len(traced.outputs), core._NotOkStatusException
 
     def call(tensors: list[Any], _keep_registered: Any = traced) -> list[Array]:
+        require_unforked()
         try:
             return [
                 result._numpy()
@@ -82,6 +142,7 @@ def _direct(traced: Any) -> Call:
 
 def _public(function: Any, device: str) -> Call:
     def call(tensors: list[Any]) -> list[Array]:
+        require_unforked()
         with tf.device(device):
             return [result.numpy() for result in function(*tensors)]
 
@@ -99,7 +160,7 @@ def _can_call_directly() -> bool:
             with tf.device(CPU):
                 held, given = tf.Variable(2.0), tf.constant(3.0)
                 traced = trace(lambda x: [x - held], [given])
-                _direct_works = _direct(traced)([given]) == [1.0]
+                _direct_works = _direct(traced, jit=True)([given]) == [1.0]
         except (ImportError, AttributeError, TypeError):
             _direct_works = False
     return _direct_works
@@ -119,11 +180,12 @@ def compile_function(
     eager: bool = False,
 ) -> Call:
     """``function``, traced once, as a call from a list of tensors to a list of arrays."""
+    require_unforked()
     if eager or tf.config.functions_run_eagerly():
         return _public(function, device)
     with tf.device(device):
         traced = trace(fast_products()(function) if jit and is_cpu(device) else function, specs, jit)
-    return _direct(traced) if is_cpu(device) and _can_call_directly() else _public(traced, device)
+    return _direct(traced, jit) if is_cpu(device) and _can_call_directly() else _public(traced, device)
 
 
 def reader(variables: Sequence[Any]) -> Callable[[], list[Array]]:
@@ -132,7 +194,7 @@ def reader(variables: Sequence[Any]) -> Callable[[], list[Array]]:
     def public() -> list[Array]:
         return [np.asarray(variable.numpy()) for variable in variables]
 
-    if not variables or not _can_call_directly():
+    if not variables or _forked or not _can_call_directly():
         return public
     from tensorflow.python import pywrap_tfe
     from tensorflow.python.eager import context, core

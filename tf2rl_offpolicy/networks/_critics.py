@@ -112,6 +112,6 @@ def critics(
         x = EnsembleDense(count, units, style.initializer, style.layer_norm, rate)(
             style.renormalized(x, count)
         )
-        x = keras.layers.Activation(style.activation)(x)
+        x = keras.layers.Activation(style.new_activation())(x)
     head = EnsembleDense(count, outputs, style.initializer, dtype="float32")
     return keras.Model(inputs, head(style.renormalized(x, count)))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -33,8 +34,10 @@ def squash(unsquashed: Any, standardized: Any, log_std: Any) -> Draw:
     From the action itself it would be NaN once tanh rounds to 1, and from u − μ it would be noise once σ is
     far smaller than μ.
     """
-    normal, tanh = _tfp().distributions.Normal(0.0, 1.0), _tfp().bijectors.Tanh()
-    log_prob = normal.log_prob(standardized) - log_std - tanh.forward_log_det_jacobian(unsquashed)
+    normal = _tfp().distributions.Normal(0.0, 1.0)
+    # log(1 − tanh²u). TFP's Tanh has it too, but would keep every graph that it is traced in for ever.
+    log_slope = 2.0 * (math.log(2.0) - unsquashed - tf.math.softplus(-2.0 * unsquashed))
+    log_prob = normal.log_prob(standardized) - log_std - log_slope
     return Draw(tf.tanh(unsquashed), tf.reduce_sum(log_prob, 1), tf.reduce_sum(normal.entropy() + log_std, 1))
 
 

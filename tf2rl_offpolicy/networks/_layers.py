@@ -6,12 +6,14 @@ import contextlib
 import dataclasses
 import random
 import sys
+import threading
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import keras
 
 from tf2rl_offpolicy._errors import UsageError
+from tf2rl_offpolicy.networks._calls import require_unforked
 from tf2rl_offpolicy.networks._inputs import InputShape
 from tf2rl_offpolicy.networks._random_layers import NoisyDense
 from tf2rl_offpolicy.networks._renormalization import BatchRenormalization
@@ -19,23 +21,45 @@ from tf2rl_offpolicy.networks._renormalization import BatchRenormalization
 Convolutions = Sequence[Sequence[int]]  # Filters, kernel size and stride of each layer.
 
 NATURE_CONVOLUTIONS = ((32, 8, 4), (64, 4, 2), (64, 3, 1))  # Mnih et al. 2015.
+_POLICIES = {"float32": "float32", "bfloat16": "mixed_bfloat16"}  # Keras's names for our precisions.
+_CHANNELS_LAST = "channels_last"
+
+
+LEAKY = "leaky_relu_"  # With a slope after it, this names an activation.
+
+_one_at_a_time = threading.RLock()  # What `building` changes belongs to the whole process.
+
+
+class _SeedsOfThisThread:
+    """Stands in for the module ``random``, from which Keras draws the seeds of unseeded layers."""
+
+    def __init__(self, seed: int) -> None:
+        self._thread, self._own = threading.get_ident(), random.Random(seed)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._own if threading.get_ident() == self._thread else random, name)
 
 
 @contextlib.contextmanager
 def building(seed: int, precision: str) -> Iterator[None]:
-    """Layers made in here are seeded by ``seed``. The process's generator and dtype policy are put back."""
-    generator, policy = random.getstate(), keras.config.dtype_policy()
-    random.seed(seed)  # Keras draws the seeds of unseeded initialisers and dropout from here.
-    # Other threads may too, as a Dask worker's do. So Keras gets a generator of its own, if it still has this name.
-    seeds = getattr(sys.modules.get("keras.src.random.seed_generator"), "__dict__", {})
-    theirs, seeds["python_random"] = seeds.get("python_random"), random.Random(seed)
-    keras.config.set_dtype_policy("mixed_bfloat16" if precision == "bfloat16" else "float32")
-    try:
+    """Layers made in here follow from ``seed`` and ``precision``, and not from Keras's global settings."""
+    require_unforked()
+    config = keras.config
+    with _one_at_a_time, contextlib.ExitStack() as undo:
+        undo.callback(random.setstate, random.getstate())
+        random.seed(seed)
+        # Other threads may draw from there too, as a Dask worker's do. So Keras gets a generator of its own.
+        seeds = getattr(sys.modules.get("keras.src.random.seed_generator"), "__dict__", {})
+        undo.callback(seeds.update, python_random=seeds.get("python_random"))
+        seeds["python_random"] = _SeedsOfThisThread(seed)
+        for read, write, value in (
+            (config.dtype_policy, config.set_dtype_policy, _POLICIES[precision]),
+            (config.floatx, config.set_floatx, "float32"),
+            (config.image_data_format, config.set_image_data_format, _CHANNELS_LAST),
+        ):
+            undo.callback(write, read())
+            write(value)
         yield
-    finally:
-        random.setstate(generator)
-        seeds["python_random"] = theirs
-        keras.config.set_dtype_policy(policy)
 
 
 @keras.saving.register_keras_serializable("tf2rl_offpolicy")
@@ -81,6 +105,12 @@ class Style:
             for name in ("kernel", "bias")
         }
 
+    def new_activation(self) -> Any:
+        """What Keras takes as an activation. It has no name for a leaky ReLU of any slope but 0.2."""
+        if isinstance(self.activation, str) and self.activation.startswith(LEAKY):
+            return keras.layers.LeakyReLU(float(self.activation.removeprefix(LEAKY)))
+        return self.activation
+
     def linear(self, x: Any, units: int, **options: Any) -> Any:
         options.update(self._initializers(x.shape[-1]))
         if self.noisy_std:
@@ -99,9 +129,9 @@ class Style:
             x = self.renormalized(x)
             if self.layer_norm:
                 x = keras.layers.LayerNormalization(epsilon=1e-5)(self.linear(x, size))
-                x = keras.layers.Activation(self.activation)(x)
+                x = keras.layers.Activation(self.new_activation())(x)
             else:
-                x = self.linear(x, size, activation=self.activation)
+                x = self.linear(x, size, activation=self.new_activation())
         return self.renormalized(x)
 
     def q_head(
@@ -135,8 +165,10 @@ class Style:
             )
         for filters, kernel, stride in convs:
             initializers = self._initializers(kernel * kernel * x.shape[-1])
-            x = keras.layers.Conv2D(filters, kernel, stride, padding, activation="relu", **initializers)(x)
-        return keras.layers.Flatten()(x)
+            x = keras.layers.Conv2D(
+                filters, kernel, stride, padding, _CHANNELS_LAST, activation="relu", **initializers
+            )(x)
+        return flat(x)
 
     def nature(self, x: Any, features: int, convs: Convolutions = NATURE_CONVOLUTIONS) -> Any:
         return self.linear(self.convolutions(x, convs, "valid"), features, activation="relu")
@@ -151,7 +183,10 @@ def _smallest(convs: Convolutions) -> int:
 
 
 def fits(shape: Sequence[int], convs: Convolutions) -> bool:
-    return len(shape) == 3 and min(shape[:2]) >= _smallest(convs)
+    """Whether an image of this shape, with its channels first or last, is large enough for ``convs``."""
+    if len(shape) != 3:
+        return False
+    return min(shape[1:] if shape[0] < min(shape[1:]) else shape[:2]) >= _smallest(convs)
 
 
 def placeholders(shape: InputShape) -> Any:
@@ -168,4 +203,4 @@ def flat(x: Any) -> Any:
     if isinstance(x, (dict, list, tuple)):
         parts = [flat(part) for part in (x.values() if isinstance(x, dict) else x)]
         return keras.layers.Concatenate()(parts) if len(parts) > 1 else parts[0]
-    return keras.layers.Flatten()(x) if len(x.shape) > 2 else x
+    return keras.layers.Flatten(_CHANNELS_LAST)(x) if len(x.shape) > 2 else x

@@ -33,6 +33,9 @@ def own_model(name: str, factory: Any, arguments: dict[str, Any], **options: Any
     for layer in model._flatten_layers():
         _refuse_loose_variables(name, layer)
         _inline_methods(layer)
+        if not layer.trainable and all(each.trainable for each in layer._flatten_layers(include_self=False)):
+            layer.trainable = True  # As a constructor's argument, False does not reach the layers inside.
+            layer.trainable = False
     return model
 
 

@@ -38,7 +38,7 @@ class BatchRenormalization(keras.layers.Layer):
         held = (self.gamma, self.beta, self.moving_mean, self.moving_variance)
         gamma, beta, moving_mean, moving_variance = map(tf.convert_to_tensor, held)
         moving_scale = tf.math.rsqrt(moving_variance + self.epsilon)
-        if not training:
+        if not (training and self.trainable):
             return (x - moving_mean) * (moving_scale * gamma) + beta
 
         mean, variance = tf.nn.moments(x, [x.shape.rank - 2], keepdims=True)

@@ -79,8 +79,10 @@ class Target:
             variable.assign(source if tau == 1 else variable + tau * (source - variable), read_value=False)
 
     def get_weights(self) -> list[Array]:
-        return [np.array(tensor) for tensor in self._packing.unpack(self.variables)]
+        with tf.device(self.variables[0].device):
+            return [np.array(tensor) for tensor in self._packing.unpack(self.variables)]
 
     def set_weights(self, weights: Sequence[Array]) -> None:
-        for variable, value in zip(self.variables, self._packing.pack(weights), strict=True):
-            variable.assign(value)
+        with tf.device(self.variables[0].device):
+            for variable, value in zip(self.variables, self._packing.pack(weights), strict=True):
+                variable.assign(value)

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import contextlib
+import math
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -26,6 +28,7 @@ from tf2rl_offpolicy.replay._observations import Stacking
 from tf2rl_offpolicy.replay._priorities import Priorities
 from tf2rl_offpolicy.replay._storage import ONGOING, TERMINATED, TRUNCATED, Storage
 from tf2rl_offpolicy.replay._views import Batch
+from tf2rl_offpolicy.state._memory import room_for_replay
 from tf2rl_offpolicy.state._tree import State
 
 LOGGED_LANE = -1
@@ -82,6 +85,8 @@ class ReplayBuffer:
         self._rng = np.random.default_rng(checked("seed", seed, optional(integer())))
         self._stacking: Stacking = {}
         self._storage: Storage | None = None
+        self._room = 0  # The bytes that there were to spare when the storage was made.
+        self._longest_episode = math.inf  # In steps, by the env's time limit.
         self._lane = 0  # Where `add` writes.
 
     def __len__(self) -> int:
@@ -137,7 +142,8 @@ class ReplayBuffer:
         if info and info.get("TimeLimit.truncated"):
             done, truncated = False, True
         ending = TERMINATED if done else TRUNCATED if truncated else ONGOING
-        self._store(self._lane, first, action, reward, second, ending, info)
+        with self._mending():
+            self._store(self._lane, first, action, reward, second, ending, info)
 
     def sample(self, batch_size: int) -> Samples:
         """``(observations, actions, rewards, next_observations, dones)``."""
@@ -184,8 +190,9 @@ class ReplayBuffer:
             endings,
             strict=True,
         )
-        for first, action, reward, second, ending in rows:
-            self._store(LOGGED_LANE, first, action, reward, second, ending)
+        with self._mending():
+            for first, action, reward, second, ending in rows:
+                self._store(LOGGED_LANE, first, action, reward, second, ending)
         self._cut(LOGGED_LANE)
         return len(endings)
 
@@ -228,8 +235,33 @@ class ReplayBuffer:
         self._codec = Observations(space)
         like: Any = self._actions or _space_like(action)
         dtype = np.int64 if isinstance(action, int) and not self._actions else like.dtype
-        self._storage = Storage(self.buffer_size, self._codec.leaves, like.shape, dtype, self._stacking)
-        return self._storage
+        storage = Storage(self.buffer_size, self._codec.leaves, like.shape, dtype, self._stacking)
+        self._room = room_for_replay()
+        storage.require_room(self._room, self._longest_episode)
+        self._storage = storage
+        return storage
+
+    def _require_room(self, episode_steps: float) -> None:
+        """Refuse to go on if the ring will outgrow the memory, now that episodes are known to be this long."""
+        if self._storage and self._room:
+            self._storage.require_room(self._room, episode_steps)
+
+    def _mend(self) -> None:
+        """After an interrupt, which leaves the rows right: rebuild all that is kept beside them."""
+
+    @contextlib.contextmanager
+    def _mending(self) -> Iterator[None]:
+        try:
+            yield
+        except UsageError:  # A refusal comes before any change.
+            raise
+        except BaseException:
+            self._mend()
+            raise
+
+    def _clear(self) -> None:
+        """Let go of the memory, before ``set_state`` is given other contents."""
+        self._storage = None
 
     def _store(
         self,
@@ -315,8 +347,12 @@ class PrioritizedReplayBuffer(ReplayBuffer):
         self._use_alpha(alpha)
 
     def _use_alpha(self, alpha: float) -> None:
-        self.alpha: float = checked("alpha", alpha, number(0))
-        self._priorities = Priorities(self.buffer_size, self.alpha)
+        self._priorities = Priorities(self.buffer_size, checked("alpha", alpha, number(0)))
+
+    @property
+    def alpha(self) -> float:
+        """The exponent on priorities. It cannot be set, since the buffer holds only their powers."""
+        return self._priorities.alpha
 
     def sample(self, batch_size: int, beta: float = 0.4) -> PrioritizedSamples:  # type: ignore[override]
         """The fields of ``ReplayBuffer.sample``, then importance weights of at most 1, then indices."""
@@ -355,6 +391,10 @@ class PrioritizedReplayBuffer(ReplayBuffer):
         row = super()._store(lane, first, action, reward, second, ending)
         self._priorities.add(row)
         return row
+
+    def _mend(self) -> None:
+        super()._mend()
+        self._priorities.rebuild(len(self))
 
     def _draw(self, batches: int, batch_size: int, beta: float) -> tuple[Array, Array]:
         return self._priorities.sample(self._rng, batches, batch_size, beta)

@@ -57,7 +57,7 @@ def _read_table(path: Path, shapes: Shapes, numerals: Numerals) -> tuple[Header,
     """The header, the needed columns, and the line that each row starts in."""
     values, lines = array.array("d"), array.array("q")  # These grow in place.
     worded = [name != "reward" for name, shape in shapes.items() for _ in range(math.prod(shape))]
-    width, memory = len(worded), memory_limit() or math.inf
+    width, memory = len(worded), memory_limit()
     with open_text(path) as file:
         text = _lines(file)
         header = find_header(text, shapes)
@@ -132,6 +132,11 @@ class _Rows:
         self.usual_width = -1  # Set by the first row, if no cell can hide beyond the last name.
         self._is_first = True
 
+    def _has_index(self, first_row: list[str]) -> bool:
+        """A decimal comma would leave whole numbers only, and an index is a whole number or a label."""
+        has_points = any("." in cell for cell in first_row[1:])
+        return has_points or first_row[0] in ("0", "1") or not _NUMERIC.fullmatch(first_row[0])
+
     def holds_data(self, row: list[str], line: int) -> bool:
         header, filled = self._header, [cell.strip(_BLANK) for cell in row]
         while filled and not filled[-1]:
@@ -146,7 +151,8 @@ class _Rows:
             return False
         if line == header.line + 1 and _holds_units([filled[i] for i in header.columns if i < len(filled)]):
             return False
-        if self._is_first:
+        is_first = self._is_first
+        if is_first:
             # A row may leave out a remark at its end, but a number that is missing could be any of them.
             numeric = [i + 1 for i, cell in enumerate(filled) if _NUMERIC.fullmatch(cell)]
             self._least, self._most = max([self._least, *numeric]), max(self._most, len(row))
@@ -158,6 +164,11 @@ class _Rows:
                 if header.delimiter == ","
                 else "Give every column a name, and put quotes around text that holds the delimiter."
             )
+            if is_first and len(filled) == self._named + 1 and self._has_index(filled):
+                cause = (
+                    "The first cell seems to be an unnamed index column, as R's write.table writes. Give it a name "
+                    "in the header, or save the file without it."
+                )
             raise UsageError(f"Line {line} has {len(row)} cells, but the header names {self._named}. {cause}")
         if len(row) < self._least:
             raise UsageError(

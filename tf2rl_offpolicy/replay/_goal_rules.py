@@ -40,7 +40,7 @@ class GoalRules:
         def method(name: str) -> Rule | None:
             if env is None or not env.has_attr(name):
                 return None
-            return lambda *arguments: env.env_method(name, *arguments, indices=[0])[0]
+            return functools.partial(env._call_one, name)
 
         self._reward = own_reward or method("compute_reward")
         if env is not None and self._reward is None:

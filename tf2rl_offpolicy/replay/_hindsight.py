@@ -220,6 +220,17 @@ class HerReplayBuffer(ReplayBuffer):
             self._cut(LOGGED_LANE)  # A log is added whole or not at all.
         self._index.evict(oldest)
 
+    def _mend(self) -> None:
+        super()._mend()
+        if self._storage:
+            self._index = EpisodeIndex(self._storage)
+            if self._sampler:
+                self._sampler.set_state(None, self._index)
+
+    def _clear(self) -> None:
+        super()._clear()
+        vars(self).pop("_index", None)
+
     def _cut(self, lane: int | None = None) -> None:
         super()._cut(lane)
         if self._storage:

@@ -12,9 +12,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from gymnasium import spaces
 
 from tf2rl_offpolicy._errors import MissingFileError, UsageError, import_extra, suggest
-from tf2rl_offpolicy._spaces import Array
+from tf2rl_offpolicy._spaces import Actions, Array, Observations, numeric_part
 from tf2rl_offpolicy.replay._csv import Place
 from tf2rl_offpolicy.state._memory import memory_limit
 
@@ -69,8 +70,34 @@ def _leaves(tree: Any, name: str) -> Iterator[tuple[str, Array]]:
         yield name, np.asarray(tree)
 
 
-def read_dataset(dataset: Any) -> tuple[dict[str, Array], Place]:
+def _same_values(one: Any, other: Any) -> bool:
+    """Whether two spaces hold the same values. A Box's dtype may differ."""
+    if not (isinstance(one, spaces.Box) and isinstance(other, spaces.Box)):
+        return bool(one == other)
+    pairs = ((one.low, other.low), (one.high, other.high))
+    return one.shape == other.shape and all(np.allclose(*pair, rtol=1e-5, atol=0) for pair in pairs)
+
+
+def _require_spaces(dataset: Any, codec: Observations, actions: Actions) -> None:
+    """Values from other spaces may well lie within the model's, but would mean something else."""
+    recorded = {
+        leaf.path: leaf.space for leaf in Observations(numeric_part(dataset.observation_space)[0]).leaves
+    }
+    fit = all(_same_values(recorded.get(leaf.path), leaf.space) for leaf in codec.leaves)
+    for name, same, theirs, ours in (
+        ("action", _same_values(dataset.action_space, actions.space), dataset.action_space, actions.space),
+        ("observation", fit, dataset.observation_space, codec.space),
+    ):
+        if not same:
+            raise UsageError(
+                f"The data set was recorded with the {name} space {theirs}, but the model's is {ours}. Make the "
+                "model on dataset.recover_environment(), or convert the values and pass them as a dict."
+            )
+
+
+def read_dataset(dataset: Any, codec: Observations, actions: Actions) -> tuple[dict[str, Array], Place]:
     """An episode that stops without a flag counts as truncated."""
+    _require_spaces(dataset, codec, actions)
     parts: dict[str, list[Array]] = {}
     ids, starts, size, memory = [], [0], 0, memory_limit()
     for episode in dataset.iterate_episodes():
@@ -89,7 +116,7 @@ def read_dataset(dataset: Any) -> tuple[dict[str, Array], Place]:
             size += values.nbytes
         ids.append(episode.id)
         starts.append(starts[-1] + len(terminated))
-        if memory is not None and size > memory / 2:
+        if size > memory / 2:
             raise UsageError(
                 f"Its first {len(ids):,} episodes fill half of this machine's memory. Pass a part of it, "
                 "made with filter_episodes or minari.split_dataset."

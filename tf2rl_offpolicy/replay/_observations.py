@@ -19,7 +19,7 @@ _SMALLEST_SHARED_FRAME = 256  # Bytes. Below this, the bookkeeping costs more th
 
 
 def _expected(capacity: int) -> int:
-    return capacity + capacity // 256 + 2  # An episode has one more observation than it has steps.
+    return capacity + capacity // 256 + 4  # An episode has one more observation than it has steps.
 
 
 class _Frames:

@@ -118,9 +118,15 @@ class Priorities:
             raise ValueError("a priority is not a positive number")
         if state["alpha"] != self.alpha:
             mass = mass ** (self.alpha / state["alpha"]) if state["alpha"] else np.ones_like(mass)
-        self.size, self.largest = len(mass), float(state["largest"])
-        self._mass[: self.size] = mass
-        self._mass[self.size :] = 0
+        self.largest = float(state["largest"])
+        self._mass[: len(mass)] = mass
+        self._mass[len(mass) : self.size] = 0
+        self.rebuild(len(mass))
+
+    def rebuild(self, size: int) -> None:
+        """Work out every sum anew, for ``size`` rows. One that has no mass yet gets that of a new row."""
+        self.size, mass = size, self._mass[:size]
+        mass[mass == 0] = self.largest**self.alpha
         for level, parents in zip(self._levels, self._parents, strict=True):
             parents[: len(level)] = np.add.reduce(level, axis=1)
         self._stale, self._new, self._lightest = [], [], -1

@@ -14,6 +14,8 @@ from tf2rl_offpolicy.state._tree import State, Table
 
 Layout = Mapping[str, tuple[tuple[int, ...], Any]]  # Shape and dtype of one row, by column.
 
+_PIECE_BYTES = 1 << 20
+
 
 def allocate(layout: Layout, length: int) -> dict[str, Array]:
     """Zeroed columns. The system backs them with memory only as they are written."""
@@ -30,14 +32,20 @@ def restore(columns: dict[str, Array], table: Table, length: int) -> dict[str, A
                 f"the saved {name} rows are {saved.dtype}{saved.shape[1:]}, "
                 f"but this buffer's are {column.dtype}{column.shape[1:]}."
             )
-        restored[name] = lengthened(saved, length)
+        restored[name] = lengthened(saved, length, emptying=table.is_disposable)
     return restored
 
 
-def lengthened(array: Array, length: int) -> Array:
+def lengthened(array: Array, length: int, *, emptying: bool = False) -> Array:
+    """``array`` with zeros after it. ``emptying`` frees it piece by piece, so that its rows are never held twice."""
     if len(array) == length and array.flags.owndata:
         return array
     longer = np.zeros((length, *array.shape[1:]), array.dtype)
+    piece = max(1, _PIECE_BYTES // max(1, array[:1].nbytes))
+    while emptying and array.flags.owndata and len(array) > piece:
+        rest = len(array) - piece
+        longer[rest : rest + piece] = array[rest:]
+        array.resize((rest, *array.shape[1:]), refcheck=False)
     longer[: len(array)] = array
     return longer
 
@@ -75,12 +83,12 @@ class Slots:
         return np.setdiff1d(np.arange(self.used), np.array(self._free, np.int64))
 
     def _grow(self, length: int) -> None:
-        self._stamps = lengthened(self._stamps, length)
         for name in self.columns:
             try:  # In place, which moves no data and so never needs twice the memory.
                 self.columns[name].resize((length, *self.columns[name].shape[1:]))
             except ValueError:  # Somebody holds a view.
                 self.columns[name] = lengthened(self.columns[name], length)
+        self._stamps = lengthened(self._stamps, length)  # Last, since its length counts as that of all.
 
     def get_state(self) -> State:
         columns = {name: column[: self.used] for name, column in self.columns.items()}
@@ -94,7 +102,7 @@ class Slots:
         if self.used >= length - length // 32:  # Nearly full: adopt the arrays instead of copying them.
             length = self.used
         self.columns = restore(self.columns, table, length)
-        self._stamps = lengthened(table.stamps, length)
+        self._writes = int(table.stamps.max(initial=0))
+        self._stamps = lengthened(table.stamps, length, emptying=table.is_disposable)
         self._free = collections.deque(state["free"].tolist())
         self._lineage = table.lineage
-        self._writes = int(table.stamps.max(initial=0))

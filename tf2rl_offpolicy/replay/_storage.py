@@ -18,12 +18,13 @@ from tf2rl_offpolicy._spaces import Array, Leaf, Leaves
 from tf2rl_offpolicy.replay import _observations
 from tf2rl_offpolicy.replay._observations import ObservationStore, Stacking, require_within
 from tf2rl_offpolicy.replay._slots import allocate, lengthened, restore
-from tf2rl_offpolicy.state._memory import memory_limit
+from tf2rl_offpolicy.state._memory import memory_limit, room_for_replay
 from tf2rl_offpolicy.state._tree import State, Table
 
 ONGOING, TERMINATED, TRUNCATED = 0, 1, 2  # The values of the column "ending".
 
 _ROW_BYTES = 29  # Everything in a row but the action.
+_SHORT_EPISODE = 100
 
 
 def bytes_per_step(leaves: Sequence[Leaf], action_bytes: int, stacking: Stacking) -> int:
@@ -40,17 +41,14 @@ class Storage:
         action_dtype: Any,
         stacking: Stacking,
     ) -> None:
-        step = bytes_per_step(leaves, math.prod(action_shape) * np.dtype(action_dtype).itemsize, stacking)
-        limit = memory_limit()
-        if limit is not None and capacity * step > limit:
-            raise UsageError(
-                f"A replay buffer of {capacity:,} steps needs {capacity * step / 1e9:,.1f} GB, but this "
-                f"machine has {limit / 1e9:,.1f} GB of memory. Set buffer_size well below {limit // step:,}."
-            )
+        shared = _observations.worth_sharing(leaves, stacking)
+        self._observation_bytes = _observations.bytes_per_observation(leaves, shared)
+        self._row_bytes = math.prod(action_shape) * np.dtype(action_dtype).itemsize + _ROW_BYTES
         self.capacity = capacity
+        self.require_room(memory_limit(), math.inf)
         self.added = 0
         self.size = 0
-        self.stacking = _observations.worth_sharing(leaves, stacking)
+        self.stacking = shared
         self.observations = ObservationStore(leaves, self.stacking, capacity)
         layout = {
             "action": (action_shape, action_dtype),
@@ -66,6 +64,17 @@ class Storage:
         # For each lane in mid-episode: its newest row, and that row's next observation as slot and as bytes.
         self._tails: dict[int, tuple[int, int, list[bytes]]] = {}
 
+    def require_room(self, room: int, episode_steps: float) -> None:
+        """Refuse a ring that would outgrow ``room`` bytes. An episode has one more observation than it has steps."""
+        step = self._row_bytes + self._observation_bytes * (1 + 1 / episode_steps)
+        if self.capacity * step > room:
+            short = f", with episodes of {episode_steps:.3g} steps," if episode_steps < _SHORT_EPISODE else ""
+            raise UsageError(
+                f"A replay buffer of {self.capacity:,} steps{short} needs {self.capacity * step / 1e9:,.1f} GB, but "
+                f"this machine has {memory_limit() / 1e9:,.1f} GB of memory, and {room_for_replay() / 1e9:,.1f} GB "
+                f"to spare. Set buffer_size below {int(min(room, room_for_replay()) / step):,}."
+            )
+
     def _adopt(self, columns: dict[str, Array], stamps: Array) -> None:
         self._columns, self._stamps = columns, stamps
         self.action, self.reward, self.ending = columns["action"], columns["reward"], columns["ending"]
@@ -74,44 +83,69 @@ class Storage:
     def add(
         self, lane: int, observation: Leaves, action: Any, reward: float, following: Leaves, ending: int
     ) -> int:
-        """Store one transition, whose leaves have the right shapes and dtypes. Returns its row."""
-        row = self.added % self.capacity
-        if self.size == self.capacity:
-            self._evict(row)
-        else:
-            self.size += 1
-        self.added += 1
-        self._writes = writes = self._writes + 1
+        """Store one transition, whose leaves have the right shapes and dtypes. Returns its row.
 
+        An interrupt at any point leaves every row right: the observations go into slots that no row uses, the row
+        is written whole, and only then are the slots of the row that it replaces given back.
+        """
+        added, is_full = self.added, self.size == self.capacity
+        row = added % self.capacity
+        unused = self._evict(row) if is_full else ()
         tail = self._tails.pop(lane, None)
         if tail and tail[2] == [part.tobytes() for part in observation]:
             before, first, _ = tail
-            self.successor[before] = row
-            self._stamps[before] = writes
         else:
-            first = self.observations.put(observation)
+            before, first = -1, self.observations.put(observation)
         second = self.observations.put(following, first)
+        try:
+            self._write(added, before, first, second, action, reward, ending, lane)
+        except BaseException:
+            self._write(added, before, first, second, action, reward, ending, lane)
+            raise
         if ending == ONGOING:
             self._tails[lane] = (row, second, [part.tobytes() for part in following])
+        for slot in unused:
+            self.observations.release(slot)
+        return row
 
-        self.slots[row, 0] = first
-        self.slots[row, 1] = second
+    def _write(
+        self,
+        added: int,
+        before: int,
+        first: int,
+        second: int,
+        action: Any,
+        reward: float,
+        ending: int,
+        lane: int,
+    ) -> None:
+        """Write the row that follows ``added`` others. Doing so twice does no harm."""
+        row = added % self.capacity
+        self._writes = writes = self._writes + 1
         self.action[row] = action
         self.reward[row] = reward
+        self.slots[row, 0] = first
+        self.slots[row, 1] = second
         self.ending[row] = ending
         self.successor[row] = -1
         self.lane[row] = lane
         self._stamps[row] = writes
-        return row
+        if before >= 0:
+            self.successor[before] = row
+            self._stamps[before] = writes
+        self.added = added + 1
+        if row == self.size:
+            self.size = row + 1
 
-    def _evict(self, row: int) -> None:
-        first, second = self.slots[row].tolist()
-        self.observations.release(first)
-        if self.successor[row] < 0:
-            self.observations.release(second)
-            lane = int(self.lane[row])
-            if lane in self._tails and self._tails[lane][0] == row:
-                del self._tails[lane]
+    def _evict(self, row: int) -> Sequence[int]:
+        """Unlink ``row``, which is about to be replaced. Returns the slots that no other row uses."""
+        slots: list[int] = self.slots[row].tolist()
+        if self.successor[row] >= 0:
+            return slots[:1]
+        lane = int(self.lane[row])
+        if lane in self._tails and self._tails[lane][0] == row:
+            del self._tails[lane]
+        return slots
 
     def cut(self, lane: int | None = None) -> None:
         """End the open episode of ``lane`` (None: of every lane) as truncated."""
@@ -144,8 +178,9 @@ class Storage:
         self.added, self.size = int(state["added"]), len(table.stamps)
         if self.size != min(self.added, self.capacity):
             raise ValueError("the number of replay rows does not fit the buffer's size")
-        self._adopt(restore(self._columns, table, self.capacity), lengthened(table.stamps, self.capacity))
         self._writes, self._lineage = int(table.stamps.max(initial=0)), table.lineage
+        columns = restore(self._columns, table, self.capacity)
+        self._adopt(columns, lengthened(table.stamps, self.capacity, emptying=table.is_disposable))
         self.observations.set_state(state["observations"])
         require_within(self.slots[: self.size], 0, self.observations.slots.used)
         require_within(self.successor[: self.size], -1, self.size)

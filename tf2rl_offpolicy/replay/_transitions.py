@@ -42,7 +42,7 @@ def read(source: Any, codec: Observations, actions: Actions) -> Transitions:
         **{f"next_{leaf.field}": leaf.shape for leaf in codec.leaves},
         **dict.fromkeys(("reward", "terminated", "truncated"), ()),
     }
-    with _opened(source, shapes) as log:
+    with _opened(source, shapes, codec, actions) as log:
         reward = log.arrays["reward"]
         log.refuse("reward", abs(reward) > np.finfo(np.float32).max, "is too large for float32")
         first, second = (log.leaves(prefix, codec) for prefix in ("", "next_"))
@@ -52,7 +52,7 @@ def read(source: Any, codec: Observations, actions: Actions) -> Transitions:
 
 def read_decisions(source: Any, codec: Observations, actions: Actions) -> tuple[Leaves, Array]:
     """Only the observations and actions, which are all that ``source`` then needs."""
-    with _opened(source, _shapes(codec, actions)) as log:
+    with _opened(source, _shapes(codec, actions), codec, actions) as log:
         return log.leaves("", codec), log.actions(actions)
 
 
@@ -61,12 +61,12 @@ def _shapes(codec: Observations, actions: Actions) -> Shapes:
 
 
 @contextlib.contextmanager
-def _opened(source: Any, shapes: Shapes) -> Iterator[_Log]:
+def _opened(source: Any, shapes: Shapes, codec: Observations, actions: Actions) -> Iterator[_Log]:
     """Errors inside the block name the file."""
     if isinstance(source, Mapping):
         yield _Log(shapes, _flatten(source))
     elif _minari.is_dataset(source):
-        yield _Log(shapes, *_minari.read_dataset(source))
+        yield _Log(shapes, *_minari.read_dataset(source, codec, actions))
     elif isinstance(source, (str, os.PathLike)):
         path = local(source)
         if not path.exists() and _minari.is_id(path.as_posix()):
@@ -74,7 +74,10 @@ def _opened(source: Any, shapes: Shapes) -> Iterator[_Log]:
         if not path.is_file() and not path.is_dir():
             raise MissingFileError(f"There is no file {os.fspath(source)}.")
         with blaming(source):
-            yield _read_path(path, shapes)
+            if path.is_dir():
+                yield _Log(shapes, *_minari.read_dataset(_minari.open_folder(path), codec, actions))
+            else:
+                yield _read_file(path, shapes)
     else:
         raise UsageError(
             "Logged data must be a dict of arrays, the path of a CSV or .npz file, or a Minari data set, "
@@ -82,9 +85,7 @@ def _opened(source: Any, shapes: Shapes) -> Iterator[_Log]:
         )
 
 
-def _read_path(path: Path, shapes: Shapes) -> _Log:
-    if path.is_dir():
-        return _Log(shapes, *_minari.read_dataset(_minari.open_folder(path)))
+def _read_file(path: Path, shapes: Shapes) -> _Log:
     if path.suffix.lower() in _OTHER_TABLES:
         raise UsageError(f"{path.suffix} files are not read. Save the log as CSV or .npz.")
     if path.suffix.lower() == ".npz" or zipfile.is_zipfile(path):
@@ -98,7 +99,7 @@ def read_npz(path: str | os.PathLike[str]) -> dict[str, Array]:
     with blaming(path):
         with zipfile.ZipFile(path) as archive:
             size, limit = sum(member.file_size for member in archive.infolist()), memory_limit()
-        if limit is not None and size > limit:
+        if size > limit:
             raise FileFormatError(
                 f"{os.fspath(path)} holds {size / 1e9:,.1f} GB, more than this machine's memory."
             )

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import io
 import types
 from collections.abc import Callable
 from pathlib import Path
@@ -12,8 +13,8 @@ from typing import Any
 import numpy as np
 
 from tf2rl_offpolicy._errors import UsageError
-from tf2rl_offpolicy._settings import checked, number, path, text
-from tf2rl_offpolicy._spaces import Array, Leaves, Space
+from tf2rl_offpolicy._settings import checked, flag, number, path, text
+from tf2rl_offpolicy._spaces import Array, Leaves, Space, first_of
 from tf2rl_offpolicy.networks._calls import resolve_device
 from tf2rl_offpolicy.networks._parameter_noise import ParameterNoise
 from tf2rl_offpolicy.serving import _export
@@ -22,6 +23,7 @@ from tf2rl_offpolicy.serving._caller import ActingCaller
 from tf2rl_offpolicy.serving._graph_file import acting_from_state, acting_to_state
 from tf2rl_offpolicy.serving._verification import probes
 from tf2rl_offpolicy.state import _archive
+from tf2rl_offpolicy.state._checkpoints import find_model, read_model
 from tf2rl_offpolicy.state._files import PathLike, local
 
 
@@ -65,6 +67,10 @@ class ActWrapper:
         return self._acting.actions.space
 
     @property
+    def _has_wrapper_statistics(self) -> bool:
+        return self._acting.wrapper_normalizer is not None
+
+    @property
     def eps(self) -> float:
         """The stored ε. For TD3 and DDPG it is the scale of the noise; SAC has no use for it."""
         return float(self._explorer.exploration)
@@ -104,7 +110,7 @@ class ActWrapper:
         else:
             actions = self._draw(inputs, self._explorer.exploration)
         actions = self._acting.actions.to_env(actions)
-        return np.array(actions[0] if single else actions)
+        return first_of(actions) if single else np.array(actions)
 
     def predict(
         self, observation: Any, state: Any = None, episode_start: Any = None, deterministic: bool = False
@@ -124,13 +130,11 @@ class ActWrapper:
 
     @classmethod
     def load(cls, path: _archive.File, device: str = "cpu") -> ActWrapper:
-        """Load what ``save`` wrote, or the acting part of what a model's ``save`` wrote. No code is run."""
+        """Load what ``save`` wrote, or the acting part of a saved model or a checkpoint. No code is run."""
         device = resolve_device(checked("device", device, text))
-        path = _archive.find(path)
-        state = _archive.read(path, None)
+        path = find_model(path)
+        state = read_model(path, ("act", "model"))
         with _archive.blaming(path):
-            if state["format"] not in ("act", "model"):
-                raise UsageError(f"it is a {state['format']} file, not a saved ActWrapper or model.")
             state = state["act"] if state["format"] == "model" else state
             if "problem" in state:
                 raise UsageError(state["problem"])
@@ -143,14 +147,28 @@ class ActWrapper:
             act._run_greedy(probes(act._acting.observations, 1))
             return act
 
-    def export(self, directory: PathLike, format: str = "saved_model") -> Path:
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A pickle holds what ``save`` writes, so the copy no longer follows training."""
+        self.save(file := io.BytesIO())
+        return ActWrapper.load, (file,)
+
+    def export(self, directory: PathLike, format: str = "saved_model", *, force: bool = False) -> Path:
         """Write ``directory/<n>/`` with the next free ``n``, and return the path that a runtime loads.
 
         That is the folder itself for ``"saved_model"``, and the file in it for ``"tflite"`` and ``"onnx"``.
+        ``force`` writes an export that clients must call in another way than the folder's last one.
         """
         origin, folder = self._origin, local(checked("directory", directory, path))
         exploration = float(origin.explorer.exploration)
-        return _export.export(self._acting, exploration, origin.about(), origin.seen, folder, format)
+        return _export.export(
+            self._acting,
+            exploration,
+            origin.about(),
+            origin.seen,
+            folder,
+            format,
+            checked("force", force, flag),
+        )
 
     def _get_state(self) -> dict[str, Any]:
         return {

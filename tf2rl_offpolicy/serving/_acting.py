@@ -27,7 +27,8 @@ from tf2rl_offpolicy.networks._weights import using
 @dataclasses.dataclass(kw_only=True)
 class Acting:
     observations: Observations  # Raw.
-    normalizer: Normalizer | None  # The env's.
+    wrapper_normalizer: Normalizer | None  # That of a `NormalizeObservation` around the env. It comes first.
+    normalizer: Normalizer | None  # The env's `VecNormalize`.
     scaling: Scaling | None  # The policy's own, for what the env's normaliser leaves raw.
     dtypes: list[np.dtype[Any]]  # Of the graph's inputs: one per leaf, already normalised.
     actions: Actions
@@ -52,13 +53,19 @@ class Acting:
 
     def normalize(self, leaves: Leaves) -> Leaves:
         """The graph's inputs, from raw observations."""
+        if self.wrapper_normalizer:
+            leaves = self.wrapper_normalizer._normalize(leaves)
         leaves = self.normalizer._normalize(leaves) if self.normalizer else leaves
         return self.scaling.observations(leaves) if self.scaling else leaves
 
     def standardizations(self) -> dict[int, tuple[Array, Array]]:
         """The mean and the standard deviation that ``normalize`` uses, for each leaf that it changes."""
         own = self.scaling.maps() if self.scaling else {}
-        return {**own, **(self.normalizer._scales() if self.normalizer else {})}
+        maps = {**own, **(self.normalizer._scales() if self.normalizer else {})}
+        for i, (mean, std) in (self.wrapper_normalizer._scales() if self.wrapper_normalizer else {}).items():
+            later_mean, later_std = maps.get(i, (0.0, 1.0))
+            maps[i] = mean + later_mean * std, std * later_std
+        return maps
 
     def frozen_copy(self) -> Acting:
         """The same graph on copies of the weights and statistics, which training does not move."""
@@ -66,9 +73,13 @@ class Acting:
         with tf.device(self.device):
             variables = [tf.Variable(weight, trainable=False) for weight in weights]
         normalizer = self.normalizer and Normalizer._from(self.normalizer._describe())
-        scaling = copy.deepcopy(self.scaling)
         return dataclasses.replace(
-            self, variables=variables, frozen=weights, normalizer=normalizer, scaling=scaling
+            self,
+            variables=variables,
+            frozen=weights,
+            wrapper_normalizer=copy.deepcopy(self.wrapper_normalizer),
+            normalizer=normalizer,
+            scaling=copy.deepcopy(self.scaling),
         )
 
     def named(self, action: Any, rest: Sequence[Any]) -> dict[str, Any]:
@@ -79,7 +90,9 @@ class Acting:
         return results
 
 
-def acting_of(policy: Policy, normalizer: Normalizer | None, device: str) -> Acting:
+def acting_of(
+    policy: Policy, normalizer: Normalizer | None, device: str, wrapper_normalizer: Normalizer | None = None
+) -> Acting:
     """The graph of a live policy. It reads the policy's own variables, so it follows training."""
     own = policy.variables
     normalizer = normalizer if normalizer and normalizer._scales() else None
@@ -93,8 +106,10 @@ def acting_of(policy: Policy, normalizer: Normalizer | None, device: str) -> Act
         with using(own, weights):  # A generator may draw 0, whose quantile is infinite.
             return [policy.sample(inputs, tf.maximum(uniform, 2.0**-24), exploration)]
 
+    first = wrapper_normalizer or normalizer
     return Acting(
-        observations=normalizer._raw if normalizer else policy.inputs.observations,
+        observations=first._raw if first else policy.inputs.observations,
+        wrapper_normalizer=wrapper_normalizer,
         normalizer=normalizer,
         scaling=policy.scaling,
         dtypes=list(policy.inputs.dtypes),

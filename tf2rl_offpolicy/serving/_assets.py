@@ -15,7 +15,7 @@ from tf2rl_offpolicy._errors import FileFormatError, MissingFileError, NewerForm
 from tf2rl_offpolicy._spaces import Array, Leaves, space_to_json
 from tf2rl_offpolicy._version import __version__
 from tf2rl_offpolicy.serving._acting import Acting
-from tf2rl_offpolicy.serving._signatures import GREEDY, SAMPLE, input_names
+from tf2rl_offpolicy.serving._signatures import GREEDY, SAMPLE, feeds_of
 from tf2rl_offpolicy.state._archive import blaming
 
 MANIFEST = Path("assets.extra", "manifest.json")
@@ -53,7 +53,7 @@ def versions() -> dict[str, str]:
 def write(acting: Acting, exploration: float, about: dict[str, Any], examples: Leaves, version: Path) -> None:
     folder = version / MANIFEST.parent
     folder.mkdir()
-    inputs = {name: examples[i] for i, name in input_names(acting).items()}
+    inputs = feeds_of(acting, examples)
 
     with tf.io.TFRecordWriter(str(folder / "tf_serving_warmup_requests")) as records:
         first = {name: part[:1] for name, part in inputs.items()}

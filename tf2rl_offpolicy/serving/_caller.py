@@ -11,7 +11,7 @@ import tensorflow as tf
 
 from tf2rl_offpolicy._errors import UsageError
 from tf2rl_offpolicy._spaces import Array
-from tf2rl_offpolicy.networks._calls import Call, compile_function, is_cpu, reader
+from tf2rl_offpolicy.networks._calls import Call, compile_function, is_cpu, is_forked, reader
 from tf2rl_offpolicy.serving._acting import Acting
 from tf2rl_offpolicy.serving._graph_file import graphs_of
 from tf2rl_offpolicy.serving._numpy_graph import in_numpy
@@ -49,7 +49,7 @@ class ActingCaller(Caller):
         self._acting, self._name = acting, name
 
     def __call__(self, arrays: Sequence[Any]) -> list[Array]:
-        if 0 < len(arrays[0]) <= FEW_ROWS and (run := self._in_numpy):
+        if (0 < len(arrays[0]) <= FEW_ROWS or is_forked()) and (run := self._in_numpy):
             return run([*(self._acting.frozen or self._weights()), *map(np.asarray, arrays, self._dtypes)])
         return super().__call__(arrays)
 

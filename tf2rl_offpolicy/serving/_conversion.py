@@ -62,9 +62,9 @@ STAND_INS: dict[str, Callable[[Any], Any]] = {
 }
 
 
-def _widen(graph_def: Any) -> None:
-    """Make every bfloat16 a float32, since neither runtime computes in bfloat16."""
-    narrow, wide = tf.bfloat16.as_datatype_enum, tf.float32.as_datatype_enum
+def _widen(graph_def: Any, dtype: Any) -> None:
+    """Make every value of ``dtype`` a float32, since neither runtime computes in half precision."""
+    narrow, wide = dtype.as_datatype_enum, tf.float32.as_datatype_enum
     signatures = [function.signature for function in graph_def.library.function]
     arguments = [each for signature in signatures for each in (*signature.input_arg, *signature.output_arg)]
     attributes = [each for node in all_nodes(graph_def) for each in node.attr.values()]
@@ -101,7 +101,8 @@ def _substitute(graph_def: Any) -> None:
 
 def _inlined(state: State) -> Callable[..., list[Any]]:
     graph_def = graph_def_of(state)
-    _widen(graph_def)
+    _widen(graph_def, tf.bfloat16)
+    _widen(graph_def, tf.float16)
     _substitute(graph_def)
 
     def function(*tensors: Any) -> list[Any]:

@@ -15,9 +15,12 @@ import tensorflow as tf
 from tf2rl_offpolicy._errors import ExportError, UsageError
 from tf2rl_offpolicy._settings import checked, one_of
 from tf2rl_offpolicy._spaces import Leaves
-from tf2rl_offpolicy.serving import _assets, _formats
+from tf2rl_offpolicy.networks._calls import CPU, require_unforked
+from tf2rl_offpolicy.serving import _assets, _formats, _saved_model
 from tf2rl_offpolicy.serving._acting import Acting
+from tf2rl_offpolicy.serving._signatures import GREEDY
 from tf2rl_offpolicy.serving._verification import Verifier, probes, typical
+from tf2rl_offpolicy.state._archive import blaming
 from tf2rl_offpolicy.state._files import naming, partial_path, sync
 
 _PROBES = 24  # Of each kind.
@@ -30,15 +33,24 @@ def export(
     seen: Callable[[int], Leaves | None],
     directory: Path,
     format: str,
+    force: bool,
 ) -> Path:
     """``seen`` gives that many observations from training, if there are any."""
     checked("format", format, one_of(*_formats.FORMATS))
     if directory.is_file():
         raise UsageError(f"{directory} is a file. Name the folder that holds the model's versions.")
+    if not force and (outside := about.get("statistics_outside")):
+        raise UsageError(
+            f"The policy learned under NormalizeObservation, with {outside['behind']} around that, so an export "
+            "cannot normalise for its clients. Make it the outermost wrapper that changes observations, or use "
+            "VecNormalize. With force=True, clients must normalise by the manifest's statistics_outside."
+        )
+    require_unforked()
     _formats.require(format, converter=True)
     kinds = filter(None, (seen(_PROBES), typical(acting, _PROBES), probes(acting.observations, _PROBES)))
     leaves = tuple(np.concatenate(parts) for parts in zip(*kinds, strict=True))
-    verifier = Verifier(acting, exploration, about.get("precision", "float32"), leaves)
+    with tf.device(CPU):
+        verifier = Verifier(acting, exploration, leaves)
 
     staging, is_new = partial_path(directory / "export"), not directory.exists()
     with naming(directory):
@@ -49,6 +61,8 @@ def export(
                 verifier.check(staging, each)
             examples = tuple(part[:3] for part in leaves)
             _assets.write(acting, exploration, {**about, "exported_as": format}, examples, staging)
+            if not force:
+                _require_same_contract(staging, directory)
             for path in (*staging.rglob("*"), staging):
                 sync(path)
             return _formats.path_of(_publish(staging, directory), format)
@@ -61,6 +75,37 @@ def export(
             if is_new:
                 with contextlib.suppress(OSError):  # Unless it now holds a version.
                     directory.rmdir()
+
+
+def _contract(version: Path) -> dict[str, Any]:
+    """All that a client depends on, as far as this version tells it."""
+    contract: dict[str, Any] = _saved_model.tensors_of(version, GREEDY)
+    if (version / _assets.MANIFEST).is_file():
+        manifest = _assets.read_manifest(version)
+        contract |= {name: manifest[name] for name in ("wrappers_outside", "wrappers") if name in manifest}
+    return contract
+
+
+def _require_same_contract(staging: Path, directory: Path) -> None:
+    """A server switches to the highest version by itself, so one that is called otherwise breaks its clients."""
+    served = [
+        path for _, path in sorted(versions_in(directory).items()) if (path / "saved_model.pb").is_file()
+    ]
+    if not served:
+        return
+    with blaming(served[-1]):
+        before = _contract(served[-1])
+    now = _contract(staging)
+    names = [*before, *(name for name in now if name.startswith("input") and name not in before)]
+    if changes := [
+        f"{name} was {before.get(name, 'absent')}, and is now {now.get(name, 'absent')}"
+        for name in names
+        if before.get(name) != now.get(name)
+    ]:
+        raise UsageError(
+            f"This export would break the clients of {served[-1]}: {'; '.join(changes)}. Nothing was written. "
+            "Choose another folder, or pass force=True (--force)."
+        )
 
 
 def versions_in(directory: Path) -> dict[int, Path]:

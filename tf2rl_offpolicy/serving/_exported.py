@@ -11,7 +11,7 @@ import numpy as np
 from tf2rl_offpolicy._errors import MissingFileError, UsageError
 from tf2rl_offpolicy._settings import checked, integer, one_of, optional
 from tf2rl_offpolicy._settings import path as a_path
-from tf2rl_offpolicy._spaces import Array, Leaves, Observations, Space, space_from_json
+from tf2rl_offpolicy._spaces import Array, Leaves, Observations, Space, first_of, space_from_json
 from tf2rl_offpolicy.serving import _assets, _formats
 from tf2rl_offpolicy.serving._acting import checked_leaves, refuse_state
 from tf2rl_offpolicy.serving._conversion import silence
@@ -35,6 +35,7 @@ class ExportedPolicy:
         with blaming(self._folder / _assets.MANIFEST):
             self.observation_space: Space = space_from_json(self.manifest["observation_space"])
             self.action_space: Space = space_from_json(self.manifest["action_space"])
+            self._has_wrapper_statistics = self.manifest.get("has_wrapper_statistics", False)
             self.env_id: str | None = self.manifest["env"]
             written = checked("exported_as", self.manifest["exported_as"], one_of(*_formats.FORMATS))
             self._observations = Observations(self.observation_space)
@@ -78,14 +79,22 @@ class ExportedPolicy:
         leaves, single = checked_leaves(self._observations, observation)
         signature = GREEDY if deterministic else SAMPLE
         actions = (self._greedy if deterministic else self._sample)(self._feeds(leaves, signature))["action"]
-        return np.array(actions[0] if single else actions), None
+        actions = actions.astype(self.action_space.dtype)
+        return first_of(actions) if single else actions, None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A pickle holds the path, and opens the export anew."""
+        return ExportedPolicy.load, (
+            self.path.resolve() / "saved_model.pb" if self.path.is_dir() else self.path.resolve(),
+        )
 
     @functools.cached_property
     def _sample(self) -> Run:
         return self._open(_formats.path_of(self._folder, self.format, SAMPLE), SAMPLE)
 
     def _feeds(self, leaves: Leaves, signature: str) -> dict[str, Array]:
-        feeds = {name: leaves[i] for i, name in self._names.items()}
+        inputs = self.manifest["inputs"]
+        feeds = {name: leaves[i].astype(inputs[name]["dtype"], copy=False) for i, name in self._names.items()}
         if signature == SAMPLE:
             feeds["seed"] = self._rng.integers(2**63, size=len(leaves[0]))
         return feeds

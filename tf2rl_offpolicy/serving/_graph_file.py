@@ -133,6 +133,7 @@ def acting_to_state(acting: Acting) -> State:
     return {
         "observation_space": space_to_json(acting.observations.space),
         "action_space": space_to_json(acting.actions.space),
+        "wrapper_normalizer": acting.wrapper_normalizer._describe() if acting.wrapper_normalizer else None,
         "normalizer": acting.normalizer._describe() if acting.normalizer else None,
         "scaling": acting.scaling.get_parameters() if acting.scaling else None,
         "dtypes": [dtype.name for dtype in acting.dtypes],
@@ -148,6 +149,9 @@ def acting_from_state(state: State, device: str) -> Acting:
         variables = [tf.Variable(weight, trainable=False) for weight in state["weights"]]
     return Acting(
         observations=Observations(space_from_json(state["observation_space"])),
+        wrapper_normalizer=Normalizer._from(state["wrapper_normalizer"])
+        if state["wrapper_normalizer"]
+        else None,
         normalizer=Normalizer._from(state["normalizer"]) if state["normalizer"] else None,
         scaling=Scaling.from_parameters(state["scaling"]) if state["scaling"] else None,
         dtypes=[np.dtype(name) for name in state["dtypes"]],

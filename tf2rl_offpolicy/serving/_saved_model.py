@@ -16,7 +16,8 @@ from typing import Any
 import tensorflow as tf
 from tensorflow.core.protobuf import saved_model_pb2
 
-from tf2rl_offpolicy.networks._calls import trace
+from tf2rl_offpolicy._spaces import Array
+from tf2rl_offpolicy.networks._calls import require_unforked, trace
 from tf2rl_offpolicy.serving._acting import Acting
 from tf2rl_offpolicy.serving._graph_file import all_nodes
 from tf2rl_offpolicy.serving._signatures import Arithmetic, Run, Signature, signatures
@@ -83,7 +84,8 @@ def _leave_xla_to_the_server(graph_def: Any) -> None:
 
 def runner(folder: Path, name: str) -> Run:
     """Runs a signature in a session on the CPU, as TF Serving does. ``tf.saved_model.load`` accepts broken exports."""
-    model = saved_model_pb2.SavedModel.FromString((folder / "saved_model.pb").read_bytes()).meta_graphs[0]
+    require_unforked()
+    model = _meta_graph(folder)
     with tf.Graph().as_default() as graph:
         tf.graph_util.import_graph_def(model.graph_def, name="")
     session = tf.compat.v1.Session(graph=graph, config=tf.compat.v1.ConfigProto(device_count={"GPU": 0}))
@@ -95,4 +97,23 @@ def runner(folder: Path, name: str) -> Run:
     inputs, outputs = (
         {key: info.name for key, info in each.items()} for each in (signature.inputs, signature.outputs)
     )
-    return lambda feeds: session.run(outputs, {inputs[key]: part for key, part in feeds.items()})
+
+    def run(feeds: dict[str, Array]) -> dict[str, Array]:
+        require_unforked()
+        return session.run(outputs, {inputs[key]: part for key, part in feeds.items()})
+
+    return run
+
+
+def _meta_graph(folder: Path) -> Any:
+    return saved_model_pb2.SavedModel.FromString((folder / "saved_model.pb").read_bytes()).meta_graphs[0]
+
+
+def tensors_of(folder: Path, name: str) -> dict[str, str]:
+    """The dtype and shape of each input and output of a signature, as ``{"input x": "float32[-1, 3]"}``."""
+    signature = _meta_graph(folder).signature_def[name]
+    return {
+        f"{side} {key}": f"{tf.as_dtype(info.dtype).name}{[axis.size for axis in info.tensor_shape.dim]}"
+        for side, tensors in (("input", signature.inputs), ("output", signature.outputs))
+        for key, info in tensors.items()
+    }

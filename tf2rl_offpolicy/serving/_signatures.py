@@ -9,7 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from tf2rl_offpolicy._errors import UsageError
-from tf2rl_offpolicy._spaces import Actions, Array
+from tf2rl_offpolicy._spaces import Actions, Array, Leaves
 from tf2rl_offpolicy.serving._acting import Acting
 from tf2rl_offpolicy.serving._graph_file import leaves_read
 
@@ -50,6 +50,16 @@ def uniform_by_row(seed: Any, count: int) -> Any:
     return (tf.cast(x % 2**23, tf.float32) + 0.5) * 2.0**-23
 
 
+def served(dtype: Any) -> np.dtype[Any]:
+    """The dtype that an export has for values of ``dtype``. TF Serving's REST API lacks two."""
+    return np.dtype({"uint16": np.int32, "float16": np.float32}.get(np.dtype(dtype).name, dtype))
+
+
+def feeds_of(acting: Acting, leaves: Leaves) -> dict[str, Array]:
+    """An export's inputs for raw observations."""
+    return {name: leaves[i].astype(served(leaves[i].dtype)) for i, name in input_names(acting).items()}
+
+
 def input_names(acting: Acting) -> dict[int, str]:
     """The name of each leaf that the policy reads, by its index. The others are not inputs."""
     names = {i: acting.observations.leaves[i].input_name for i in leaves_read(acting)}
@@ -82,7 +92,7 @@ def signatures(
 
     def in_env_units(action: Any) -> Any:
         moved = action + actions.start if actions.discrete else arithmetic.rescale(action, actions)
-        return tf.reshape(tf.cast(moved, actions.space.dtype), [-1, *actions.space.shape])
+        return tf.reshape(tf.cast(moved, served(actions.space.dtype)), [-1, *actions.space.shape])
 
     def greedy(*given: Any) -> dict[str, Any]:
         action, *rest = acting.greedy(list(weights), prepare(given))
@@ -92,7 +102,9 @@ def signatures(
         uniform, scale = uniform_by_row(given[-1], acting.randoms), tf.constant(exploration, tf.float32)
         return {"action": in_env_units(acting.sample(list(weights), prepare(given[:-1]), uniform, scale)[0])}
 
-    specs = {name: tf.TensorSpec((None, *leaves[i].shape), leaves[i].dtype) for i, name in names.items()}
+    specs = {
+        name: tf.TensorSpec((None, *leaves[i].shape), served(leaves[i].dtype)) for i, name in names.items()
+    }
     return {
         GREEDY: Signature(specs, greedy),
         SAMPLE: Signature({**specs, "seed": tf.TensorSpec([None], tf.int64)}, sample),

@@ -15,12 +15,13 @@ from tf2rl_offpolicy.networks._calls import CPU, compile_function
 from tf2rl_offpolicy.serving import _formats
 from tf2rl_offpolicy.serving._acting import Acting
 from tf2rl_offpolicy.serving._conversion import cause, silence
-from tf2rl_offpolicy.serving._signatures import GREEDY, SAMPLE, input_names, uniform_by_row
+from tf2rl_offpolicy.serving._graph_file import all_nodes, graph_def_of, graphs_of
+from tf2rl_offpolicy.serving._signatures import GREEDY, SAMPLE, feeds_of, served, uniform_by_row
 
 Results = dict[str, dict[str, Array]]  # By signature and output.
 
 # By precision: the share of an output's range that it may be off by, and a generous error of one rounding.
-_TOLERANCES = {"float32": (1e-4, 2.0**-20), "bfloat16": (5e-2, 2.0**-7)}
+_TOLERANCES = {"float32": (1e-4, 2.0**-20), "float16": (1e-2, 2.0**-10), "bfloat16": (5e-2, 2.0**-7)}
 _SHAKES = 16
 
 
@@ -55,17 +56,26 @@ def typical(acting: Acting, count: int) -> Leaves:
     return tuple(parts)
 
 
+def _precision_of(acting: Acting) -> str:
+    """The coarsest type that the graph computes in. A user's own layers may have any."""
+    nodes = all_nodes(graph_def_of(graphs_of(acting)["greedy"]))
+    types = {attribute.type for node in nodes for attribute in node.attr.values()}
+    return next(
+        (each.name for each in (tf.bfloat16, tf.float16) if each.as_datatype_enum in types), "float32"
+    )
+
+
 class Verifier:
     """What the policy answers to ``leaves``, by training's own normalisation and conversion to env units.
 
     The policy runs on the CPU, as the export's runtime does. A GPU may round products to three digits.
     """
 
-    def __init__(self, acting: Acting, exploration: float, precision: str, leaves: Leaves) -> None:
+    def __init__(self, acting: Acting, exploration: float, leaves: Leaves) -> None:
         self._acting = acting
-        self._tolerance, self._rounding = _TOLERANCES[precision]
+        self._tolerance, self._rounding = _TOLERANCES[_precision_of(acting)]
         seeds = np.random.default_rng(0).integers(-(2**63), 2**63, len(leaves[0]))
-        feeds = {name: leaves[i] for i, name in input_names(acting).items()}
+        feeds = feeds_of(acting, leaves)
         self._feeds = {GREEDY: feeds, SAMPLE: {**feeds, "seed": seeds}}
 
         self._weights = [np.asarray(variable.numpy()) for variable in acting.variables]
@@ -108,9 +118,9 @@ class Verifier:
 
     def check(self, folder: Path, format: str) -> None:
         for signature, feeds in self._feeds.items():
-            for rows, served in _serve(folder, format, signature, feeds):
+            for rows, answers in _serve(folder, format, signature, feeds):
                 for name in self._expected[signature]:
-                    if name not in served or not self._agrees(signature, name, rows, served[name]):
+                    if name not in answers or not self._agrees(signature, name, rows, answers[name]):
                         raise ExportError(
                             f"The {format} export's {name!r} from {signature} differs from the policy's, so "
                             "nothing was written."
@@ -118,7 +128,7 @@ class Verifier:
 
     def _agrees(self, signature: str, name: str, rows: slice, found: Array) -> bool:
         actions, wanted = self._acting.actions, self._expected[signature][name][rows]
-        if (found.shape, found.dtype) != (wanted.shape, wanted.dtype):
+        if (found.shape, found.dtype) != (wanted.shape, served(wanted.dtype)):
             return False
 
         def error(values: Array) -> Array:
@@ -136,7 +146,9 @@ class Verifier:
                 return False
             return bool((found == wanted).all() or ((error(found) == 0) | (spread() > 0)).all())
         else:
-            slack = self._tolerance * actions.radius + 4 * np.finfo(found.dtype).eps * abs(actions.centre)
+            slack = self._tolerance * actions.radius + 4 * np.finfo(wanted.dtype).eps * (
+                abs(actions.centre) + actions.radius / 4
+            )
         return bool((error(found) <= slack).all() or (error(found) <= slack + 2 * spread()).all())
 
 

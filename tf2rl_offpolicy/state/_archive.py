@@ -130,7 +130,7 @@ class Reader:
                 raise ValueError(f"{name} does not match its checksum")
         return {**data, "format": found}
 
-    def state(self, kind: str | None, get_table: Callable[[Any], Table] | None = None) -> State:
+    def state(self, kind: str | None, get_table: Callable[[Any], Table | None] | None = None) -> State:
         return upgrade(decode(self.data(kind), self.array, get_table))
 
     @contextlib.contextmanager
@@ -152,6 +152,11 @@ class Reader:
     def array(self, name: str) -> NDArray[Any]:
         with self._array_member(name) as (member, dtype, shape):
             return _fill(np.empty(shape, dtype), member)
+
+    def verify(self) -> None:
+        """Check every member's CRC-32, without holding any."""
+        if damaged := self._archive.testzip():
+            raise ValueError(f"{damaged} does not match its checksum")
 
     def scatter(self, name: str, target: NDArray[Any], rows: NDArray[Any]) -> None:
         """``target[rows] = member``, a piece at a time."""
@@ -191,13 +196,18 @@ def name_of(file: File) -> str:
 
 
 @contextlib.contextmanager
-def blaming(file: File) -> Iterator[None]:
-    """Report any failure to make sense of ``file`` as a ``FileFormatError`` that names it."""
+def blaming(file: File, *, refusals: bool = True) -> Iterator[None]:
+    """Report any failure to make sense of ``file`` as a ``FileFormatError`` that names it.
+
+    With ``refusals``, a ``UsageError`` gets the file's name too.
+    """
     try:
         yield
     except (FileFormatError, MissingFileError, MemoryError, PermissionError):
         raise
     except UsageError as error:
+        if not refusals:
+            raise
         raise type(error)(f"{name_of(file)} cannot be loaded: {error}") from error
     except Exception as error:
         cause = f"it lacks {error}" if isinstance(error, KeyError) else str(error) or type(error).__name__

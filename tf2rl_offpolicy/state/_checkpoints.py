@@ -4,15 +4,23 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import os
 import re
 import warnings
+from collections.abc import Callable
 from pathlib import Path
 from types import TracebackType
-from typing import Self
+from typing import Any, Self
 
 import filelock
 
-from tf2rl_offpolicy._errors import FileFormatError, MissingFileError, NewerFormatError, UsageError
+from tf2rl_offpolicy._errors import (
+    FileFormatError,
+    LostReplayError,
+    MissingFileError,
+    NewerFormatError,
+    UsageError,
+)
 from tf2rl_offpolicy.state import _archive, _segments
 from tf2rl_offpolicy.state._files import PARTIAL_SUFFIX, PathLike, local, naming
 from tf2rl_offpolicy.state._tree import State, Table
@@ -25,6 +33,38 @@ _Stored = dict[str, tuple[_segments.Reference, object]]  # By place in the state
 
 def _files_of(tables: _Stored) -> set[str]:
     return {segment["file"] for reference, _ in tables.values() for segment in reference["segments"]}
+
+
+def _read(path: Path, get_table: Callable[[_segments.Reference], Any]) -> State:
+    with _archive.reading(path) as reader:
+        return reader.state("checkpoint", get_table)
+
+
+def find_model(file: _archive.File) -> _archive.File:
+    """Where to load a model from: the path as given or with ``.zip``, or else the newest checkpoint in that folder."""
+    file = _archive.find(file)
+    if isinstance(file, (str, os.PathLike)) and local(file).is_dir():
+        for folder in (local(file), local(file) / "checkpoints"):
+            if found := Checkpoints(folder).head():
+                return found[1]
+    return file
+
+
+def read_model(file: _archive.File, kinds: tuple[str, ...] = ("model",)) -> State:
+    """A file of one of ``kinds``. A checkpoint is read as the model in it, for which no segment is needed."""
+    with _archive.reading(file) as reader:
+        kind = reader.data(None)["format"]
+        state = reader.state(kind if kind in (*kinds, "checkpoint") else kinds[0], lambda reference: None)
+        if kind != "checkpoint":
+            return state
+        core = state.get("core", state)  # A modular Agent's has the model one level down.
+        if not core or not core.get("model"):
+            raise UsageError(
+                "it is a checkpoint that holds no model's settings. Resume its run, and save that."
+            )
+        model = {**core["model"], "format": "model", "written_by": state["written_by"]}
+        model["saved"]["learner"] = core["learner"]
+        return model
 
 
 class FolderLock:
@@ -67,15 +107,23 @@ class Checkpoints(FolderLock):
         matches = ((_NAME.fullmatch(path.name), path) for path in self.folder.iterdir())
         return sorted((int(match[1]), path) for match, path in matches if match)
 
-    def load(self) -> tuple[State, Path] | None:
-        """The newest sound state and its file, or None if the folder has no checkpoint."""
+    def is_newest(self, file: Path) -> bool:
+        return self.folder.is_dir() and [path for _, path in self._files()[-1:]] == [file]
+
+    def load(self, make_room: Callable[[], None] | None = None) -> tuple[State, Path] | None:
+        """The newest sound state and its file, or None if the folder has no checkpoint.
+
+        ``make_room`` is called once a state is known to be sound, and before its large tables are read.
+        """
         damaged: list[tuple[Path, FileFormatError]] = []
         self._tables = None
         for _, path in reversed(self._files()):
             tables: _Stored = {}
             try:
-                with _archive.reading(path) as reader:
-                    state = reader.state("checkpoint", functools.partial(self._load_table, tables))
+                if make_room:
+                    _read(path, functools.partial(_segments.verify, self._segments))
+                    make_room()
+                state = _read(path, functools.partial(self._load_table, tables, False))
             except NewerFormatError:
                 raise
             except FileFormatError as error:
@@ -92,25 +140,43 @@ class Checkpoints(FolderLock):
             return state, path
         if damaged:
             problems = " ".join(dict.fromkeys(str(error) for _, error in damaged))
-            raise FileFormatError(
+            message = (
                 f"No checkpoint in {self.folder} can be read. {problems} Nothing was changed: restore the "
                 "files, or choose another folder to start anew."
             )
+            if self.head():
+                raise LostReplayError(
+                    f"{message} Only replay is damaged, so load opens the folder as a model, and "
+                    "resume_despite='lost_replay' goes on without the lost transitions."
+                )
+            raise FileFormatError(message)
+        return None
+
+    def salvage(self, path: Path) -> State:
+        """The state in ``path``. In its tables, the rows of damaged segments have the stamp −1."""
+        self._tables = None
+        return _read(path, functools.partial(self._load_table, {}, True))
+
+    def head(self) -> tuple[State, Path] | None:
+        """The newest state that can be read, without its large tables, and its file. It needs no lock."""
+        for _, path in reversed(self._files() if self.folder.is_dir() else []):
+            # `load` reports a file that is damaged, or that a running process has just removed.
+            with contextlib.suppress(FileFormatError, MissingFileError):
+                try:
+                    return _read(path, lambda reference: None), path
+                except NewerFormatError:
+                    return None
         return None
 
     def notes(self) -> State:
-        """The notes in the newest checkpoint that has any to read. It needs no lock, and reads no segment."""
-        for _, path in reversed(self._files() if self.folder.is_dir() else []):
-            # `load` reports a file that is damaged, or that a running process has just removed.
-            with contextlib.suppress(FileFormatError, MissingFileError), _archive.reading(path) as reader:
-                return reader.state("checkpoint", lambda reference: reference).get("notes", {})
-        return {}
+        found = self.head()
+        return found[0].get("notes", {}) if found else {}
 
-    def _load_table(self, tables: _Stored, reference: _segments.Reference) -> Table:
+    def _load_table(self, tables: _Stored, salvage: bool, reference: _segments.Reference) -> Table:
         # Or a small checkpoint could fill the memory with copies.
         if reference["table"] in tables or _files_of(tables) & {s["file"] for s in reference["segments"]}:
             raise ValueError("it uses a segment twice")
-        table = _segments.load(self._segments, reference)
+        table = _segments.load(self._segments, reference, salvage=salvage)
         tables[reference["table"]] = reference, table.lineage
         return table
 

@@ -8,6 +8,7 @@ import itertools
 import os
 import re
 import secrets
+import warnings
 from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
@@ -89,6 +90,25 @@ def set_aside(log: Path) -> None:
         if log.is_file() and log.stat().st_size:
             names = (log.with_name(f"{log.name}.{number}") for number in itertools.count(1))
             log.rename(next(name for name in names if not name.exists()))
+
+
+@contextlib.contextmanager
+def unless_locked(log: Path) -> Iterator[None]:
+    """Give up on ``log`` for now if another program holds it, as a spreadsheet on Windows does."""
+    try:
+        yield
+    except OSError as error:
+        is_refusal = isinstance(error, (PermissionError, BlockingIOError)) or error.errno == errno.EBUSY
+        if not (is_refusal and log.exists()):
+            raise
+
+
+def keep_beside(log: Path, text: str) -> None:
+    """Write ``text``, which a locked ``log`` could not take, to a file next to it."""
+    beside = log.with_name(f"{log.name}.rest")
+    with atomic_write(beside) as file:
+        file.write(text.encode())
+    warnings.warn(f"Another program has locked {log}, so its last rows are in {beside}.", stacklevel=2)
 
 
 def cut(path: Path, size: int) -> None:

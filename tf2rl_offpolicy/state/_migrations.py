@@ -13,6 +13,7 @@ SETTINGS_OF_VERSION_1 = {
     "scale_observations": False,
     "scale_rewards": False,
     "prioritized_replay_weights": "buffer_max",
+    "convolve_float_images": False,
 }
 # A record of what that release did. It resembles BASELINES_CONFIG, but must not follow changes to that.
 _DEEPQ_DEFAULTS_OF_VERSION_1 = {
@@ -36,24 +37,30 @@ _DEEPQ_DEFAULTS_OF_VERSION_1 = {
 
 
 def _act_1(state: State) -> None:
-    state["scaling"] = None
+    state.update(scaling=None, wrapper_normalizer=None)
+
+
+def _learner_1(state: State) -> None:
+    state.update(scale_tracker=None, wrapper_normalizer=None)
+    state["algorithm"].update(frozen=None, shared={})
 
 
 def _model_1(state: State) -> None:
     state.update(SETTINGS_OF_VERSION_1)
-    state["saved"]["learner"]["scale_tracker"] = None
+    _learner_1(state["saved"]["learner"])
     _act_1(state["act"])
 
 
 def _checkpoint_1(state: State) -> None:
     if "agent" in state:  # A modular Agent's, which has a layout of its own.
         if state["core"]:
-            state["core"]["learner"]["scale_tracker"] = None
+            _learner_1(state["core"]["learner"])
             state["core"]["defaults"] = dict(SETTINGS_OF_VERSION_1)
         if "eval" in state["modules"]:
             state["modules"]["eval"]["state"]["best"] = []
         return
-    state["learner"]["scale_tracker"] = None
+    _learner_1(state["learner"])
+    state.update(stages=[], env_state=[], env_failed=False, model=None)
     state["identity"].update(SETTINGS_OF_VERSION_1)
     state["notes"].update(defaults=dict(SETTINGS_OF_VERSION_1), interface_defaults={})
     if "Output/0" in state["hooks"]:  # SACLearner's.

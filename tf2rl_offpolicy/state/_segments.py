@@ -7,9 +7,11 @@ old segments drop off the list by themselves and nothing needs compacting.
 
 from __future__ import annotations
 
+import contextlib
 import math
 import re
 import secrets
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +19,7 @@ import numpy as np
 
 from tf2rl_offpolicy._errors import FileFormatError
 from tf2rl_offpolicy.state import _archive
+from tf2rl_offpolicy.state._memory import memory_limit
 from tf2rl_offpolicy.state._tree import ARRAY_KINDS, Table
 
 # A smaller table goes into the checkpoint file itself, which then depends on no other file.
@@ -66,33 +69,57 @@ def _select(column: Any, rows: Any) -> Any:
     return column[first : last + 1] if last - first + 1 == len(rows) else column.take(rows, axis=0)
 
 
-def load(folder: Path, reference: Reference) -> Table:
+def _paths(folder: Path, reference: Reference) -> list[Path]:
     files = [segment["file"] for segment in reference["segments"]]
     if not all(NAME.fullmatch(file) for file in files) or len(set(files)) != len(files):
         raise ValueError("it names a segment that is not one of its own")
-    paths = [folder / file for file in files]
-    for path in paths:
-        if not path.is_file():
-            raise FileFormatError(f"{path} is missing.")
-        with _archive.reading(path) as reader:
-            if reader.data("segment")["name"] != path.name:
-                raise ValueError("it is another segment under this one's name")
+    return [folder / file for file in files]
 
-    length = reference["length"]
+
+@contextlib.contextmanager
+def _reading(path: Path) -> Iterator[_archive.Reader]:
+    if not path.is_file():
+        raise FileFormatError(f"{path} is missing.")
+    with _archive.reading(path) as reader:
+        if reader.data("segment")["name"] != path.name:
+            raise ValueError("it is another segment under this one's name")
+        yield reader
+
+
+def verify(folder: Path, reference: Reference) -> None:
+    for path in _paths(folder, reference):
+        with _reading(path) as reader:
+            reader.verify()
+
+
+def load(folder: Path, reference: Reference, *, salvage: bool = False) -> Table:
+    """With ``salvage``, the rows of a damaged segment get the stamp −1, instead of being an error."""
+    paths, length = _paths(folder, reference), reference["length"]
     layout = {name: (np.dtype(dtype), tuple(shape)) for name, (dtype, shape) in reference["columns"].items()}
     if any(dtype.kind not in ARRAY_KINDS for dtype, _ in layout.values()):
         raise ValueError("a table holds something other than numbers")
     row_bytes = 8 + sum(dtype.itemsize * math.prod(shape) for dtype, shape in layout.values())
-    if length * row_bytes > sum(path.stat().st_size for path in paths):
+    for path in () if salvage else paths:
+        with _reading(path):
+            pass
+    if length * row_bytes > (memory_limit() if salvage else sum(path.stat().st_size for path in paths)):
         raise ValueError("its segments are too short for their table")
 
     columns = {name: np.zeros((length, *shape), dtype) for name, (dtype, shape) in layout.items()}
-    table = Table(columns, np.full(length, -1, np.int64))
+    table = Table(columns, np.full(length, -1, np.int64), is_disposable=True)
     for path in paths:
-        with _archive.reading(path) as reader:
-            rows = reader.array("rows.npy")
-            for index, column in enumerate([table.stamps, *columns.values()]):
-                reader.scatter(f"{index}.npy", column, rows)
-    if (table.stamps < 0).any():
+        rows: Any = slice(None)  # Until the segment tells, any row that was read before may be out of date.
+        try:
+            with _reading(path) as reader:
+                rows = reader.array("rows.npy")
+                for index, column in enumerate([table.stamps, *columns.values()]):
+                    reader.scatter(f"{index}.npy", column, rows)
+        except FileFormatError:
+            if not salvage:
+                raise
+            table.stamps[rows] = -1
+            for column in columns.values():
+                column[rows] = 0
+    if not salvage and table.stamps.min(initial=0) < 0:
         raise ValueError("its segments leave rows of a table out")
     return table

@@ -34,6 +34,8 @@ class Table:
     columns: dict[str, NDArray[Any]]
     stamps: NDArray[np.int64]
     lineage: object = dataclasses.field(default_factory=object, compare=False, repr=False)
+    # Whether it was just read from a file. Whoever takes it may then empty its arrays, to save memory.
+    is_disposable: bool = False
 
     @property
     def row_bytes(self) -> int:
@@ -85,7 +87,9 @@ def encode(state: State, put_array: PutArray, put_table: PutTable | None = None)
 
 
 def decode(
-    data: Any, get_array: Callable[[str], NDArray[Any]], get_table: Callable[[Any], Table] | None = None
+    data: Any,
+    get_array: Callable[[str], NDArray[Any]],
+    get_table: Callable[[Any], Table | None] | None = None,
 ) -> Any:
     def visit(node: Any) -> Any:
         if isinstance(node, list):
@@ -103,7 +107,7 @@ def decode(
         "$float": float,
         "$tuple": lambda items: tuple(visit(items)),
         "$items": lambda items: dict(visit(items)),
-        "$table": lambda fields: Table(**visit(fields)),
+        "$table": lambda fields: Table(**visit(fields), is_disposable=True),
     }
     if get_table:
         readers["$segments"] = get_table

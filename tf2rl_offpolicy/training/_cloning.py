@@ -49,6 +49,8 @@ def clone(
         squares = tf.square(policy.greedy(parts, training)["action"] - target)
         return tf.reduce_mean(squares), tf.reduce_mean(squares * np.square(actions.radius, dtype=np.float32))
 
+    if not policy.network.trainable_variables:
+        raise UsageError("The policy has no trainable weights: every layer is frozen.")
     with tf.device(algorithm.device):
         optimizer = Adam(policy.network.trainable_variables, eps=eps)
 

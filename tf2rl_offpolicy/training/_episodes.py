@@ -3,9 +3,23 @@
 from __future__ import annotations
 
 import collections
+from collections.abc import Mapping
 from typing import Any
 
+from tf2rl_offpolicy._spaces import as_array
 from tf2rl_offpolicy.state._tree import State
+
+
+def success_in(info: Mapping[str, Any]) -> float | None:
+    """``is_success``, or else ``success``, as the mazes and Adroit of Gymnasium-Robotics call it."""
+    for key in ("is_success", "success"):
+        if (
+            info.get(key) is not None
+            and (value := as_array(info[key])).size == 1
+            and value.dtype.kind in "biuf"
+        ):
+            return float(value.item())
+    return None
 
 
 class Episodes:
@@ -33,8 +47,8 @@ class Episodes:
             self.recent.append(episode)
             self.just_ended.append(episode)
             self.ended_in.append(lane)
-        if info.get("is_success") is not None:
-            self.successes.append(float(info["is_success"]))
+        if (success := success_in(info)) is not None:
+            self.successes.append(success)
 
     def get_state(self) -> State:
         return {

@@ -13,9 +13,10 @@ import numpy as np
 from tf2rl_offpolicy._errors import UsageError
 from tf2rl_offpolicy._settings import checked, integer
 from tf2rl_offpolicy.envs._base import VecEnv, layers
+from tf2rl_offpolicy.envs._description import HARMLESS_WRAPPERS
 from tf2rl_offpolicy.envs._make import as_vec_env, is_monitored
-from tf2rl_offpolicy.envs._member import HARMLESS_WRAPPERS
 from tf2rl_offpolicy.envs._normalize import VecNormalize, find_normalizer
+from tf2rl_offpolicy.training._episodes import success_in
 
 
 def safe_mean(values: Collection[float]) -> float:
@@ -24,11 +25,11 @@ def safe_mean(values: Collection[float]) -> float:
 
 
 class Successes(list[bool]):
-    """``is_success`` of each episode that reports it. Pass ``note`` to ``evaluate_policy`` as its callback."""
+    """The success of each episode that reports it. Pass ``note`` to ``evaluate_policy`` as its callback."""
 
     def note(self, known: dict[str, Any], _: dict[str, Any]) -> None:
-        if known["done"] and known["info"].get("is_success") is not None:
-            self.append(bool(known["info"]["is_success"]))
+        if known["done"] and (success := success_in(known["info"])) is not None:
+            self.append(bool(success))
 
 
 @contextlib.contextmanager
@@ -41,6 +42,30 @@ def _frozen(env: VecEnv) -> Iterator[None]:
     finally:
         for layer in learning:
             layer.training = True
+
+
+def _preparation(model: Any, env: VecEnv) -> Callable[[Any], Any]:
+    """The function from ``env``'s latest observations to those that ``model.predict`` takes."""
+    takes_raw, of_env = hasattr(model, "_takes_raw"), find_normalizer(env)
+    of_wrapper = getattr(model, "_wrapper_normalizer", None)
+    undoes_wrapper = of_wrapper or getattr(model, "_has_wrapper_statistics", False)
+    normalizers = (
+        [] if takes_raw else list(filter(None, [of_wrapper, of_env or getattr(model, "_normalizer", None)]))
+    )
+
+    def prepare(observations: Any) -> Any:
+        if of_env and not (takes_raw or undoes_wrapper):
+            return observations
+        if of_env and of_env.norm_obs:
+            observations = of_env.old_obs
+        if undoes_wrapper and (each_env := env._wrapper_statistics()):
+            raw = np.array([each.undo(row) for each, row in zip(each_env, observations, strict=True)])
+            observations = raw if np.dtype(each_env[0].space.dtype).kind == "f" else raw.round()
+        for normalizer in normalizers:
+            observations = normalizer.normalize_obs(observations)
+        return observations
+
+    return prepare
 
 
 def evaluate_policy(
@@ -66,14 +91,14 @@ def evaluate_policy(
         raise UsageError(f"model must be a model such as SAC(...), or an ActWrapper, but is {model!r}.")
     given, env = env, as_vec_env(env, monitor=False)
     monitored, normalizer = is_monitored(env), find_normalizer(env)
-    if warn and not monitored and (isinstance(given, VecEnv) or {*env._description()[1]} - HARMLESS_WRAPPERS):
+    wrappers = {wrapper.name for wrapper in env._description()[1]}
+    if warn and not monitored and (isinstance(given, VecEnv) or wrappers - HARMLESS_WRAPPERS):
         warnings.warn(
             "The env has no Monitor, so returns and lengths include the effects of its wrappers. Wrap it in "
             "Monitor before those, or pass warn=False.",
             stacklevel=2,
         )
-    own = None if normalizer else getattr(model, "_normalizer", None)
-    undone = normalizer if normalizer and normalizer.norm_obs and hasattr(model, "_takes_raw") else None
+    prepare = _preparation(model, env)
     if hasattr(model, "_note_play"):
         model._note_play(env)
 
@@ -85,7 +110,7 @@ def evaluate_policy(
     with _frozen(env):
         observations = env.reset()
         while any(quotas):
-            seen = undone.old_obs if undone else own.normalize_obs(observations) if own else observations
+            seen = prepare(observations)
             actions, states = model.predict(
                 seen, state=states, episode_start=dones, deterministic=deterministic
             )

@@ -17,7 +17,8 @@ from tf2rl_offpolicy._errors import NonFiniteError, UsageError
 from tf2rl_offpolicy._spaces import Actions, Array, Leaves, Observations, Space, require_finite
 from tf2rl_offpolicy.algorithms._base import Algorithm, Clock, Forward
 from tf2rl_offpolicy.algorithms._config import Config
-from tf2rl_offpolicy.envs._normalize import Normalizer
+from tf2rl_offpolicy.envs._make import time_limit_of
+from tf2rl_offpolicy.envs._normalize import Normalizer, wrapper_normalizer
 from tf2rl_offpolicy.networks._calls import resolve_device
 from tf2rl_offpolicy.networks._layers import building
 from tf2rl_offpolicy.replay import HerReplayBuffer, ReplayBuffer
@@ -34,6 +35,7 @@ from tf2rl_offpolicy.training._scale_tracker import ScaleTracker
 from tf2rl_offpolicy.training._updater import Updater, require_transitions
 
 _OWN_LOOP_HORIZON = 100_000
+_FEW_STEPS = 32  # After these, it is known whether episodes are so short that replay needs far more memory.
 
 
 class Learner:
@@ -72,7 +74,10 @@ class Learner:
         # Each adds to the standard log, and is told the step at which that was last written.
         self.reports: list[Callable[[Logger, int], None]] = []
         self._env: Any = None
+        self.prefilled: list[int] = []  # A checksum of each log that this process has put into replay.
         self.owed = 0  # Updates that are due.
+        # The statistics of a `NormalizeObservation` among the env's wrappers, as they last were.
+        self.wrapper_normalizer: Normalizer | None = None
         self.largest_reward = 0.0  # By size, of those that this process has observed.
         self._experience: Experience | None = None
         self._leaves: Leaves = ()
@@ -114,6 +119,18 @@ class Learner:
             if normalizer.norm_reward:
                 self.scaling.values.leave_raw()
 
+    def keep_wrapper_statistics(self, description: State) -> None:
+        """They change in place, so that an ``ActWrapper`` which has them follows training."""
+        if self.wrapper_normalizer:
+            self.wrapper_normalizer._take_statistics(description)
+        else:
+            self.wrapper_normalizer = Normalizer._from(description)
+
+    def follow_wrapper_statistics(self) -> None:
+        """Copy them from the env, unless that has none or has been closed."""
+        if found := wrapper_normalizer(self._env):
+            self.keep_wrapper_statistics(found._describe())
+
     @property
     def experience(self) -> Experience:
         """Made on first use, so that a model loaded only to act has no buffer."""
@@ -146,7 +163,7 @@ class Learner:
             buffer._pursued = self.pursued
         buffer._rng = self.streams["replay"]
         if buffer._storage is None:
-            buffer._stacking = self.stacking
+            buffer._stacking, buffer._longest_episode = self.stacking, time_limit_of(self._env)
             buffer._open()
         if self.scale_tracker and self._experience is not None and buffer is not self._experience.buffer:
             self.scale_tracker.restart()
@@ -267,6 +284,8 @@ class Learner:
         clock, config, (every, unit) = self.clock, self.algorithm.config, self._cadence
         clock.steps += steps
         clock.episodes += episodes
+        if episodes and _FEW_STEPS <= clock.steps <= 4 * _FEW_STEPS:
+            self.experience.buffer._require_room(clock.steps / clock.episodes)
         clock.rollout_ticks += 1
         clock.rollout_steps += steps
         clock.rollout_episodes += episodes
@@ -304,6 +323,7 @@ class Learner:
 
     def get_state(self) -> State:
         """Everything but replay and the normaliser."""
+        self.follow_wrapper_statistics()
         return {
             "clock": dataclasses.asdict(self.clock),
             "owed": self.owed,
@@ -313,6 +333,7 @@ class Learner:
             "updater": self.updater.get_state(),
             "guide": self.guide and self.guide.get_state(),
             "cut_short": list(self.cut_short),
+            "wrapper_normalizer": self.wrapper_normalizer and self.wrapper_normalizer._describe(),
             "scale_tracker": self.scale_tracker and self.scale_tracker.get_state(),
         }
 
@@ -325,6 +346,8 @@ class Learner:
         self.episodes.set_state(state["episodes"])
         self.updater.set_state(state["updater"])
         self.cut_short = list(state["cut_short"])
+        if state["wrapper_normalizer"]:
+            self.keep_wrapper_statistics(state["wrapper_normalizer"])
         if self.scale_tracker and state["scale_tracker"]:
             self.scale_tracker.set_state(state["scale_tracker"])
         if self.guide and state["guide"]:

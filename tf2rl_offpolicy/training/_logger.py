@@ -36,20 +36,36 @@ Exclude = str | Sequence[str] | None
 ONLY_TENSORBOARD: Exclude = ("stdout", "log", "csv", "json")
 
 
+class _Values(dict[str, Any]):
+    def __missing__(self, key: str) -> float:
+        return 0.0  # As in Stable-Baselines3, where a loss may be read before the first update.
+
+
 class Logger:
     """Make one with ``configure``. A model's is ``model.logger``."""
 
     def __init__(self, folder: PathLike | None, output_formats: Sequence[Writer]) -> None:
         self.dir = None if folder is None else os.fspath(folder)
         self.output_formats = list(output_formats)
-        self.name_to_value: dict[str, Any] = {}
+        self.recorded: dict[str, Any] = _Values()
+        self.latest: Callable[[], Mapping[str, Any]] = dict  # Gives the values that a model has ready.
         self.name_to_count: collections.Counter[str] = collections.Counter()
         self.name_to_excluded: dict[str, tuple[str, ...]] = {}
         self._torn = False  # Whether a file has refused a dump, so that the logs lack a row.
 
+    @property
+    def name_to_value(self) -> dict[str, Any]:
+        """What the next dump is to show. As in Stable-Baselines3, the latest updates' losses are among it.
+
+        Those are worked out only when somebody looks, since that takes longer than a small network's update.
+        """
+        for key, value in self.latest().items():
+            self.record(key, value)
+        return self.recorded
+
     def record(self, key: str, value: Any, exclude: Exclude = None) -> None:
         """Set ``key`` for the next dump. ``exclude`` names formats that are not to show it."""
-        self.name_to_value[key] = value
+        self.recorded[key] = value
         self.name_to_excluded[key] = (
             () if exclude is None else (exclude,) if isinstance(exclude, str) else tuple(exclude)
         )
@@ -58,11 +74,11 @@ class Logger:
         """Like ``record``, but the dump shows the mean of the values since the last one."""
         if value is not None:
             self.name_to_count[key] += 1
-            mean = self.name_to_value.get(key, 0.0)
+            mean = self.recorded.get(key, 0.0)
             self.record(key, mean + (float(value) - mean) / self.name_to_count[key], exclude)
 
     def dump(self, step: int = 0) -> None:
-        values, excluded = self.name_to_value, self.name_to_excluded
+        values, excluded = self.recorded, self.name_to_excluded
         try:
             for writer in self.output_formats:
                 if shown := {k: v for k, v in values.items() if writer.format not in excluded.get(k, ())}:
@@ -74,7 +90,7 @@ class Logger:
             self._clear()
 
     def _clear(self) -> None:
-        self.name_to_value.clear()
+        self.recorded.clear()
         self.name_to_excluded.clear()
         self.name_to_count.clear()
 
@@ -96,7 +112,7 @@ class Logger:
         return {
             "pending": [
                 [key, _packed(value), self.name_to_excluded.get(key), self.name_to_count[key]]
-                for key, value in self.name_to_value.items()
+                for key, value in self.recorded.items()
             ],
             "writers": {
                 writer.format: writer.get_state()

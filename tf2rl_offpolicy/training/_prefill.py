@@ -3,14 +3,23 @@
 from __future__ import annotations
 
 import warnings
+import zlib
 from typing import Any
+
+import numpy as np
 
 from tf2rl_offpolicy.replay import _transitions
 from tf2rl_offpolicy.training._learner import Learner
 
 
-def prefill(learner: Learner, source: Any) -> int:
+def prefill(learner: Learner, source: Any, may_grow: bool = False) -> int:
+    """With ``may_grow``, an empty buffer that is too small for the log gives way to one with room beside it."""
     log = _transitions.read(source, learner.observations, learner.actions)
+    experience = learner.experience
+    size = experience.buffer.buffer_size
+    if may_grow and len(log.reward) > size and experience.front is experience.buffer and not len(experience):
+        learner.use_buffer(learner.new_buffer(size + len(log.reward)))
+        learner.reconfigure({"buffer_size": size + len(log.reward)})
     buffer, normalizer = learner.experience.buffer, learner.normalizer
     if len(log.reward) > buffer.buffer_size:
         warnings.warn(
@@ -19,6 +28,9 @@ def prefill(learner: Learner, source: Any) -> int:
             stacklevel=3,
         )
     count = buffer.prefill(log)
+    columns = (*log.observation, log.action, log.reward, *log.next_observation, log.terminated, log.truncated)
+    checksums = [zlib.crc32(np.ascontiguousarray(each).data) for each in columns]
+    learner.prefilled.append(zlib.crc32(repr(checksums).encode()))
     if normalizer:
         normalizer._start_observations(log.observation)
         normalizer._start_returns(log.reward, log.terminated | log.truncated)

@@ -17,6 +17,16 @@ from tf2rl_offpolicy.training._tensorboard import HParam
 _LONGEST_SILENCE = 10_000  # Steps, for envs whose episodes are long or never end.
 
 
+def training_values(learner: Learner) -> dict[str, float]:
+    """All that the log shows under ``train/``. It is empty before the first update."""
+    if not (metrics := learner.metrics()):
+        return {}
+    values = {"n_updates": learner.clock.updates, "learning_rate": learner.updater.rates()[0]}
+    if learner.config.prioritized:
+        values["prioritized_replay_beta"] = learner.updater.beta()
+    return {f"train/{name}": value for name, value in {**values, **metrics}.items()}
+
+
 class Reporter(Hook):
     """Dumps the log every ``interval`` episodes (None: never), and at the end of the run."""
 
@@ -81,13 +91,8 @@ class Reporter(Hook):
         record("time/episodes", clock.episodes, "tensorboard")
         record("time/time_elapsed", int(seconds), "tensorboard")
         record("time/total_timesteps", clock.steps, "tensorboard")
-        if metrics := learner.metrics():
-            record("train/n_updates", clock.updates)
-            record("train/learning_rate", learner.updater.rates()[0])
-            if learner.config.prioritized:
-                record("train/prioritized_replay_beta", learner.updater.beta())
-            for name, value in metrics.items():
-                record(f"train/{name}", value)
+        for tag, value in training_values(learner).items():
+            record(tag, value)
         for report in learner.reports:
             report(self._logger, since)
         self._extra(self._logger)
@@ -95,7 +100,7 @@ class Reporter(Hook):
 
     def _record_hparams(self) -> None:
         """TensorBoard shows one set for each run, so a set that the user has recorded is joined with ours."""
-        pending = self._logger.name_to_value
+        pending = self._logger.recorded
         key = next((key for key, value in pending.items() if isinstance(value, HParam)), None)
         own = HParam({}, {}) if key is None else pending[key]
         joined = HParam({**self._hyperparameters, **own.hparam_dict}, own.metric_dict)

@@ -6,7 +6,7 @@ import contextlib
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from tf2rl_offpolicy._errors import NonFiniteError, UsageError
+from tf2rl_offpolicy._errors import NonFiniteError, StepError, UsageError
 from tf2rl_offpolicy._spaces import Array, Leaves, Observations
 from tf2rl_offpolicy.envs._base import Infos, VecEnv, layers
 from tf2rl_offpolicy.envs._make import is_monitored
@@ -59,6 +59,11 @@ class Runner:
     def raw_rewards(self) -> Array:
         return self._normalizer.old_reward if self._normalizer else self.rewards
 
+    @property
+    def env_failed(self) -> bool:
+        """Whether the latest step was broken off inside the env."""
+        return self._env_lost
+
     def stop(self) -> None:
         self.stopped = True
 
@@ -72,8 +77,8 @@ class Runner:
             raise NonFiniteError(
                 f"At the reset before step {self.learner.clock.steps + 1}, {error}."
             ) from None
-        self.observation, self._raw = observation, raw
         self.learner.begin_episodes(self.env.num_envs)
+        self.observation, self._raw = observation, raw
 
     def _raw_leaves(self, observation: Any) -> Leaves:
         return self.learner.observations.split(
@@ -106,6 +111,10 @@ class Runner:
                     learner.settle()
                 for hook in hooks:
                     hook.on_end(self)
+        except BaseException:
+            if not self.savable:
+                learner.experience.buffer._mend()
+            raise
         finally:
             self.running = self._in_rollout = False
 
@@ -158,8 +167,12 @@ class Runner:
                 observation, self.rewards, self.dones, self.infos = env.step(self.env_actions)
             except NonFiniteError:
                 raise
-            except BaseException:
+            except BaseException as error:
                 self._pending, self.savable = actions, True
+                if isinstance(error, StepError):
+                    raise StepError(f"At step {learner.clock.steps + 1}, {error}.") from error.__cause__
+                if isinstance(error, Exception):
+                    error.add_note(f"The env failed at step {learner.clock.steps + 1}.")
                 raise
             raw = self._raw_leaves(observation)
             finals = {lane: self._final(lane) for lane, done in enumerate(self.dones.tolist()) if done}

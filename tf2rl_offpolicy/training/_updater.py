@@ -39,6 +39,8 @@ class Updater:
         self._numpy_acts: dict[int, Act | None] = {}  # By the number of envs.
         self._weights: list[Array] | None = None  # The policy's, while they are known not to have changed.
         self._keeping = False
+        algorithm.follow_changes()
+        self._revision = algorithm.revision
         self.reconfigure(retrace=False)
 
     def reconfigure(self, *, retrace: bool) -> None:
@@ -65,6 +67,16 @@ class Updater:
             for each in self._rates
         ]
 
+    def require_rate(self, at_step: int) -> None:
+        """Refuse to update from ``at_step`` on, if the networks' learning rates have fallen to 0 for good by then."""
+        rates = [each for name, each in self._algorithm.learning_rates().items() if name != "ent_coef"]
+        horizon = self._clock.horizon
+        if at_step >= horizon and all(callable(each) and each(0.0) == 0 for each in rates):
+            raise UsageError(
+                f"No weight can move after step {horizon:,}, where the learning rate's schedule ends at 0. Set "
+                "learning_rate to a number, as in model.learning_rate = 1e-4, or set schedule_timesteps higher."
+            )
+
     def beta(self) -> float:
         config = self._algorithm.config
         span = (
@@ -79,6 +91,8 @@ class Updater:
         key = (updates, batch_size, envs, weighted)
         program = self._programs.get(key)
         if program is None:
+            if updates and not any(each.variables for each in self._algorithm.optimizers.values()):
+                raise UsageError("The model has no trainable weights: every layer is frozen.")
             program = self._programs[key] = Program(self._algorithm, *key)
             if self._algorithm.config.verbose >= 2:
                 how = (
@@ -103,12 +117,19 @@ class Updater:
 
     @contextlib.contextmanager
     def keeping_weights(self, keep: bool) -> Iterator[None]:
-        """With ``keep``, the caller promises that nothing but updates will change the weights."""
+        """With ``keep``, the caller promises that nothing but updates will change the weights or freeze them."""
+        self._follow_changes()
         self._keeping = keep
         try:
             yield
         finally:
             self._keeping, self._weights = False, None
+
+    def _follow_changes(self) -> None:
+        algorithm = self._algorithm
+        algorithm.follow_changes()
+        if algorithm.revision != self._revision:
+            self._revision, self._programs = algorithm.revision, {}
 
     def forget_weights(self) -> None:
         """Something other than an update has set the weights."""
@@ -142,6 +163,8 @@ class Updater:
     ) -> Any:
         """``count`` updates. With ``leaves``, returns the algorithm's ``act`` on them after those."""
         config, clock, prioritized = self._algorithm.config, self._clock, self._prioritized
+        if not self._keeping:
+            self._follow_changes()
         chunk = self._chunk(envs) if count > 1 else 1
         self._weights = None
         acting = 0 if self._updates_are_rare and self._numpy_act(envs) else envs
@@ -194,6 +217,7 @@ class Updater:
 
     def run_on(self, batch: Batch) -> Array:
         """One update on a batch of the caller's, with weights. Returns its TD errors, in the batch's units."""
+        self._follow_changes()
         program, scaling = self._program(1, len(batch.reward), 0, True), self._algorithm.policy.scaling
         batch = self._scaled(batch)
         program.load_batch(batch, self._clock.updates, self.rates(), self._rng)

@@ -19,7 +19,16 @@ from typing import Any, TextIO
 
 import numpy as np
 
-from tf2rl_offpolicy.state._files import PARTIAL_SUFFIX, atomic_write, cut, naming, set_aside, sync
+from tf2rl_offpolicy.state._files import (
+    PARTIAL_SUFFIX,
+    atomic_write,
+    cut,
+    keep_beside,
+    naming,
+    set_aside,
+    sync,
+    unless_locked,
+)
 from tf2rl_offpolicy.state._text import csv_lines
 from tf2rl_offpolicy.state._tree import State
 
@@ -96,21 +105,33 @@ class Appender:
 
     def __init__(self, path: Path) -> None:
         self.path, self._size = path, 0
+        self._waiting = ""  # What could not be written yet, because another program has locked the file.
 
     def append(self, text: str) -> None:
-        if not self._size:
-            set_aside(self.path)
-        with naming(self.path), self.path.open("ab") as file:
-            self._size += file.write(text.encode())
+        self._waiting += text
+        with unless_locked(self.path):
+            if not self._size:
+                set_aside(self.path)
+            with naming(self.path), self.path.open("ab") as file:
+                self._size += file.write(self._waiting.encode())
+            self._waiting = ""
+
+    def close(self) -> None:
+        if self._waiting:
+            self.append("")
+        if self._waiting:
+            keep_beside(self.path, self._waiting)
 
     def get_state(self) -> State:
-        if not self._size:
-            set_aside(self.path)
-        elif self.path.exists():
-            sync(self.path)
-        return {"size": self._size}
+        with unless_locked(self.path):
+            if not self._size:
+                set_aside(self.path)
+            elif self.path.exists():
+                sync(self.path)
+        return {"size": self._size, "waiting": self._waiting}
 
     def set_state(self, state: State) -> None:
+        self._waiting = state.get("waiting", "")
         cut(self.path, state["size"])
         self._size = self.path.stat().st_size if self.path.exists() else 0
         if 0 < self._size < state["size"]:
@@ -154,40 +175,61 @@ class CsvWriter(Writer):
         self.path = folder / "progress.csv"
         self._keys: list[str] = []
         self._rows = 0
+        self._waiting: list[
+            dict[str, Any]
+        ] = []  # Rows that wait because another program has locked the file.
 
-    def _rewrite(self) -> None:
+    def _rewrite(self, keys: list[str]) -> None:
         rows: list[list[str]] = []
         if self._rows and self.path.exists():
             with naming(self.path), self.path.open(encoding="utf-8", errors="replace", newline="") as file:
                 rows = list(itertools.islice(csv.reader(file), 1, self._rows + 1))
             if len(rows) < self._rows:
                 _warn_of_gap(self.path)
-        width, self._rows = len(self._keys), len(rows)
+        width = len(keys)
         with atomic_write(self.path) as out:
-            out.write(csv_lines([self._keys] if width else []).encode())
+            out.write(csv_lines([keys] if width else []).encode())
             out.write(csv_lines(((row + [""] * width)[:width] for row in rows), escape=False).encode())
+        self._keys, self._rows = keys, len(rows)
 
     def write(self, values: Mapping[str, Any], step: int) -> None:
-        if not (values := _printable(values)):
-            return
-        if not self._keys:
-            set_aside(self.path)
-        if new := [key for key in values if key not in self._keys]:
-            self._keys += new
-            self._rewrite()
-        with naming(self.path), self.path.open("ab") as file:
-            file.write(csv_lines([[values.get(key, "") for key in self._keys]]).encode())
-        self._rows += 1
+        if values := _printable(values):
+            self._waiting.append(values)
+            self._flush()
+
+    def _table(self) -> tuple[list[str], str]:
+        """All keys, and the waiting rows under them."""
+        keys = list(dict.fromkeys(itertools.chain(self._keys, *self._waiting)))
+        return keys, csv_lines([row.get(key, "") for key in keys] for row in self._waiting)
+
+    def _flush(self) -> None:
+        keys, lines = self._table()
+        with unless_locked(self.path):
+            if not self._keys:
+                set_aside(self.path)
+            if keys != self._keys:
+                self._rewrite(keys)
+            with naming(self.path), self.path.open("ab") as file:
+                file.write(lines.encode())
+            self._rows, self._waiting = self._rows + len(self._waiting), []
+
+    def close(self) -> None:
+        if self._waiting:
+            self._flush()
+        if self._waiting:
+            keys, lines = self._table()
+            keep_beside(self.path, csv_lines([keys]) + lines)
 
     def get_state(self) -> State:
-        if not self._keys:
-            set_aside(self.path)
-        elif self.path.exists():
-            sync(self.path)
-        return {"keys": list(self._keys), "rows": self._rows}
+        with unless_locked(self.path):
+            if not self._keys:
+                set_aside(self.path)
+            elif self.path.exists():
+                sync(self.path)
+        return {"keys": list(self._keys), "rows": self._rows, "waiting": list(self._waiting)}
 
     def set_state(self, state: State) -> None:
-        self._keys, self._rows = list(state["keys"]), state["rows"]
-        self._rewrite()
+        self._rows, self._waiting = state["rows"], list(state.get("waiting", ()))
+        self._rewrite(list(state["keys"]))
         for stale in self.path.parent.glob(f".{self.path.name}.*{PARTIAL_SUFFIX}"):
             stale.unlink()

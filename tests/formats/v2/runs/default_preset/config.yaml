@@ -48,6 +48,7 @@ sde_support: false
 policy_kwargs:
   net_arch: [4]
   layer_norm: true
+convolve_float_images: true
 seed: 0
 device: auto
 precision: float32

@@ -47,6 +47,7 @@ use_sde_at_warmup: false
 sde_support: false
 policy_kwargs:
   net_arch: [4]
+convolve_float_images: true
 seed: 3
 device: auto
 precision: float32
