@@ -67,7 +67,7 @@ def whole_buffer(root: Path, rows: int, rounds: int) -> bool:
         seen, actions = rng.random((EPISODE + 1, 17), np.float32), rng.random((EPISODE, 6), np.float32)
         for t in range(EPISODE):
             ending = TRUNCATED if t == EPISODE - 1 else ONGOING
-            buffer._store(0, (seen[t],), actions[t], 1.0, (seen[t + 1],), ending)
+            buffer.store_row(0, (seen[t],), actions[t], 1.0, (seen[t + 1],), ending)
     arrays = list(arrays_in(buffer.get_state()))
     size = sum(array.nbytes for array in arrays)
 
@@ -102,7 +102,7 @@ def changed_frames(root: Path, rows: int, rounds: int) -> bool:
             frames = np.frombuffer(rng.bytes(254 * 84 * 84), np.uint8).reshape(254, 84, 84)
             for t in range(250):
                 ending = TRUNCATED if t == 249 else ONGOING
-                buffer._store(0, (frames[t : t + 4],), 0, 1.0, (frames[t + 1 : t + 5],), ending)
+                buffer.store_row(0, (frames[t : t + 4],), 0, 1.0, (frames[t + 1 : t + 5],), ending)
 
     def measure(folder: Checkpoints, steps: int) -> tuple[float, int]:
         play(steps)

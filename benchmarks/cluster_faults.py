@@ -138,7 +138,7 @@ def audit(buffer, steps):
         assert (step[tag == each] == np.arange((tag == each).sum())).all(), "a step is missing or doubled"
     linked = np.flatnonzero(storage.successor[:steps] >= 0)
     first, second = (
-        buffer._view(rows, 1.0, 1).observation[0] for rows in (linked, storage.successor[linked])
+        buffer.view_rows(rows, 1.0, 1).observation[0] for rows in (linked, storage.successor[linked])
     )
     assert (second - first == [0, 1, 0]).all(), "rows are joined across a gap"
     return len(set(tag))

@@ -132,8 +132,10 @@ def picture(options):
     buffer.set_state(state)
     figure, panels = plt.subplots(1, 4, figsize=(11, 3), layout="constrained")
     for axes, end in zip(panels, (10_000, 30_000, 70_000, len(buffer)), strict=True):
-        axes.plot(*buffer._goals("ag", np.linspace(0, end - 1, 20_000).astype(int)).T, ",", alpha=0.6)
-        axes.plot(*np.unique(buffer._goals("bg", np.arange(end - 5000, end)), axis=0).T, ".", markersize=4)
+        axes.plot(*buffer.stored_goals("ag", np.linspace(0, end - 1, 20_000).astype(int)).T, ",", alpha=0.6)
+        axes.plot(
+            *np.unique(buffer.stored_goals("bg", np.arange(end - 5000, end)), axis=0).T, ".", markersize=4
+        )
         for left, bottom, right, top in env._maze.walls():
             axes.plot([left, right], [bottom, top], "k", linewidth=0.8)
         axes.set(title=f"{end // 1000}k steps", aspect="equal")

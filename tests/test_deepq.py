@@ -197,7 +197,7 @@ def test_updates_and_target_copies_fall_on_the_exact_steps():
 
 def test_a_wrapper_that_the_callback_holds_shows_each_update_at_the_next_step():
     seen = []
-    learner = make(callback=lambda *_: seen.append(act._get_state()["weights"][0]), max_timesteps=15)
+    learner = make(callback=lambda *_: seen.append(act.get_state()["weights"][0]), max_timesteps=15)
     act = learner.act
     learner.run()
     assert [t for t, pair in enumerate(itertools.pairwise(seen)) if not np.array_equal(*pair)] == [11, 12, 13]

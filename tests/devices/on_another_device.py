@@ -78,8 +78,8 @@ def test_a_loaded_acting_function_is_on_the_cpu_unless_it_is_asked_for_elsewhere
     make("dqn", OTHER).act.save(tmp_path / "act")
     others = tf.config.list_logical_devices("XLA_CPU")
     monkeypatch.setattr(tf.config, "list_logical_devices", lambda kind: others)  # As if it were a GPU.
-    assert _calls.is_cpu(rl.ActWrapper.load(tmp_path / "act")._acting.device)
-    assert rl.ActWrapper.load(tmp_path / "act", "auto")._acting.device == others[0].name
+    assert _calls.is_cpu(rl.ActWrapper.load(tmp_path / "act").acting.device)
+    assert rl.ActWrapper.load(tmp_path / "act", "auto").acting.device == others[0].name
 
 
 def test_an_exact_resume_is_not_promised_off_the_cpu(tmp_path):

@@ -15,6 +15,25 @@ from tf2rl_offpolicy.replay._hindsight import HindsightSettings
 PAGE = (Path(__file__).parents[2] / "docs" / "api.md").read_text("utf-8")
 WORDS = set(re.findall(r"\w+", " ".join(re.findall(r"`([^`\n]+)`", PAGE))))
 NOT_MADE_BY_USERS = ("ActWrapper", "ExportedPolicy", "Logger")
+# Members that other parts of the package call. Any other that the page leaves out is an oversight.
+INTERNAL = {
+    "VecEnv": """call_count call_one describe_envs frame_stacking give_wrapper_statistics only_reset records_episodes
+        restore_envs snapshot_envs start_recording state_names take_settings text_keys took_step_back truncate_next
+        wrapper_statistics""",
+    "Normalizer": """describe from_description is_fresh keep_raw normalize_leaves pooled_leaves raw_observations scales
+        start_observations start_returns take_statistics""",
+    "VecNormalize": "around learn_from raw_finals take_step",
+    "ReplayBuffer": """connect cut_episodes draw_rows lane mend mending release require_room set_priorities store_row
+        take_spaces training_batch use_env view_rows""",
+    "HerReplayBuffer": "goal_rules pursued stored_goals",
+    "Monitor": "leave_file log_episode",
+    "VecMonitor": "log_episode",
+    "MemberVecEnv": "reset_some",
+    "ExpertDataset": "row_batches split_rows",
+    "Logger": "clear has_lost_row",
+    "ActWrapper": "acting greedy_outputs has_wrapper_statistics takes_raw_observations",
+    "ExportedPolicy": "has_wrapper_statistics takes_raw_observations",
+}
 
 
 def public():
@@ -29,9 +48,10 @@ def defined_by(cls):
 
 
 def members(cls):
-    """The public names that our own classes define, in their bodies or on `self`."""
-    ours = (each for each in cls.__mro__ if each.__module__.startswith(rl.__name__))
-    return {name for each in ours for name in defined_by(each) if not name.startswith("_")}
+    """The names that our own classes define, in their bodies or on `self`, less those that they call internal."""
+    ours = [each for each in cls.__mro__ if each.__module__.startswith(rl.__name__)]
+    internal = {name for each in ours for name in INTERNAL.get(each.__name__, "").split()}
+    return {name for each in ours for name in defined_by(each) if not name.startswith("_")} - internal
 
 
 def methods(cls):

@@ -179,16 +179,16 @@ def unbroken():
 def test_a_game_resumes_in_any_life_of_any_game(make, unbroken):
     env, seen = make(), []
     env.seed(0)
-    assert env._start_recording() == []
+    assert env.start_recording() == []
     env.reset()
     for stop in (10, 90, 300):
         seen += trace(env, len(seen), stop)
-        state, env = through_a_file(env._snapshot()), make()
-        env._start_recording()
-        assert env._restore(state) == []
+        state, env = through_a_file(env.snapshot_envs()), make()
+        env.start_recording()
+        assert env.restore_envs(state) == []
     assert seen + trace(env, len(seen), 400) == unbroken
     assert len(env.env_method("get_episode_rewards")[0]) >= 2
-    calls = env.unwrapped._snapshot()["envs"][0]["calls"]
+    calls = env.unwrapped.snapshot_envs()["envs"][0]["calls"]
     assert sum(isinstance(call, dict) for call in calls) <= 5  # Only the open game's lives are replayed.
 
 

@@ -29,7 +29,7 @@ from tf2rl_offpolicy.envs._make import as_vec_env
 def started(env, seed=0):
     env = as_vec_env(env, monitor=False)
     env.seed(seed)
-    assert env._start_recording() == []
+    assert env.start_recording() == []
     env.reset()
     return env
 
@@ -41,15 +41,15 @@ def play(env, start, stop):
         chosen = actions.to_env(actions.uniform(np.random.default_rng(step), env.num_envs))
         *arrays, infos = env.step(chosen)
         finals = [(info.get("terminal_observation"), info.get("episode", {}).get("r")) for info in infos]
-        seen.append(fingerprint([arrays, finals, env._filler]))
+        seen.append(fingerprint([arrays, finals, env.only_reset]))
     return seen
 
 
 def restored(env, state):
     env = as_vec_env(env, monitor=False)
     env.seed(99)
-    env._start_recording()
-    assert env._restore(state) == []
+    env.start_recording()
+    assert env.restore_envs(state) == []
     return env
 
 
@@ -61,7 +61,7 @@ def assert_resumes(make, stops, more):
     env, seen = started(make()), []
     for stop in stops:
         seen += play(env, len(seen), stop)
-        env = restored(make(), through_a_file(env._snapshot()))
+        env = restored(make(), through_a_file(env.snapshot_envs()))
     seen += play(env, len(seen), stops[-1] + more)
     assert seen == play(unbroken, 0, len(seen))
     assert fingerprint(env.reset()) == fingerprint(unbroken.reset())
@@ -96,7 +96,7 @@ def test_an_env_that_reports_its_state_resumes_without_being_stepped():
     assert_resumes(lambda: make_vec_env(Walk, 2), [0, 2, 3, 10], 10)
     env = started(Walk(9))
     play(env, 0, 5)
-    assert restored(Walk(9), env._snapshot()).get_attr("steps") == [0]
+    assert restored(Walk(9), env.snapshot_envs()).get_attr("steps") == [0]
 
 
 class Bonus(gym.RewardWrapper):
@@ -190,24 +190,24 @@ def test_the_native_cartpole_vector_env_resumes_inside_a_vector_wrapper():
 def test_a_restore_keeps_a_setting_that_the_user_changed():
     env = started(Bonus(Walk()))
     play(env, 0, 4)
-    assert restored(Bonus(Walk(), scale=2.0), env._snapshot()).get_attr("scale") == [2.0]
+    assert restored(Bonus(Walk(), scale=2.0), env.snapshot_envs()).get_attr("scale") == [2.0]
 
 
 def test_envs_can_be_wound_back_in_place():
     env = started(Bonus(short("CartPole-v1")))
     play(env, 0, 3)
-    state = through_a_file(env._snapshot())
+    state = through_a_file(env.snapshot_envs())
     expected = play(env, 3, 20)
-    env._start_recording()
-    assert env._restore(state) == []
+    env.start_recording()
+    assert env.restore_envs(state) == []
     assert play(env, 3, 20) == expected
 
 
 def test_an_env_that_was_reset_before_the_recording_began_resumes():
     env = DummyVecEnv([lambda: Monitor(gym.wrappers.OrderEnforcing(Walk()))])
     env.reset()
-    env._start_recording()
-    fresh = restored(Monitor(gym.wrappers.OrderEnforcing(Walk())), through_a_file(env._snapshot()))
+    env.start_recording()
+    fresh = restored(Monitor(gym.wrappers.OrderEnforcing(Walk())), through_a_file(env.snapshot_envs()))
     assert play(fresh, 0, 5) == play(env, 0, 5)
 
 
@@ -215,9 +215,9 @@ def test_an_env_that_was_reset_before_the_recording_began_resumes():
 def test_an_episode_that_began_before_the_recording_is_not_claimed_to_be_exact(steps):
     env = make_vec_env("CartPole-v1", seed=0)
     env.reset()
-    env._start_recording()
+    env.start_recording()
     play(env, 0, steps)
-    (reason,) = make_vec_env("CartPole-v1")._restore(through_a_file(env._snapshot()))
+    (reason,) = make_vec_env("CartPole-v1").restore_envs(through_a_file(env.snapshot_envs()))
     assert "were not recorded" in reason
 
 
@@ -225,7 +225,7 @@ def test_an_endless_episode_is_not_recorded_for_ever(monkeypatch):
     monkeypatch.setattr(_recorder, "_LONGEST_JOURNAL", 5)
     env = started("Pendulum-v1")
     play(env, 0, 9)
-    (reason,) = as_vec_env("Pendulum-v1", monitor=False)._restore(env._snapshot())
+    (reason,) = as_vec_env("Pendulum-v1", monitor=False).restore_envs(env.snapshot_envs())
     assert "were not recorded" in reason
 
 
@@ -235,11 +235,11 @@ def test_an_unknown_env_is_never_touched_by_a_restore_and_can_then_be_reset(kind
         as_vec_env(kind([lambda: Monitor(Counting(), allow_early_resets=False)]), monitor=False)
         for _ in range(2)
     )
-    (reason,) = env._start_recording()
+    (reason,) = env.start_recording()
     assert "Counting has no get_state and set_state" in reason
     env.reset()
     play(env, 0, 5)
-    assert fresh._restore(through_a_file(env._snapshot())) == [reason]
+    assert fresh.restore_envs(through_a_file(env.snapshot_envs())) == [reason]
     assert (fresh.get_attr("steps"), fresh.get_attr("resets")) == ([0], [0])
     assert fresh.env_method("get_episode_rewards") == [[6]]
     assert fresh.reset().tolist() == [[0]]
@@ -248,13 +248,11 @@ def test_an_unknown_env_is_never_touched_by_a_restore_and_can_then_be_reset(kind
 def test_what_cannot_be_saved_is_named():
     locked = Bonus(Walk())
     locked.lock = threading.Lock()
-    assert DummyVecEnv([lambda: locked])._start_recording() == [
+    assert DummyVecEnv([lambda: locked]).start_recording() == [
         "Bonus.lock cannot be saved; give Bonus get_state and set_state"
     ]
     with contextlib.closing(as_vec_env(AsyncVectorEnv([Walk], context="spawn"), monitor=False)) as env:
-        assert env._start_recording() == [
-            "the envs inside AsyncVectorEnv are out of reach; use SubprocVecEnv"
-        ]
+        assert env.start_recording() == ["the envs inside AsyncVectorEnv are out of reach; use SubprocVecEnv"]
 
 
 @pytest.mark.parametrize(
@@ -270,7 +268,7 @@ def test_what_cannot_be_saved_is_named():
 def test_other_envs_than_those_that_were_saved_give_a_reason(make, reason):
     env = started("Pendulum-v1")
     play(env, 0, 3)
-    (found,) = as_vec_env(make(), monitor=False)._restore(through_a_file(env._snapshot()))
+    (found,) = as_vec_env(make(), monitor=False).restore_envs(through_a_file(env.snapshot_envs()))
     assert reason in found
 
 
@@ -294,7 +292,7 @@ def test_a_snapshot_after_one_env_raised_describes_the_moment_before_that_step(k
         env.set_attr("fuse", lambda: 1 / 0, 1)
         with pytest.raises(Exception, match="division by zero"):
             play(env, steps, steps + 1)
-        fresh = restored(build(DummyVecEnv), through_a_file(env._snapshot()))
+        fresh = restored(build(DummyVecEnv), through_a_file(env.snapshot_envs()))
     unbroken = started(build(DummyVecEnv))
     assert play(fresh, steps, 12) == play(unbroken, 0, 12)[steps:]
     assert fresh.env_method("get_episode_rewards") == unbroken.env_method("get_episode_rewards")
@@ -307,7 +305,7 @@ def test_an_env_that_goes_on_after_a_failed_step_is_saved_as_it_then_is():
         play(env, 0, 1)
     env.set_attr("fuse", int)
     play(env, 1, 3)
-    fresh = restored(Fragile(Walk(20)), through_a_file(env._snapshot()))
+    fresh = restored(Fragile(Walk(20)), through_a_file(env.snapshot_envs()))
     assert play(fresh, 3, 6) == play(env, 3, 6)
 
 
@@ -330,7 +328,7 @@ def test_the_monitor_file_continues_with_no_repeated_or_missing_row(tmp_path, ki
     play(started(make(whole)), 0, 20)
     env = started(make(path))
     play(env, 0, stop)
-    state = through_a_file(env._snapshot())
+    state = through_a_file(env.snapshot_envs())
     play(env, stop, 15)
     if lost:
         path.unlink()
@@ -343,7 +341,7 @@ def test_a_restore_keeps_the_rows_of_earlier_runs_in_a_file_that_is_extended(tmp
     path = tmp_path / "monitor.csv"
     play(started(Monitor(Walk(), path)), 0, 6)
     env = started(Monitor(Walk(), path, override_existing=False))
-    state = through_a_file(env._snapshot())
+    state = through_a_file(env.snapshot_envs())
     play(env, 0, 9)
     play(restored(Monitor(Walk(), path, override_existing=False), state), 0, 3)
     assert [length for _, length in logged(path)] == ["l", "3", "3", "3"]

@@ -52,7 +52,7 @@ def test_a_worker_that_dies_gives_its_index_and_exit_code_every_time():
         for _ in range(2):
             with pytest.raises(WorkerError, match=r"env 1 died \(exit code 7\)"):
                 env.step(ZEROS)
-        assert [state is None for state in env._snapshot()["envs"]] == [False, True]
+        assert [state is None for state in env.snapshot_envs()["envs"]] == [False, True]
 
 
 def test_a_factory_that_raises_is_reported_at_construction():
@@ -97,12 +97,12 @@ def test_an_unguarded_script_ships_its_envs_without_tensorflow_and_exits_cleanly
 def test_a_shipped_registry_has_the_vector_envs_and_leaves_its_own_process_alone(monkeypatch):
     spec = gym.envs.registration.EnvSpec("OnlyVector-v0", vector_entry_point=CartPoleVectorEnv)
     monkeypatch.setitem(gym.registry, spec.id, spec)
-    before, shipped = dict(gym.registry), _subprocess._registry()
-    _subprocess._register(shipped)
+    before, shipped = dict(gym.registry), _subprocess.pickled_registry()
+    _subprocess.register_specs(shipped)
     assert gym.registry[spec.id] is spec and gym.registry["CartPole-v1"] is before["CartPole-v1"]
 
     del gym.registry[spec.id]
-    _subprocess._register(shipped)
+    _subprocess.register_specs(shipped)
     assert type(gym.make_vec(spec.id, 2)) is CartPoleVectorEnv
 
 

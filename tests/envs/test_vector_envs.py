@@ -40,7 +40,7 @@ def transitions(env, steps):
     for _ in range(steps):
         following, rewards, dones, infos = env.step(ZEROS)
         for i in range(2):
-            if env._filler is None or not env._filler[i]:
+            if env.only_reset is None or not env.only_reset[i]:
                 second = infos[i]["terminal_observation"] if dones[i] else following[i]
                 rows[i].append((observations[i], rewards[i], second, dones[i], infos[i]))
         observations = following

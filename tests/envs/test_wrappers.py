@@ -71,7 +71,7 @@ def test_a_step_that_only_resets_adds_no_return():
 def test_statistics_stand_still_outside_training():
     env = VecNormalize(single(), training=False)
     assert run(env, 2)[1][0].tolist() == [[2]]
-    assert env._is_fresh()
+    assert env.is_fresh()
 
 
 @pytest.mark.parametrize(("field", "at"), [("reward", 2), ("observation", 2), ("observation", 3)])
@@ -83,10 +83,10 @@ def test_a_nan_is_named_and_leaves_the_statistics_alone(field, at):
     inner = wrappers.TransformReward(Counting(), spoil)
     env = VecNormalize(inner if field == "reward" else wrappers.TransformObservation(Counting(), spoil, None))
     run(env, at - 1)
-    before = fingerprint(env._describe())
+    before = fingerprint(env.describe())
     with pytest.raises(NonFiniteError, match=f"the {field} is nan"):
         env.step(ZEROS)
-    assert fingerprint(env._describe()) == before
+    assert fingerprint(env.describe()) == before
 
 
 def test_only_the_boxes_of_a_dict_are_normalised():
@@ -111,7 +111,7 @@ def test_statistics_and_settings_are_saved_loaded_and_copied(tmp_path):
     env.training = False
     env.save(path)
     loaded, synced = VecNormalize.load(path, single(Keyed)), VecNormalize(single(Keyed))
-    assert (fingerprint(loaded._describe()), loaded.training) == (fingerprint(env._describe()), False)
+    assert (fingerprint(loaded.describe()), loaded.training) == (fingerprint(env.describe()), False)
     sync_envs_normalization(env, VecMonitor(synced))
     assert figures(synced.obs_rms["count"]) == figures(env.obs_rms["count"])
     with pytest.raises(UsageError, match=r"n\.pkl"):

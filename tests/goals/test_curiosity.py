@@ -168,7 +168,7 @@ def test_omegas_divergence_is_the_log_of_the_share_that_covers_the_desired_goal(
 def played(model, steps):
     model.learn(steps)
     buffer = model.replay_buffer
-    return buffer._goals("bg", np.arange(3, len(buffer))).ravel().tolist()
+    return buffer.stored_goals("bg", np.arange(3, len(buffer))).ravel().tolist()
 
 
 def test_each_step_is_stored_with_the_goal_of_its_own_episode_and_the_policy_sees_it():

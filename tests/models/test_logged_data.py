@@ -58,7 +58,7 @@ def test_frozen_statistics_stay_frozen_and_a_bad_log_moves_none():
     frozen.prefill(LOG)
     with pytest.raises(UsageError, match="reward is not finite"):
         refused.prefill({**LOG, "reward": [0, 0, 0, np.nan]})
-    assert frozen.get_vec_normalize_env()._is_fresh() and refused.get_vec_normalize_env()._is_fresh()
+    assert frozen.get_vec_normalize_env().is_fresh() and refused.get_vec_normalize_env().is_fresh()
 
 
 def test_a_log_that_outgrows_replay_keeps_its_end_with_a_warning():

@@ -52,14 +52,14 @@ class Model:
             if own and own[-1].ending == ONGOING:
                 own[-1].ending = TRUNCATED
             for buffer in buffers:
-                buffer._cut(lane)
+                buffer.cut_episodes(lane)
             return
         first = self.shown[lane] if lane in self.shown and kind != "gap" else (0, 0, self.clock)
         second = (*first[1:], first[-1] if kind == "still" else self.clock + 1)
         ending = {"terminate": TERMINATED, "truncate": TRUNCATED}.get(kind, ONGOING)
         self.shown[lane] = second  # Even after an ending: equal observations must not join two episodes.
         for buffer in buffers:
-            buffer._store(lane, leaves(first), len(self.rows), self.clock, leaves(second), ending)
+            buffer.store_row(lane, leaves(first), len(self.rows), self.clock, leaves(second), ending)
         self.rows.append(Row(lane, first, second, self.clock, ending))
 
     def check(self, buffer, steps, gamma=0.9):
@@ -78,7 +78,7 @@ class Model:
             discount = gamma ** len(run) * (run[-1].ending != TERMINATED)
             expected.append((*leaves(run[0].first), *leaves(run[-1].second), index, reward, discount))
         *exact, reward, discount = map(np.array, zip(*expected, strict=True))
-        batch = buffer._view(np.array(held) % self.capacity, gamma, steps)
+        batch = buffer.view_rows(np.array(held) % self.capacity, gamma, steps)
         assert fingerprint([*batch.observation, *batch.next_observation, batch.action]) == fingerprint(exact)
         assert np.allclose([batch.reward, batch.discount], [reward, discount], rtol=1e-6, atol=0)
         assert batch.reward.dtype == batch.discount.dtype == np.float32
@@ -174,14 +174,14 @@ def stacked_env(how, shape, length):
 
 def collect(env, capacity, steps):
     buffer = ReplayBuffer(capacity, env.observation_space, env.action_space)
-    buffer._stacking = env._stacking()
+    buffer._stacking = env.frame_stacking()
     env.seed(0)
     shown, observations = {}, env.reset()
     for step in range(steps):
         following, _, dones, infos = env.step(np.zeros(2, int))
         for i in range(2):
             second = infos[i]["terminal_observation"] if dones[i] else following[i]
-            row = buffer._store(
+            row = buffer.store_row(
                 i, (observations[i],), 0, step, (second,), TERMINATED if dones[i] else ONGOING
             )
             shown[row] = observations[i], second
@@ -196,7 +196,7 @@ def collect(env, capacity, steps):
 )
 def test_sampled_stacks_are_what_the_env_showed(how, shape, length):
     buffer, shown = collect(stacked_env(how, shape, length), 101, 130)
-    batch = buffer._view(np.arange(101), 1.0, 1)
+    batch = buffer.view_rows(np.arange(101), 1.0, 1)
     assert buffer._storage.stacking
     assert np.array_equal(batch.observation[0], shown[:, 0])
     assert np.array_equal(batch.next_observation[0], shown[:, 1])

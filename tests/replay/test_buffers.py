@@ -58,7 +58,7 @@ def test_n_step_returns_stop_at_the_end_of_an_episode(earlier, ending, reward, d
     buffer.add(1, 0, 2.0, 2, ending == "terminated", truncated=ending == "truncated")
     buffer.add(2, 0, 100.0 if ending else 3.0, 3, False)
     buffer.add(3, 0, 100.0, 4, True)
-    batch = buffer._view(np.array([earlier % 5]), 0.9, 3)
+    batch = buffer.view_rows(np.array([earlier % 5]), 0.9, 3)
     assert (batch.reward[0], batch.discount[0]) == pytest.approx((reward, discount))
     assert batch.reward[0] + 10 * batch.discount[0] == pytest.approx(target)
     assert batch.next_observation[0].tolist() == [2 if ending else 3]
@@ -67,7 +67,7 @@ def test_n_step_returns_stop_at_the_end_of_an_episode(earlier, ending, reward, d
 def test_rewards_are_scaled_one_by_one_before_they_are_summed():
     buffer = ReplayBuffer(5, LINE, RANGE)
     buffer.prefill(log())
-    batch = buffer._view(np.arange(3), 0.5, 3, lambda reward: np.minimum(reward, 2))
+    batch = buffer.view_rows(np.arange(3), 0.5, 3, lambda reward: np.minimum(reward, 2))
     assert batch.reward.tolist() == [2.5, 3, 2]
 
 
@@ -84,7 +84,7 @@ def test_a_time_limit_bootstraps_from_the_true_last_observation(last, target):
     for t in range(3):
         buffer.add(t, 0, 1.0, t + 1, **(last if t == 2 else {"done": False}))
     buffer.add(0, 0, 1.0, 1, False)
-    batch = buffer._view(np.array([2]), 0.9, 1)
+    batch = buffer.view_rows(np.array([2]), 0.9, 1)
     assert batch.next_observation[0].tolist() == [3]
     assert batch.reward[0] + 5 * batch.discount[0] == pytest.approx(target)
 
@@ -111,7 +111,7 @@ def test_rows_are_drawn_and_weighted_by_priority(size, alpha, beta, priorities, 
 
 
 def test_each_of_several_batches_covers_every_stratum():
-    rows, _ = prioritized(4, 1, [1, 1, 1, 1])._draw(3, 4, 1.0)
+    rows, _ = prioritized(4, 1, [1, 1, 1, 1]).draw_rows(3, 4, 1.0)
     assert rows.tolist() == [0, 1, 2, 3] * 3
 
 
@@ -208,7 +208,7 @@ def test_logged_transitions_are_stored_in_model_units_and_come_back_in_env_units
     np.savez(tmp_path / "log.npz", **log())
     buffer = ReplayBuffer(8, LINE, RANGE)
     assert buffer.prefill(tmp_path / "log.npz") == 3
-    assert buffer._view(np.arange(3), 1.0, 1).action.tolist() == [[0.5], [-1], [1]]
+    assert buffer.view_rows(np.arange(3), 1.0, 1).action.tolist() == [[0.5], [-1], [1]]
     arrays = {name: array.tolist() for name, array in buffer.to_arrays().items()}
     assert arrays == log(action=[[75], [0], [100]], truncated=[0, 0, 1])
 

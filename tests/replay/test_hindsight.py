@@ -31,7 +31,7 @@ def play(buffer, path, goal=FAR, reward=0.0, done=False, finish=True, info=None)
 
 
 def batch(buffer, row, count=1, gamma=0.9, steps=1):
-    return buffer._batch(np.full(count, row), gamma, steps)
+    return buffer.training_batch(np.full(count, row), gamma, steps)
 
 
 def goals(buffer, row, count=4000):
@@ -88,7 +88,7 @@ def test_a_one_step_episode_is_relabelled_to_a_success():
 def test_an_open_episode_keeps_its_goal_until_it_is_cut():
     buffer = play(make(), [0, 1], finish=False)
     assert goals(buffer, 0) == {FAR: 1}
-    buffer._cut()
+    buffer.cut_episodes()
     assert goals(buffer, 0) == pytest.approx({1: 0.8, FAR: 0.2}, abs=0.03)
 
 
@@ -99,9 +99,9 @@ def test_a_gap_ends_an_episode():
 
 def test_each_source_of_a_mixture_has_its_share():
     buffer = make(goal_selection_strategy="rfaab_1_4_3_1_1", future_warm_up=1)
-    buffer._pursued[0] = np.float32([50])
+    buffer.pursued[0] = np.float32([50])
     assert goals(play(buffer, [0, 1], goal=70), 0) == {1: 1}
-    buffer._pursued[0] = np.float32([51])
+    buffer.pursued[0] = np.float32([51])
     play(buffer, [1, 2], goal=71)
     expected = {1: 0.4 + 0.05, 2: 0.05, 50: 0.1 + 0.05, 51: 0.05, 70: 0.15, 71: 0.15}
     assert goals(buffer, 0, 20_000) == pytest.approx(expected, abs=0.01)
@@ -109,7 +109,7 @@ def test_each_source_of_a_mixture_has_its_share():
 
 def test_a_pursued_goal_gets_its_own_reward_without_relabelling():
     buffer = make(env=Line(), n_sampled_goal=0)
-    buffer._pursued[0] = np.float32([1])
+    buffer.pursued[0] = np.float32([1])
     drawn = batch(play(buffer, [0, 1], reward=-1), 0)
     assert (drawn.observation[1].item(), drawn.reward.item()) == (1, 0)
 
@@ -166,7 +166,7 @@ def test_a_relabelled_success_ends_the_episode_where_a_real_one_would(env, termi
 @pytest.mark.parametrize(("goal", "discount"), [(1, 0.9), (FAR, 0)])
 def test_only_an_ending_that_the_goal_caused_goes_with_the_goal(goal, discount):
     buffer = make(env=Batched(), n_sampled_goal=0)
-    buffer._pursued[0] = np.float32([9])
+    buffer.pursued[0] = np.float32([9])
     assert batch(play(buffer, [0, 1], goal, done=True), 0).discount == pytest.approx(discount)
 
 
@@ -198,7 +198,7 @@ def test_infos_reach_compute_reward_and_are_saved(tmp_path):
     for info in ({"cost": 9}, {"cost": 0, "note": "text"}, {"cost": 0.5}, {}):
         play(buffer, [0, 1], info=info)
     for each in (buffer, reloaded(buffer, tmp_path, **options)):
-        assert each._batch(np.arange(3), 1.0, 1).reward.tolist() == [-1, 0, 0.5]
+        assert each.training_batch(np.arange(3), 1.0, 1).reward.tolist() == [-1, 0, 0.5]
 
 
 @settings(max_examples=40, deadline=None, derandomize=True)
@@ -207,11 +207,11 @@ def test_picks_stay_within_an_episode_over_lanes_wraps_and_restores(script, size
     buffer, episodes, counts, began = make(size), [0, 1, 2], [0, 0, 0], {}
     for step, (lane, ends) in enumerate(script):
         for stale in [each for each, first in began.items() if step - first >= size]:
-            buffer._cut(stale)
+            buffer.cut_episodes(stale)
             del began[stale]
             episodes[stale] += 3
         began.setdefault(lane, step)
-        buffer._lane, place = lane, 1000 * episodes[lane] + counts[lane]
+        buffer.lane, place = lane, 1000 * episodes[lane] + counts[lane]
         buffer.add(at(place), 0, 0, at(place + 1), ends)
         counts[lane] += 1
         if ends:
@@ -220,7 +220,10 @@ def test_picks_stay_within_an_episode_over_lanes_wraps_and_restores(script, size
         if step % 37 == 36:
             buffer.set_state(buffer.get_state())
     rows = np.repeat(np.arange(len(buffer)), size)
-    achieved, shares = buffer._goals("ag", rows).ravel(), np.tile(np.arange(size) + 0.5, len(buffer)) / size
+    achieved, shares = (
+        buffer.stored_goals("ag", rows).ravel(),
+        np.tile(np.arange(size) + 0.5, len(buffer)) / size,
+    )
     for strategy in ("future", "final", "episode"):
         picked, finished = buffer._index.pick(rows, strategy, shares)
         assert finished.tolist() == [place // 1000 not in episodes for place in achieved]
@@ -228,7 +231,7 @@ def test_picks_stay_within_an_episode_over_lanes_wraps_and_restores(script, size
             own = achieved[rows == row][0]
             mates = sorted({place for place in achieved if place // 1000 == own // 1000})
             expected = {"future": mates[mates.index(own) :], "final": mates[-1:], "episode": mates}[strategy]
-            assert np.unique(buffer._goals("ag", picked[rows == row])).tolist() == expected
+            assert np.unique(buffer.stored_goals("ag", picked[rows == row])).tolist() == expected
 
 
 def test_priorities_pick_the_steps_and_hindsight_the_goals():
@@ -277,8 +280,8 @@ def test_rare_episodes_are_replayed_most_also_after_a_wrap_and_a_restore(tmp_pat
         buffer.sample(1)
     play(buffer, [0, 40, -40])
     other = reloaded(buffer, tmp_path, **options)
-    rows = buffer._draw(1, 50_000, 0)[0]
-    assert np.array_equal(rows, other._draw(1, 50_000, 0)[0])
+    rows = buffer.draw_rows(1, 50_000, 0)[0]
+    assert np.array_equal(rows, other.draw_rows(1, 50_000, 0)[0])
     counts = np.bincount(buffer._index._last[rows], minlength=400)
     assert counts[buffer.pos - 1] == pytest.approx(2 * 50_000 / len(buffer._index.finished()), rel=0.15)
 

@@ -139,7 +139,7 @@ def noisy_learner(**config):
 
 
 def noise_of(act):
-    return act._get_state()["noise"]
+    return act.get_state()["noise"]
 
 
 def test_the_perturbed_copy_is_held_until_a_reset_and_greedy_calls_ignore_it(form):

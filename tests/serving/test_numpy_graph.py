@@ -110,7 +110,7 @@ def test_every_dense_policy_acts_in_numpy_as_in_tensorflow(kind, observations, a
     env = Task(observations, actions)
     act = kind(policy, env, buffer_size=8, policy_kwargs={"net_arch": [8]}, seed=0, **settings).act
     leaves, _ = act._leaves(batch_of(env.observation_space, 30))
-    uniform = np.random.default_rng(0).random((30, act._acting.randoms)) * (np.arange(30) > 0)[:, None]
+    uniform = np.random.default_rng(0).random((30, act.acting.randoms)) * (np.arange(30) > 0)[:, None]
     for caller, arrays in ((act._greedy, leaves), (act._sample, [*leaves, uniform, 0.3])):
         assert caller._in_numpy
         for one, other in zip(caller(arrays), Caller.__call__(caller, arrays), strict=True):

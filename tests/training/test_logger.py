@@ -99,8 +99,8 @@ def test_tensorboard_shows_pictures_histograms_text_and_hyperparameters(tmp_path
     logger.record("words", "hello")
     logger.record("settings", rl.HParam({"rate": np.float32(0.5), "shape": [1]}, {"score": 2}))
     if resumed:
-        state, logger = through_a_file(logger._get_state()), rl.configure(tmp_path, FILES)
-        logger._set_state(state)
+        state, logger = through_a_file(logger.get_state()), rl.configure(tmp_path, FILES)
+        logger.set_state(state)
     logger.dump(4)
     reader = EventAccumulator(str(tmp_path)).Reload()
     pixels = tf.io.decode_png(reader.Images("picture")[0].encoded_image_string).numpy()
@@ -135,14 +135,14 @@ def test_every_file_goes_back_to_a_checkpoint_even_on_a_machine_whose_clock_is_b
         logger.dump(step)
 
     write(first := rl.configure(tmp_path, FILES), "a", 1)
-    state = through_a_file(first._get_state())
+    state = through_a_file(first.get_state())
     write(first, "lost", 2)
     first.close()
     for path in tmp_path.iterdir():
         path.write_bytes(path.read_bytes() + b'half a "row')
     monkeypatch.setattr(_tensorboard.time, "time", lambda: 1e9)
     second = rl.configure(tmp_path, FILES)
-    second._set_state(state)
+    second.set_state(state)
     write(second, "a", 2)
     assert (tmp_path / "progress.csv").read_text() == "a\n1\n2\n"
     assert (tmp_path / "progress.json").read_text() == '{"a": 1}\n{"a": 2}\n'

@@ -137,7 +137,7 @@ def _second_env(env: Any) -> Any:
         if second is not None:
             for layer in chain(second):
                 if isinstance(layer, Monitor):
-                    layer._log.path = None  # That file is for the training episodes.
+                    layer.leave_file()  # That file is for the training episodes.
             return second
     raise UsageError("test_frequency needs a second env, and this one cannot be copied. Pass test_env.")
 

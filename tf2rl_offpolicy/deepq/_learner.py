@@ -209,7 +209,7 @@ class DeepqLearner:
         if not all(each.dtype.kind in "biuf" and np.isfinite(each).all() for each in columns):
             raise UsageError("The rewards, dones and weights given to train must be finite numbers.")
         if normalizer:
-            first, second = normalizer._normalize(first), normalizer._normalize(second)
+            first, second = normalizer.normalize_leaves(first), normalizer.normalize_leaves(second)
             columns[0] = normalizer.normalize_reward(columns[0])
         discount = self._config.gamma * (1 - columns[1].astype(float))
         return self._learner.updater.run_on(Batch(first, chosen, columns[0], discount, second, columns[2]))
@@ -226,7 +226,7 @@ class DeepqLearner:
 
     def _q_values(self, observations: Any) -> Array:
         act = self._settled().act
-        return act._run_greedy(act._leaves(observations)[0])[1].copy()
+        return act.greedy_outputs(act._leaves(observations)[0])[1].copy()
 
     @property
     def _algorithm(self) -> DeepQ:

@@ -74,15 +74,15 @@ class Actor:
         self._take(request)
         learner, env, recipe = self._learner, self._env, self._recipe
         clock, (every, unit) = learner.clock, learner.config.cadence
-        normalizer = Normalizer._from(request.statistics) if request.statistics else None
+        normalizer = Normalizer.from_description(request.statistics) if request.statistics else None
         observations, steps = [self._raw], []
         for _ in range(recipe.chunk_size):
-            seen = normalizer._normalize(self._raw) if normalizer else self._raw
+            seen = normalizer.normalize_leaves(self._raw) if normalizer else self._raw
             actions = learner.explore(seen, self._raw).copy()
             observation, rewards, dones, infos = env.step(learner.actions.to_env(actions))
             self._raw = self._leaves(observation)
             observations.append(self._raw)
-            steps.append((actions, rewards, dones, env._filler, infos))
+            steps.append((actions, rewards, dones, env.only_reset, infos))
             ended = [lane for lane, done in enumerate(dones.tolist()) if done]
             for lane in ended:
                 learner.algorithm.start_episode(lane)

@@ -21,7 +21,7 @@ from tf2rl_offpolicy.envs._base import layers
 from tf2rl_offpolicy.envs._make import as_vec_env, is_monitored, make_env
 from tf2rl_offpolicy.envs._member import MemberVecEnv
 from tf2rl_offpolicy.envs._normalize import find_normalizer
-from tf2rl_offpolicy.envs._subprocess import _register, _registry
+from tf2rl_offpolicy.envs._subprocess import pickled_registry, register_specs
 from tf2rl_offpolicy.training._identity import differences
 from tf2rl_offpolicy.training._learner import Learner
 
@@ -81,11 +81,15 @@ class Recipe:
             learner.observations.space,
             env.action_space,
             functools.partial(make_env, given) if isinstance(given, str) else given,
-            _registry(),
+            pickled_registry(),
             env.num_envs,
             actors.count,
             actors.chunk_size,
-            [(each.n_stack, _orders(each)) for each in reversed(wrappers) if isinstance(each, VecFrameStack)],
+            [
+                (each.n_stack, each.channels_order)
+                for each in reversed(wrappers)
+                if isinstance(each, VecFrameStack)
+            ],
             any(isinstance(each, VecMonitor) for each in wrappers),
             unknown,
         )
@@ -93,11 +97,11 @@ class Recipe:
     def require_like(self, env: VecEnv) -> None:
         """Refuse a model's ``env`` that has been changed since it was made, as an actor's will not be."""
         with contextlib.closing(self.make_env()) as remade:
-            ours, theirs = env._settings(), remade._settings()
-            if differences(theirs, ours, [*env._state_names(), *remade._state_names()]):
+            ours, theirs = env.take_settings(), remade.take_settings()
+            if differences(theirs, ours, [*env.state_names(), *remade.state_names()]):
                 remade.reset()  # The model's env may have been played in, so find out what that changes.
                 remade.step(np.array([remade.action_space.sample()] * remade.num_envs))
-            changes = differences(theirs, ours, [*env._state_names(), *remade._state_names()])
+            changes = differences(theirs, ours, [*env.state_names(), *remade.state_names()])
         if changes:
             raise UsageError(
                 f"The model's env is not as gym.make makes it ({next(iter(changes.values()))}), so the actors would "
@@ -106,7 +110,7 @@ class Recipe:
 
     def make_env(self) -> VecEnv:
         """The model's env without its ``VecNormalize``, whose statistics are the learner's to keep."""
-        _register(self.registry)
+        register_specs(self.registry)
         first = self.make()
         if isinstance(first, (VecEnv, gym.vector.VectorEnv)):
             env = as_vec_env(first, monitor=False)
@@ -126,11 +130,6 @@ class Recipe:
         require_same_spaces(env, self.raw_space, self.action_space)
         wanted = self.monitor and VecMonitor not in present
         return VecMonitor(env) if wanted or not is_monitored(env) else env
-
-
-def _orders(stack: VecFrameStack) -> dict[str, str]:
-    pairs = zip(stack._codec.leaves, stack._axes, strict=True)
-    return {leaf.key: "last" if axis else "first" for leaf, axis in pairs}
 
 
 def _cannot_wrap(name: str) -> UsageError:

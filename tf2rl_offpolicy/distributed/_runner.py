@@ -48,17 +48,17 @@ class RemoteRunner(Runner):
                 "goal_curiosity sets goals in the model's own env, so it cannot go with actors. Leave one out."
             )
         super().__init__(learner, env)
-        if self._normalizer and self._normalizer._raw.space != learner.observations.space:
+        if self._normalizer and self._normalizer.raw_observations.space != learner.observations.space:
             raise UsageError("With actors, VecNormalize must be the outermost wrapper.")
         self._actors, self._logger = actors, logger
-        if env._wrapper_statistics():
+        if env.wrapper_statistics():
             raise UsageError(
                 "Each actor's NormalizeObservation would have statistics of its own, which the policy never gets. "
                 "Put VecNormalize around the model's env instead, or pass scale_observations=True."
             )
         recipe = Recipe.of(learner, env, source, actors)
         self._recipe = packed("The env or a setting", recipe)
-        env._start_recording()
+        env.start_recording()
         if actors.env is None:
             recipe.require_like(env)
         self._variables = acting_variables(learner.algorithm)
@@ -90,8 +90,8 @@ class RemoteRunner(Runner):
                 # Before the hooks start: they do not count the wait as training, nor begin a run that fails.
                 self._take_up(*self._next_chunk())
             self._checkpointer, self._waited, self._began = checkpointer, 0.0, time.perf_counter()
-            self.env._settings()
-            self._env_state, self._looked_at = set(self.env._state_names()), -math.inf
+            self.env.take_settings()
+            self._env_state, self._looked_at = set(self.env.state_names()), -math.inf
             super().run(total, hooks, checkpointer)
 
     def _request(self, index: int, new: bool) -> Request:
@@ -104,7 +104,7 @@ class RemoteRunner(Runner):
         return Request(
             start,
             [variable.numpy() for variable in self._variables],
-            self._normalizer._describe() if self._normalizer else None,
+            self._normalizer.describe() if self._normalizer else None,
             learner.scaling.get_parameters() if learner.scaling else None,
             packed("A setting", self._actors._exploration(index, acting_settings(learner.config))),
             *(clock.steps, clock.horizon, clock.updates),
@@ -115,7 +115,7 @@ class RemoteRunner(Runner):
         width = self.env.num_envs
         self._returns[index] = 0
         for lane in range(index * width, (index + 1) * width):
-            self.learner.experience.buffer._cut(lane)
+            self.learner.experience.buffer.cut_episodes(lane)
 
     def _next_chunk(self) -> tuple[int, Chunk]:
         while not (arrived := self._pool.poll()):
@@ -132,7 +132,7 @@ class RemoteRunner(Runner):
     def _refuse_env_changes(self) -> None:
         """The model's env is never stepped, so whatever changes in it is the user's doing."""
         self._looked_at = time.perf_counter()
-        if changed := sorted(set(self.env._state_names()) - self._env_state):
+        if changed := sorted(set(self.env.state_names()) - self._env_state):
             raise UsageError(
                 f"{changed[0]} was changed in the model's env, but each actor plays an env of its own. End the run, "
                 "and go on with Actors(n, env=function), where the function makes the changed env."
@@ -167,7 +167,7 @@ class RemoteRunner(Runner):
         try:
             if normalizer := self._normalizer:
                 normalizer.returns = self._returns[self._index]
-                self.observation, self.rewards, *_ = normalizer._take(
+                self.observation, self.rewards, *_ = normalizer.take_step(
                     self.observation, rewards, self.dones, self.infos, filler
                 )
                 self._returns[self._index] = normalizer.returns
@@ -180,14 +180,14 @@ class RemoteRunner(Runner):
         for lane in finals:
             if episode := self.infos[lane].get("episode"):
                 for monitor in self._monitors[lane]:
-                    monitor._log.add(episode["r"], episode["l"], {**self.infos[lane], **episode})
+                    monitor.log_episode(episode["r"], episode["l"], {**self.infos[lane], **episode})
         if at == len(chunk.rewards) // 2:
             self._note()
         self._at, self.savable = at + 1, True
         return complete
 
     def start_recording(self) -> list[str]:
-        self.env._start_recording()
+        self.env.start_recording()
         return []
 
     def get_state(self) -> State:
@@ -196,12 +196,12 @@ class RemoteRunner(Runner):
             "raw": [],
             "pending": None,
             "in_rollout": self._in_rollout,
-            "env": self.env._snapshot(),
+            "env": self.env.snapshot_envs(),
             "problems": ["remote actors played its episodes"],
         }
 
     def set_state(self, state: State) -> list[str]:
         """Actors always start new episodes, which is no cause for a warning."""
-        self.env._restore(state["env"])
+        self.env.restore_envs(state["env"])
         self._in_rollout = state["in_rollout"]
         return []

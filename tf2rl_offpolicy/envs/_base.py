@@ -35,7 +35,7 @@ class VecEnv(abc.ABC):
 
     def __init__(self, num_envs: int, observation_space: Space, action_space: Space) -> None:
         self.num_envs = num_envs
-        self.observation_space, self._text_keys = numeric_part(observation_space)
+        self.observation_space, self.text_keys = numeric_part(observation_space)
         self.action_space = action_space
         self.reset_infos: Infos = [{} for _ in range(num_envs)]
         self._seeds: list[int | None] = [None] * num_envs
@@ -45,8 +45,8 @@ class VecEnv(abc.ABC):
     def reset(self) -> Any: ...
 
     def step_async(self, actions: Array) -> None:
-        self._actions, self._took_back = actions, False
-        self._moves += 1
+        self._actions, self.took_step_back = actions, False
+        self.call_count += 1
 
     @abc.abstractmethod
     def step_wait(self) -> Step: ...
@@ -116,7 +116,7 @@ class VecEnv(abc.ABC):
         return [int(indices)] if isinstance(indices, (int, np.integer)) else list(indices)
 
     def _take_reset_arguments(self) -> list[tuple[int | None, dict[str, Any] | None]]:
-        self._moves += 1
+        self.call_count += 1
         arguments = list(zip(self._seeds, self._options, strict=True))
         self._seeds, self._options = [None] * self.num_envs, [None] * self.num_envs
         return arguments
@@ -134,63 +134,63 @@ class VecEnv(abc.ABC):
     # What the package asks of an env beyond Stable-Baselines' interface.
 
     @property
-    def _filler(self) -> Array | None:
+    def only_reset(self) -> Array | None:
         """Marks the envs whose latest step only reset them, as Gymnasium's vector envs do by default."""
         return None
 
-    def _stacking(self) -> dict[int, tuple[int, int]]:
+    def frame_stacking(self) -> dict[int, tuple[int, int]]:
         """By observation leaf: the axis along which frames are stacked, and how many."""
         return {}
 
-    def _truncate_next(self, indices: Indices) -> None:
+    def truncate_next(self, indices: Indices) -> None:
         """End these envs' episodes with their next step, as a time limit would."""
         raise UsageError(
             f"A {type(self).__name__} cannot cut an episode short. Use DummyVecEnv or SubprocVecEnv."
         )
 
-    def _call_one(self, method_name: str, *args: Any) -> Any:
+    def call_one(self, method_name: str, *args: Any) -> Any:
         """The result of a method that changes nothing, and gives the same in every env."""
         return self.env_method(method_name, *args, indices=[0])[0]
 
-    def _reports_episodes(self) -> bool:
+    def records_episodes(self) -> bool:
         """Whether Gymnasium's ``RecordEpisodeStatistics`` puts each episode's return into its last info."""
         return all(self.env_is_wrapped(gym.wrappers.RecordEpisodeStatistics))
 
     # The keys of the envs' observations that hold no numbers, and that `observation_space` leaves out.
-    _text_keys: Sequence[str] = ()
+    text_keys: Sequence[str] = ()
     # Whether the latest step failed and was taken back, so that `_snapshot` is of the moment before it.
-    _took_back = False
+    took_step_back = False
     # Counts steps and resets, so that a model notices when someone else has played in its env.
-    _moves = 0
+    call_count = 0
 
-    def _description(self) -> tuple[str | None, list[Wrapper]]:
+    def describe_envs(self) -> tuple[str | None, list[Wrapper]]:
         """The first env's id or class, and its wrappers from the outside in."""
         return None, []
 
-    def _wrapper_statistics(self) -> list[WrapperStatistics]:
+    def wrapper_statistics(self) -> list[WrapperStatistics]:
         """Those of each env's ``NormalizeObservation``, or none."""
         return []
 
-    def _give_wrapper_statistics(self, mean: Array, var: Array, samples: float) -> None: ...
+    def give_wrapper_statistics(self, mean: Array, var: Array, samples: float) -> None: ...
 
-    def _start_recording(self) -> list[str]:
+    def start_recording(self) -> list[str]:
         """Get ready for ``_snapshot``. Returns the reasons why a restore would not be exact."""
         return [f"{type(self).__name__} is a vector env whose state is unknown"]
 
-    def _settings(self) -> dict[str, str]:
+    def take_settings(self) -> dict[str, str]:
         """What the envs are like now, as texts by name. ``_fingerprint`` says what goes into them."""
         return {}
 
-    def _state_names(self) -> list[str]:
+    def state_names(self) -> list[str]:
         """The names among those that have turned out to be state."""
         return []
 
-    def _snapshot(self) -> State:
+    def snapshot_envs(self) -> State:
         return {}
 
-    def _restore(self, state: State) -> list[str]:
+    def restore_envs(self, state: State) -> list[str]:
         """Returns the reasons why the envs are not as they were. If there are any, the caller must reset."""
-        return self._start_recording()
+        return self.start_recording()
 
 
 class VecEnvWrapper(VecEnv):
@@ -250,67 +250,67 @@ class VecEnvWrapper(VecEnv):
         return self.venv.unwrapped
 
     @property
-    def _filler(self) -> Array | None:
-        return self.venv._filler
+    def only_reset(self) -> Array | None:
+        return self.venv.only_reset
 
-    def _stacking(self) -> dict[int, tuple[int, int]]:
-        return self.venv._stacking() if self.observation_space == self.venv.observation_space else {}
+    def frame_stacking(self) -> dict[int, tuple[int, int]]:
+        return self.venv.frame_stacking() if self.observation_space == self.venv.observation_space else {}
 
-    def _truncate_next(self, indices: Indices) -> None:
-        self.venv._truncate_next(indices)
+    def truncate_next(self, indices: Indices) -> None:
+        self.venv.truncate_next(indices)
 
     _fingerprint: Fingerprint | None = None
     _keeps_observations = False  # Whether a policy may take the envs' own `NormalizeObservation` past it.
 
-    def _wrapper_statistics(self) -> list[WrapperStatistics]:
-        inner = self.venv._wrapper_statistics()
+    def wrapper_statistics(self) -> list[WrapperStatistics]:
+        inner = self.venv.wrapper_statistics()
         return (
             inner
             if self._keeps_observations
             else [each._replace(obstacle=type(self).__name__) for each in inner]
         )
 
-    def _call_one(self, method_name: str, *args: Any) -> Any:
-        return self.venv._call_one(method_name, *args)
+    def call_one(self, method_name: str, *args: Any) -> Any:
+        return self.venv.call_one(method_name, *args)
 
-    def _reports_episodes(self) -> bool:
-        return self.venv._reports_episodes()
+    def records_episodes(self) -> bool:
+        return self.venv.records_episodes()
 
     def _attributes(self) -> Attributes:
         if self._recorded is None:
             self._recorded = Attributes(self, skip=("venv", "_recorded", "_fingerprint"))
         return self._recorded
 
-    def _start_recording(self) -> list[str]:
+    def start_recording(self) -> list[str]:
         self._attributes().start()
         problem = self._attributes().problem
-        return self.venv._start_recording() + ([problem] if problem else [])
+        return self.venv.start_recording() + ([problem] if problem else [])
 
-    def _settings(self) -> dict[str, str]:
+    def take_settings(self) -> dict[str, str]:
         if type(self).__module__.startswith("tf2rl_offpolicy."):  # A run compares those by itself.
-            return self.venv._settings()
+            return self.venv.take_settings()
         self._fingerprint = self._fingerprint or Fingerprint([self])
-        return {**self.venv._settings(), **named(f"env.{type(self).__name__}", self._fingerprint.take())}
+        return {**self.venv.take_settings(), **named(f"env.{type(self).__name__}", self._fingerprint.take())}
 
-    def _state_names(self) -> list[str]:
+    def state_names(self) -> list[str]:
         if not self._fingerprint:
-            return self.venv._state_names()
+            return self.venv.state_names()
         self._fingerprint.look()
         return [
-            *self.venv._state_names(),
+            *self.venv.state_names(),
             *(f"env.{type(self).__name__}.{each}" for each in self._fingerprint.state),
         ]
 
-    def _snapshot(self) -> State:
+    def snapshot_envs(self) -> State:
         wrapper = self._attributes().get_state()
-        return {"kind": type(self).__name__, "wrapper": wrapper, "venv": self.venv._snapshot()}
+        return {"kind": type(self).__name__, "wrapper": wrapper, "venv": self.venv.snapshot_envs()}
 
-    def _restore(self, state: State) -> list[str]:
+    def restore_envs(self, state: State) -> list[str]:
         if state.get("kind") != type(self).__name__:
             return [OTHER_ENVS]
         self._attributes().set_state(state["wrapper"])
         problem = self._attributes().problem
-        return self.venv._restore(state["venv"]) + ([problem] if problem else [])
+        return self.venv.restore_envs(state["venv"]) + ([problem] if problem else [])
 
 
 def layers(env: VecEnv) -> Iterator[VecEnv]:

@@ -44,7 +44,7 @@ class DummyVecEnv(MemberVecEnv):
             return self._gather(results)
         except BaseException:
             self._all("take_back", indices=range(min(len(results) + 1, self.num_envs)))
-            self._took_back = True
+            self.took_step_back = True
             raise
 
     def close(self) -> None:

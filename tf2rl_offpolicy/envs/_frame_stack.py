@@ -58,6 +58,12 @@ class VecFrameStack(VecEnvWrapper):
             pushed.append(np.concatenate([kept, frame], 1 if axis == 0 else -1))
         return pushed
 
+    @property
+    def channels_order(self) -> dict[str, str]:
+        """``"first"`` or ``"last"``, for each part of the observation."""
+        pairs = zip(self._codec.leaves, self._axes, strict=True)
+        return {leaf.key: "last" if axis else "first" for leaf, axis in pairs}
+
     def reset(self) -> Any:
         self._stacks = self._pushed([np.zeros_like(stack) for stack in self._stacks], self.venv.reset())
         return self._codec.join([stack.copy() for stack in self._stacks])
@@ -69,9 +75,9 @@ class VecFrameStack(VecEnvWrapper):
             stacks = self._pushed([stack[i : i + 1] for stack in self._stacks], final)
             infos[i]["terminal_observation"] = self._codec.join([stack[0] for stack in stacks])
         for stack in self._stacks:
-            stack[dones if self._filler is None else dones | self._filler] = 0
+            stack[dones if self.only_reset is None else dones | self.only_reset] = 0
         self._stacks = self._pushed(self._stacks, observations)
         return self._codec.join([stack.copy() for stack in self._stacks]), rewards, dones, infos
 
-    def _stacking(self) -> dict[int, tuple[int, int]]:
+    def frame_stacking(self) -> dict[int, tuple[int, int]]:
         return {index: (axis, self.n_stack) for index, axis in enumerate(self._axes)}

@@ -47,7 +47,7 @@ class GymnasiumVecEnv(VecEnv):
     """Works in all three autoreset modes.
 
     In next-step mode, an env that is done is reset by its next step. Not every vector env can be reset one
-    env at a time, so that step is taken as it comes and marked in ``_filler``.
+    env at a time, so that step is taken as it comes and marked in ``only_reset``.
     """
 
     def __init__(self, envs: gym.vector.VectorEnv[Any, Any, Any]) -> None:
@@ -168,14 +168,14 @@ class GymnasiumVecEnv(VecEnv):
             return all(self._core.call("has_wrapper_attr", attr_name))
         return hasattr(self._core, attr_name)
 
-    def _call_one(self, method_name: str, *args: Any) -> Any:
+    def call_one(self, method_name: str, *args: Any) -> Any:
         if singles := self._singles():
             return singles[0].get_wrapper_attr(method_name)(*args)
         if hasattr(self._core, "call"):
             return self._core.call(method_name, *args)[0]
         return getattr(self._core, method_name)(*args)
 
-    def _reports_episodes(self) -> bool:
+    def records_episodes(self) -> bool:
         return bool(self._scalers) or self._has_recorder()
 
     def _has_recorder(self) -> bool:
@@ -209,7 +209,7 @@ class GymnasiumVecEnv(VecEnv):
         return self._of_all(found or [False] * self.num_envs, indices)
 
     @property
-    def _filler(self) -> Array | None:
+    def only_reset(self) -> Array | None:
         return self._just_reset
 
     def _layers_of_each(self) -> list[list[Any]]:
@@ -217,11 +217,11 @@ class GymnasiumVecEnv(VecEnv):
         *outer, core = chain(self.vector_env)
         return [[*outer, *chain(env)] for env in self._singles()] or [[*outer, core]] * self.num_envs
 
-    def _description(self) -> tuple[str | None, list[Wrapper]]:
+    def describe_envs(self) -> tuple[str | None, list[Wrapper]]:
         name, wrappers = describe(self._layers_of_each()[0])
         return name, wrappers + self._remote_wrappers
 
-    def _wrapper_statistics(self) -> list[WrapperStatistics]:
+    def wrapper_statistics(self) -> list[WrapperStatistics]:
         found = list(filter(None, map(statistics_in, self._layers_of_each())))
         if found or "NormalizeObservation" not in (wrapper.name for wrapper in self._remote_wrappers):
             return found
@@ -231,11 +231,11 @@ class GymnasiumVecEnv(VecEnv):
         )
         return [hidden] * self.num_envs
 
-    def _give_wrapper_statistics(self, mean: Array, var: Array, samples: float) -> None:
+    def give_wrapper_statistics(self, mean: Array, var: Array, samples: float) -> None:
         for layers in self._layers_of_each():
             give_statistics(layers, mean, var, samples)
 
-    def _stacking(self) -> dict[int, tuple[int, int]]:
+    def frame_stacking(self) -> dict[int, tuple[int, int]]:
         singles = self._singles()
         return (
             stacking_of(singles[0])
@@ -243,7 +243,7 @@ class GymnasiumVecEnv(VecEnv):
             else {}
         )
 
-    def _start_recording(self) -> list[str]:
+    def start_recording(self) -> list[str]:
         if not self._layers:
             self._layers = [Attributes(layer, skip=("envs",)) for layer in chain(self.vector_env)]
             self._recorders = [env if isinstance(env, Recorder) else Recorder(env) for env in self._singles()]
@@ -255,17 +255,17 @@ class GymnasiumVecEnv(VecEnv):
 
     def _fingerprints(self) -> dict[str, Fingerprint]:
         if not self._layers:
-            self._start_recording()
+            self.start_recording()
         own = {env_name(index): recorder.fingerprint for index, recorder in enumerate(self._recorders)}
         return {"env.vector": self._fingerprint, **own}
 
-    def _settings(self) -> dict[str, str]:
+    def take_settings(self) -> dict[str, str]:
         settings = {
             k: v for name, each in self._fingerprints().items() for k, v in named(name, each.take()).items()
         }
         return {**settings, **self._remote_settings}
 
-    def _state_names(self) -> list[str]:
+    def state_names(self) -> list[str]:
         for fingerprint in self._fingerprints().values():
             fingerprint.look()
         return [f"{prefix}.{name}" for prefix, each in self._fingerprints().items() for name in each.state]
@@ -278,9 +278,9 @@ class GymnasiumVecEnv(VecEnv):
             )
         return problems
 
-    def _snapshot(self) -> State:
+    def snapshot_envs(self) -> State:
         if not self._layers:
-            self._start_recording()
+            self.start_recording()
         return {
             "kind": type(self._core).__name__,
             "pending": self._pending(),
@@ -291,9 +291,9 @@ class GymnasiumVecEnv(VecEnv):
             "envs": [recorder.get_state() for recorder in self._recorders],
         }
 
-    def _restore(self, state: State) -> list[str]:
+    def restore_envs(self, state: State) -> list[str]:
         if not self._layers:
-            self._start_recording()
+            self.start_recording()
         shape = (type(self._core).__name__, self.num_envs, len(self._layers))
         if (state.get("kind"), len(state.get("ended", ())), len(state.get("layers", ()))) != shape:
             return [OTHER_ENVS]

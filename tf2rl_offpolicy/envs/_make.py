@@ -122,7 +122,7 @@ def is_monitored(env: VecEnv) -> bool:
 
 def time_limit_of(env: VecEnv | None) -> float:
     """The most steps that an episode can have, as far as a ``TimeLimit`` tells."""
-    wrappers = env.unwrapped._description()[1] if env else []
+    wrappers = env.unwrapped.describe_envs()[1] if env else []
     limits = (each.arguments.get("max_episode_steps") for each in wrappers if each.name == "TimeLimit")
     return min(filter(None, limits), default=math.inf)
 

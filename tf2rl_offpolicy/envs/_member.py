@@ -211,6 +211,14 @@ class MemberVecEnv(VecEnv):
         self.reset_infos = [info for _, info in results]
         return self._codec.stack([observation for observation, _ in results])
 
+    def reset_some(self, indices: Indices) -> dict[int, Any]:
+        """Reset just these envs. Returns their observations, by index."""
+        self.call_count += 1
+        chosen = self._indices(indices)
+        return {
+            index: result[0] for index, result in zip(chosen, self._all("reset", indices=chosen), strict=True)
+        }
+
     def get_attr(self, attr_name: str, indices: Indices = None) -> list[Any]:
         return self._all("get_attr", attr_name, indices=indices)
 
@@ -226,34 +234,34 @@ class MemberVecEnv(VecEnv):
     def env_is_wrapped(self, wrapper_class: type, indices: Indices = None) -> list[bool]:
         return self._all("is_wrapped", wrapper_class, indices=indices)
 
-    def _description(self) -> tuple[str | None, list[Wrapper]]:
+    def describe_envs(self) -> tuple[str | None, list[Wrapper]]:
         return self._described
 
-    def _wrapper_statistics(self) -> list[WrapperStatistics]:
+    def wrapper_statistics(self) -> list[WrapperStatistics]:
         if not any(wrapper.normalizes for wrapper in self._described[1]):
             return []
         with contextlib.suppress(UsageError, WorkerError):  # Its workers have ended.
             self._statistics = list(filter(None, self._all("wrapper_statistics")))
         return self._statistics
 
-    def _give_wrapper_statistics(self, mean: Array, var: Array, samples: float) -> None:
+    def give_wrapper_statistics(self, mean: Array, var: Array, samples: float) -> None:
         self._all("give_wrapper_statistics", mean, var, samples)
 
-    def _stacking(self) -> dict[int, tuple[int, int]]:
+    def frame_stacking(self) -> dict[int, tuple[int, int]]:
         return self._all("stacking", indices=0)[0]
 
-    def _truncate_next(self, indices: Indices) -> None:
+    def truncate_next(self, indices: Indices) -> None:
         self._all("truncate_next", indices=indices)
 
-    def _start_recording(self) -> list[str]:
+    def start_recording(self) -> list[str]:
         return [problem for problems in self._all("start_recording") for problem in problems]
 
-    def _settings(self) -> dict[str, str]:
+    def take_settings(self) -> dict[str, str]:
         return {
             k: v for i, each in enumerate(self._all("settings")) for k, v in named(env_name(i), each).items()
         }
 
-    def _state_names(self) -> list[str]:
+    def state_names(self) -> list[str]:
         alive = self._alive()
         found = zip(alive, self._all("state_names", indices=alive), strict=True)
         return [f"{env_name(index)}.{name}" for index, names in found for name in names]
@@ -261,13 +269,13 @@ class MemberVecEnv(VecEnv):
     def _alive(self) -> list[int]:
         return list(range(self.num_envs))
 
-    def _snapshot(self) -> State:
+    def snapshot_envs(self) -> State:
         return {"kind": "members", "envs": self._member_states(), "pending": self._pending()}
 
     def _member_states(self) -> list[State | None]:
         return self._all("snapshot")
 
-    def _restore(self, state: State) -> list[str]:
+    def restore_envs(self, state: State) -> list[str]:
         if state.get("kind") != "members" or len(state["envs"]) != self.num_envs:
             return [OTHER_ENVS]
         results = self._each("restore", {index: (saved,) for index, saved in enumerate(state["envs"])})

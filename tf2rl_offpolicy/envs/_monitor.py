@@ -204,6 +204,14 @@ class Monitor(gym.Wrapper[Any, Any, Any, Any]):
         self._log.close()
         super().close()
 
+    def log_episode(self, total: float, length: int, extra: Mapping[str, Any]) -> None:
+        """Log an episode that was played elsewhere."""
+        self._log.add(total, length, extra)
+
+    def leave_file(self) -> None:
+        """Write no more to the monitor's file."""
+        self._log.path = None
+
     def _abandon_episode(self) -> None:
         self._running = False
 
@@ -221,7 +229,7 @@ class Monitor(gym.Wrapper[Any, Any, Any, Any]):
 
 
 def reports_episodes(env: VecEnv) -> bool:
-    return all(env.env_is_wrapped(Monitor)) or env._reports_episodes()
+    return all(env.env_is_wrapped(Monitor)) or env.records_episodes()
 
 
 class VecMonitor(VecEnvWrapper):
@@ -248,9 +256,13 @@ class VecMonitor(VecEnvWrapper):
         self._log.close()
         self.venv.close()
 
+    def log_episode(self, total: float, length: int, extra: Mapping[str, Any]) -> None:
+        """Log an episode that was played elsewhere."""
+        self._log.add(total, length, extra)
+
     def step_wait(self) -> Step:
         observations, rewards, dones, infos = self.venv.step_wait()
-        real = True if self._filler is None else ~self._filler
+        real = True if self.only_reset is None else ~self.only_reset
         self._returns += rewards * real
         self._lengths += real
         for i in dones.nonzero()[0]:

@@ -52,7 +52,7 @@ class RunningMeanStd:
         self.var: Array = np.full(shape, min(1.0, max(epsilon, 1e-30) / _EPSILON))
         self.count = _FIRST_COUNT
 
-    def _start_from(self, chunks: Iterator[Array]) -> None:
+    def start_from(self, chunks: Iterator[Array]) -> None:
         """Take in a log, unless the moments have moved already."""
         for chunk in chunks if self.count == _FIRST_COUNT else ():
             if self.count == _FIRST_COUNT:
@@ -118,37 +118,47 @@ class Normalizer:
         self.norm_obs_keys = None if norm_obs_keys is None else list(norm_obs_keys)
         self.ret_rms = RunningMeanStd()
 
-        self._raw = Observations(raw_space)
-        boxes = {leaf.key: i for i, leaf in enumerate(self._raw.leaves) if isinstance(leaf.space, spaces.Box)}
+        self.raw_observations = Observations(raw_space)
+        boxes = {
+            leaf.key: i
+            for i, leaf in enumerate(self.raw_observations.leaves)
+            if isinstance(leaf.space, spaces.Box)
+        }
         if self.norm_obs and not boxes:
             raise UsageError(
                 f"Only Box observations can be normalised, not {raw_space}. Pass norm_obs=False."
             )
         for key in self.norm_obs_keys or ():
-            if self._raw.plain or key not in boxes:
-                fix = "It is only for Dict observations." if self._raw.plain else suggest(key, boxes)
+            if self.raw_observations.plain or key not in boxes:
+                fix = (
+                    "It is only for Dict observations."
+                    if self.raw_observations.plain
+                    else suggest(key, boxes)
+                )
                 raise UsageError(f"norm_obs_keys has {key!r}, which is not a Box of the observation. {fix}")
         keys = () if not self.norm_obs else boxes if self.norm_obs_keys is None else self.norm_obs_keys
         # By leaf: another leaf whose values its statistics cover too, as hindsight puts them in its place.
-        self._pooled: dict[int, int] = {}
+        self.pooled_leaves: dict[int, int] = {}
         self._moments = {
-            boxes[key]: RunningMeanStd(self._raw.leaves[boxes[key]].shape, self.epsilon) for key in keys
+            boxes[key]: RunningMeanStd(self.raw_observations.leaves[boxes[key]].shape, self.epsilon)
+            for key in keys
         }
 
     @property
     def obs_rms(self) -> Any:
         """The running moments: one object, or one per key for Dict observations."""
-        if self._raw.plain:
+        if self.raw_observations.plain:
             return self._moments.get(0)
-        return {self._raw.leaves[i].key: moments for i, moments in self._moments.items()}
+        return {self.raw_observations.leaves[i].key: moments for i, moments in self._moments.items()}
 
     @obs_rms.setter
     def obs_rms(self, value: Any) -> None:
         self._moments = {
-            i: value if self._raw.plain else value[self._raw.leaves[i].key] for i in self._moments
+            i: value if self.raw_observations.plain else value[self.raw_observations.leaves[i].key]
+            for i in self._moments
         }
 
-    def _scales(self) -> dict[int, tuple[Array, Array]]:
+    def scales(self) -> dict[int, tuple[Array, Array]]:
         """Mean and standard deviation, by index of leaf."""
         moments = self._moments if self.norm_obs else {}
         return {i: (each.mean, np.sqrt(each.var + self.epsilon)) for i, each in moments.items()}
@@ -159,15 +169,15 @@ class Normalizer:
 
     def _covered(self, i: int, leaves: Leaves) -> list[Array]:
         """The values that the moments of leaf ``i`` are of."""
-        return [leaves[i], leaves[self._pooled[i]]] if i in self._pooled else [leaves[i]]
+        return [leaves[i], leaves[self.pooled_leaves[i]]] if i in self.pooled_leaves else [leaves[i]]
 
-    def _start_observations(self, logged: Leaves) -> None:
+    def start_observations(self, logged: Leaves) -> None:
         """Start the statistics from a log. Once a policy may rely on them, they are left alone."""
         if self.training and self.norm_obs:
             for i, moments in self._moments.items():
-                moments._start_from(map(self._bounded, _chunks(*self._covered(i, logged))))
+                moments.start_from(map(self._bounded, _chunks(*self._covered(i, logged))))
 
-    def _start_returns(self, rewards: Array, ends: Array) -> None:
+    def start_returns(self, rewards: Array, ends: Array) -> None:
         """The same for the discounted sums whose spread scales rewards."""
         if self.training and self.norm_reward:
             returns, total = np.empty(len(rewards)), 0.0
@@ -175,11 +185,11 @@ class Normalizer:
                 returns[row] = total = total * self.gamma + reward
                 if ended:
                     total = 0.0
-            self.ret_rms._start_from(_chunks(returns))
+            self.ret_rms.start_from(_chunks(returns))
 
-    def _normalize(self, leaves: Leaves) -> Leaves:
+    def normalize_leaves(self, leaves: Leaves) -> Leaves:
         parts = list(leaves)
-        for i, (mean, std) in self._scales().items():
+        for i, (mean, std) in self.scales().items():
             scaled = (self._bounded(parts[i]) - mean) / std
             parts[i] = np.minimum(np.maximum(scaled, -self.clip_obs), self.clip_obs).astype(np.float32)
         return tuple(parts)
@@ -189,19 +199,19 @@ class Normalizer:
             spaces.Box(-self.clip_obs, self.clip_obs, leaf.shape)
             if i in self._moments and leaf.dtype.kind != "f"
             else leaf.space
-            for i, leaf in enumerate(self._raw.leaves)
+            for i, leaf in enumerate(self.raw_observations.leaves)
         ]
-        return space_of(self._raw.join(boxes))
+        return space_of(self.raw_observations.join(boxes))
 
     def normalize_obs(self, obs: Any) -> Any:
         """Normalise without changing the statistics."""
-        return self._raw.join(self._normalize(self._raw.split(obs)))
+        return self.raw_observations.join(self.normalize_leaves(self.raw_observations.split(obs)))
 
     def unnormalize_obs(self, obs: Any) -> Any:
-        parts = list(self._raw.split(obs))
-        for i, (mean, std) in self._scales().items():
+        parts = list(self.raw_observations.split(obs))
+        for i, (mean, std) in self.scales().items():
             parts[i] = parts[i] * std + mean
-        return self._raw.join(parts)
+        return self.raw_observations.join(parts)
 
     def normalize_reward(self, reward: Array) -> Array:
         if not self.norm_reward:
@@ -212,34 +222,36 @@ class Normalizer:
     def unnormalize_reward(self, reward: Array) -> Array:
         return reward * np.sqrt(self.ret_rms.var + self.epsilon) if self.norm_reward else reward
 
-    def _keep_raw(self, leaf: int) -> None:
+    def keep_raw(self, leaf: int) -> None:
         """Leave this leaf as it is. Its moments say so, and thereby every copy and export of them."""
         if leaf in self._moments:
-            self._moments[leaf] = RunningMeanStd(self._raw.leaves[leaf].shape)
+            self._moments[leaf] = RunningMeanStd(self.raw_observations.leaves[leaf].shape)
             self._moments[leaf].count = _FIXED
 
-    def _is_fresh(self) -> bool:
+    def is_fresh(self) -> bool:
         return all(each.count in (_FIRST_COUNT, _FIXED) for each in (self.ret_rms, *self._moments.values()))
 
-    def _describe(self) -> State:
+    def describe(self) -> State:
         return {
-            "space": space_to_json(self._raw.space),
+            "space": space_to_json(self.raw_observations.space),
             "settings": {name: getattr(self, name) for name in _SETTINGS},
             "observations": {i: moments.get_state() for i, moments in self._moments.items()},
             "returns": self.ret_rms.get_state(),
         }
 
-    def _take_statistics(self, description: State) -> None:
-        if not same_layout(space := space_from_json(description["space"]), self._raw.space):
-            raise UsageError(f"the statistics are for the space {space}, but the env's is {self._raw.space}.")
+    def take_statistics(self, description: State) -> None:
+        if not same_layout(space := space_from_json(description["space"]), self.raw_observations.space):
+            raise UsageError(
+                f"the statistics are for the space {space}, but the env's is {self.raw_observations.space}."
+            )
         for i in self._moments.keys() & description["observations"].keys():
             self._moments[i].set_state(description["observations"][i])
         self.ret_rms.set_state(description["returns"])
 
     @staticmethod
-    def _from(description: State) -> Normalizer:
+    def from_description(description: State) -> Normalizer:
         normalizer = Normalizer(space_from_json(description["space"]), **description["settings"])
-        normalizer._take_statistics(description)
+        normalizer.take_statistics(description)
         return normalizer
 
 
@@ -284,34 +296,36 @@ class VecNormalize(Normalizer, VecEnvWrapper):
         self.returns = np.zeros(self.num_envs)
         self.old_obs: Any = None
         self.old_reward: Array = np.zeros(self.num_envs)
-        self._raw_finals: dict[int, Any] = {}  # The latest step's terminal observations, by env.
+        self.raw_finals: dict[int, Any] = {}  # The latest step's terminal observations, by env.
 
-    def _learn_from(self, observations: Any) -> Any:
-        leaves = self._raw.split(observations)
-        self._raw.require_finite(leaves)
+    def learn_from(self, observations: Any) -> Any:
+        leaves = self.raw_observations.split(observations)
+        self.raw_observations.require_finite(leaves)
         self.old_obs = observations
         if self.training and self.norm_obs:
             for i, moments in self._moments.items():
                 for values in self._covered(i, leaves):
                     moments.update(self._bounded(values))
-        return self._raw.join(self._normalize(leaves))
+        return self.raw_observations.join(self.normalize_leaves(leaves))
 
     def reset(self) -> Any:
         self.returns = np.zeros(self.num_envs)
-        return self._learn_from(self.venv.reset())
+        return self.learn_from(self.venv.reset())
 
     def step_wait(self) -> Step:
-        return self._take(*self.venv.step_wait(), self._filler)
+        return self.take_step(*self.venv.step_wait(), self.only_reset)
 
-    def _take(
+    def take_step(
         self, observations: Any, rewards: Array, dones: Array, infos: Infos, filler: Array | None
     ) -> Step:
         ended = dones.nonzero()[0].tolist()
-        self._raw_finals = {i: infos[i]["terminal_observation"] for i in ended}
+        self.raw_finals = {i: infos[i]["terminal_observation"] for i in ended}
         require_finite(rewards, "reward")  # Every check comes before any statistic moves.
         if ended:
-            self._raw.require_finite(self._raw.split(self._raw.stack(list(self._raw_finals.values()))))
-        observations = self._learn_from(observations)
+            self.raw_observations.require_finite(
+                self.raw_observations.split(self.raw_observations.stack(list(self.raw_finals.values())))
+            )
+        observations = self.learn_from(observations)
         self.old_reward = rewards
         if self.training and self.norm_reward:
             self.returns = self.returns * self.gamma + rewards
@@ -319,7 +333,7 @@ class VecNormalize(Normalizer, VecEnvWrapper):
             if len(real):
                 self.ret_rms.update(real)
         for i in ended:
-            infos[i]["terminal_observation"] = self.normalize_obs(self._raw_finals[i])
+            infos[i]["terminal_observation"] = self.normalize_obs(self.raw_finals[i])
             self.returns[i] = 0
         return observations, self.normalize_reward(rewards), dones, infos
 
@@ -330,23 +344,23 @@ class VecNormalize(Normalizer, VecEnvWrapper):
     def get_original_reward(self) -> Array:
         return self.old_reward.copy()
 
-    def _stacking(self) -> dict[int, tuple[int, int]]:
-        return self.venv._stacking()  # Replay holds the raw observations.
+    def frame_stacking(self) -> dict[int, tuple[int, int]]:
+        return self.venv.frame_stacking()  # Replay holds the raw observations.
 
     def save(self, save_path: _archive.File) -> None:
         """Write the statistics and settings, under exactly this name. The file is not a pickle."""
-        _archive.write(save_path, "normalizer", {**self._describe(), "training": self.training})
+        _archive.write(save_path, "normalizer", {**self.describe(), "training": self.training})
 
     @classmethod
     def load(cls, load_path: _archive.File, venv: VecEnv) -> Self:
         description = _archive.read(load_path, "normalizer")
         with _archive.blaming(load_path):
-            return cls._around(venv, description)
+            return cls.around(venv, description)
 
     @classmethod
-    def _around(cls, venv: VecEnv, description: State) -> Self:
+    def around(cls, venv: VecEnv, description: State) -> Self:
         wrapper = cls(venv, description.get("training", True), **description["settings"])
-        wrapper._take_statistics(description)
+        wrapper.take_statistics(description)
         return wrapper
 
 
@@ -356,7 +370,7 @@ def find_normalizer(env: VecEnv | None) -> VecNormalize | None:
 
 def wrapper_normalizer(env: VecEnv | None) -> Normalizer | None:
     """What the envs' ``NormalizeObservation`` does at present, if they have one that a policy can take over."""
-    each_env = env._wrapper_statistics() if env else []
+    each_env = env.wrapper_statistics() if env else []
     if not each_env or each_env[0].obstacle:
         return None
     found = pooled(each_env)
@@ -371,4 +385,4 @@ def sync_envs_normalization(env: VecEnv, eval_env: VecEnv) -> None:
     if source and not target:
         raise UsageError("The training env is normalised but eval_env is not. Wrap it in VecNormalize too.")
     if source and target:
-        target._take_statistics(source._describe())
+        target.take_statistics(source.describe())

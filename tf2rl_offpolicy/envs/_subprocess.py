@@ -51,7 +51,7 @@ def _serve(connection: Connection, shipped: bytes) -> None:
                     if method == "close":
                         return
                     make, specs = pickle.loads(shipped)
-                    _register(specs)
+                    register_specs(specs)
                     member = Member(make())
                 reply = cloudpickle.dumps((None, getattr(member, method)(*args)))
             except Exception as error:
@@ -94,13 +94,15 @@ def _pickled(spec: Any) -> bytes | None:
     return None
 
 
-def _registry() -> list[bytes]:
+def pickled_registry() -> list[bytes]:
     """Gymnasium's registry, each entry pickled on its own. A new process would lack the user's."""
     return list(filter(None, map(_pickled, gym.registry.values())))
 
 
-def _register(specs: list[bytes]) -> None:
-    present = set(_registry())  # An actor may be a thread of the user's own process, whose entries must stay.
+def register_specs(specs: list[bytes]) -> None:
+    present = set(
+        pickled_registry()
+    )  # An actor may be a thread of the user's own process, whose entries must stay.
     for pickled in specs:
         if pickled not in present:
             with contextlib.suppress(ImportError):
@@ -143,7 +145,7 @@ class SubprocVecEnv(MemberVecEnv):
             "start_method", start_method or "spawn", one_of(*multiprocessing.get_all_start_methods())
         )
         context: Any = multiprocessing.get_context(method)
-        specs = [] if method == "fork" else _registry()
+        specs = [] if method == "fork" else pickled_registry()
         shipments = [cloudpickle.dumps((make, specs)) for make in env_fns]
         self._connections: list[Connection] = []
         self.processes: list[Any] = []
@@ -209,8 +211,8 @@ class SubprocVecEnv(MemberVecEnv):
         return [index for index, process in enumerate(self.processes) if process.is_alive()]
 
     def step_async(self, actions: Array) -> None:
-        self._took_back = False
-        self._moves += 1
+        self.took_step_back = False
+        self.call_count += 1
         self._send("step", {index: (actions[index],) for index in range(self.num_envs)})
 
     def step_wait(self) -> Step:
@@ -218,7 +220,7 @@ class SubprocVecEnv(MemberVecEnv):
             return self._gather(self._receive())
         except (WorkerError, UsageError, AttributeError):
             self._all("take_back", indices=self._alive())
-            self._took_back = True
+            self.took_step_back = True
             raise
 
     def _member_states(self) -> list[State | None]:

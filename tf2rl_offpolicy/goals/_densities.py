@@ -95,7 +95,7 @@ class RawJointKernelDensity(Part):
             return {}
         # From evenly spaced rows, since logging must draw no random numbers.
         rows = np.linspace(0, len(buffer) - 1, min(self.samples, len(buffer))).astype(np.intp)
-        points = np.hstack([_rows(buffer._goals(item, rows)) for item in self.items])
+        points = np.hstack([_rows(buffer.stored_goals(item, rows)) for item in self.items])
         spread = points.std(0) + 1e-4 if self.normalize else np.ones(points.shape[1])
         points /= spread
         queries = points[:: max(1, len(points) // _ENTROPY_SAMPLES)]

@@ -84,7 +84,7 @@ class CuriousGuide:
         infos: Sequence[dict[str, Any]],
         filler: Array | None,
     ) -> None:
-        scene, rules = self._scene, self._scene.buffer._rules
+        scene, rules = self._scene, self._scene.buffer.goal_rules
         achieved, goals = second[scene.achieved].copy(), first[scene.desired].copy()
         for lane, final in finals.items():
             achieved[lane] = final[scene.achieved]

@@ -43,6 +43,6 @@ def report(learner: Learner, logger: Logger, since: int) -> None:
         return
     spread = np.linspace(0, len(buffer) - 1, min(_ACHIEVED, len(buffer))).astype(np.intp)
     recent = (buffer.pos - 1 - np.arange(min(_RECENT, len(buffer)))) % len(buffer)
-    desired, pursued = buffer._goals("dg", recent), buffer._goals("bg", recent)
-    picture = draw(buffer._goals("ag", spread), desired, pursued[(pursued != desired).any(1)])
+    desired, pursued = buffer.stored_goals("dg", recent), buffer.stored_goals("bg", recent)
+    picture = draw(buffer.stored_goals("ag", spread), desired, pursued[(pursued != desired).any(1)])
     logger.record("Explore/goals", Image(picture), ONLY_TENSORBOARD)

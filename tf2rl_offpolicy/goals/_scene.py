@@ -63,7 +63,7 @@ class Scene:
         """Stored goals, uniformly with replacement: flat, and the ``items`` of one step side by side."""
         buffer = self.buffer
         rows = (self.rng.random(count) * len(buffer)).astype(np.intp)
-        return np.concatenate([buffer._goals(item, rows).reshape(count, -1) for item in items], 1)
+        return np.concatenate([buffer.stored_goals(item, rows).reshape(count, -1) for item in items], 1)
 
     def seen(self, raw: Leaves) -> Leaves:
         """Raw observations as the networks get them."""

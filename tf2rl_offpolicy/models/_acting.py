@@ -56,7 +56,7 @@ class ActingModel(ModelAttributes):
         actions = self._learner.actions
         leaves, single = self._predictor._leaves(observation)
         if action is None and not actions.discrete:
-            action = self._predictor._run_greedy(leaves)[0]
+            action = self._predictor.greedy_outputs(leaves)[0]
         chosen = np.zeros(len(leaves[0]), np.int64) if action is None else actions.from_env(action)
         if len(chosen) != len(leaves[0]):
             raise UsageError(f"There are {len(leaves[0])} observations but {len(chosen)} actions.")
@@ -109,7 +109,7 @@ class ActingModel(ModelAttributes):
     @functools.cached_property
     def _q_values(self) -> Caller:
         algorithm, actions = self._learner.algorithm, self._learner.actions
-        specs = [tf.TensorSpec((None, *actions.shape), actions.dtype), *self._predictor._acting.specs]
+        specs = [tf.TensorSpec((None, *actions.shape), actions.dtype), *self._predictor.acting.specs]
         return Caller(lambda action, *leaves: [algorithm.q_values(leaves, action)], specs, algorithm.device)
 
     def _wrapper(
@@ -158,7 +158,7 @@ class ActingModel(ModelAttributes):
 
 def _statistics_outside(env: VecEnv) -> dict[str, Any] | None:
     """Those of a ``NormalizeObservation`` that cannot go into the policy, and the wrapper that is why."""
-    each_env = env._wrapper_statistics()
+    each_env = env.wrapper_statistics()
     if not each_env or not each_env[0].obstacle:
         return None
     found = pooled(each_env)

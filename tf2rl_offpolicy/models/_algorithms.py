@@ -59,7 +59,7 @@ class _MaybeDiscrete(OffPolicyAlgorithm):
         algorithm: Any = self._learner.algorithm
         return Caller(
             lambda *given: [algorithm.policy.probabilities(given[:-1], given[-1])],
-            [*self._predictor._acting.specs, tf.TensorSpec([])],
+            [*self._predictor.acting.specs, tf.TensorSpec([])],
             algorithm.device,
         )
 

@@ -246,12 +246,12 @@ class CallbackHook(Hook):
         self.bars = [each for each in _family(callback) if isinstance(each, ProgressBarCallback)]
 
     def _mend(self, run: Runner, moves: int) -> None:
-        if self._env._moves != moves:
+        if self._env.call_count != moves:
             run.reset()
 
     def on_start(self, run: Runner) -> None:
         self._run, self._env, config = run, run.env.unwrapped, run.learner.config
-        moves = self._env._moves
+        moves = self._env.call_count
         self._locals.update(
             env=run.env,
             continue_training=True,
@@ -280,12 +280,12 @@ class CallbackHook(Hook):
         self._locals.update(num_collected_steps=0, num_collected_episodes=0)
         if self._settles:
             run.learner.settle()
-            moves = self._env._moves
+            moves = self._env.call_count
             self._callback.on_rollout_start()
             self._mend(run, moves)
 
     def on_step(self, run: Runner) -> None:
-        known, moves = self._locals, self._env._moves
+        known, moves = self._locals, self._env.call_count
         known["actions"], known["buffer_actions"] = run.env_actions, run.actions
         known["new_obs"] = run.observation
         known["rewards"], known["dones"], known["infos"] = run.rewards, run.dones, run.infos
@@ -301,13 +301,13 @@ class CallbackHook(Hook):
 
     def on_rollout_end(self, run: Runner) -> None:
         if self._hears_rollout_end:
-            moves = self._env._moves
+            moves = self._env.call_count
             self._callback.on_rollout_end()
             self._mend(run, moves)
 
     def on_end(self, run: Runner) -> None:
         if self._whole_run:
-            moves = self._env._moves
+            moves = self._env.call_count
             self._callback.on_training_end()
             self._mend(run, moves)
 

@@ -230,16 +230,14 @@ class ModelCore:
         learner = self._learner
         if not isinstance(buffer, ReplayBuffer):
             raise UsageError(f"replay_buffer must be a ReplayBuffer, but is {buffer!r}.")
-        if buffer._storage is None and buffer.observation_space is None and buffer.action_space is None:
-            buffer.observation_space, buffer.action_space = learner.observations.space, self.action_space
-            buffer._actions = learner.actions
+        buffer.take_spaces(learner.observations.space, self.action_space)
         learner.use_buffer(buffer)
 
     # The env.
 
     def _wrap(self, env: Any) -> VecEnv:
         vector = as_vec_env(env, monitor=self._config.monitor_wrapper)
-        text_keys = vector.unwrapped._text_keys
+        text_keys = vector.unwrapped.text_keys
         if text_keys and not self._config.policy_kwargs.get("observation_keys"):
             raise UsageError(
                 f"The observation's {text_keys[0]!r} is not supported: a network needs numbers. Leave it out, with "
@@ -342,15 +340,15 @@ class ModelCore:
                     "gets the model's statistics."
                 )
             moments = learner.wrapper_normalizer.obs_rms
-            env.unwrapped._give_wrapper_statistics(moments.mean, moments.var, moments.count)
+            env.unwrapped.give_wrapper_statistics(moments.mean, moments.var, moments.count)
         if not learner.normalizer:
             return env
-        description = {**learner.normalizer._describe(), "training": learner.normalizer.training}
+        description = {**learner.normalizer.describe(), "training": learner.normalizer.training}
         if found is None:
             require_same_spaces(env, learner.observations.space, self.action_space)
-            return VecNormalize._around(env, description)
-        if found._is_fresh():
-            found._take_statistics(description)
+            return VecNormalize.around(env, description)
+        if found.is_fresh():
+            found.take_statistics(description)
         return env
 
     def set_random_seed(self, seed: int | None = None) -> None:
@@ -383,18 +381,18 @@ class ModelCore:
         """Around a run. If someone else has moved the env since the last one, its open episodes are lost."""
         assert self._runner
         env = self._runner.env.unwrapped
-        if env._moves != self._env_moves:
+        if env.call_count != self._env_moves:
             self._runner.observation = None
         try:
             yield
         finally:
-            self._env_moves = env._moves
+            self._env_moves = env.call_count
             self._learner.follow_wrapper_statistics()
 
     def _note_play(self, env: VecEnv) -> None:
         """``env`` has been played in, and may be other wrappers around the training env."""
         if self._env and share_an_env(env, self._env):
-            self._env.unwrapped._moves += 1
+            self._env.unwrapped.call_count += 1
 
 
 def env_and_wrappers(env: VecEnv) -> tuple[str | None, list[Wrapper]]:
@@ -405,7 +403,7 @@ def env_and_wrappers(env: VecEnv) -> tuple[str | None, list[Wrapper]]:
         for each in outer
         if not isinstance(each, VecNormalize)
     ]
-    env_id, inner = core._description()
+    env_id, inner = core.describe_envs()
     return env_id, [each for each in reversed([*own, *inner]) if each.name not in HARMLESS_WRAPPERS]
 
 

@@ -41,7 +41,7 @@ def evaluate_now(
 ) -> tuple[list[float], list[int]]:
     """Play with the model's present statistics. The starts depend on its seed, and perhaps on its step."""
     if (target := find_normalizer(env)) and model._normalizer:
-        target._take_statistics(model._normalizer._describe())
+        target.take_statistics(model._normalizer.describe())
     step = 0 if same_starts else model.num_timesteps
     env.seed(int(model._learner.streams.fresh("evaluation", step).integers(2**31)))
     return evaluate_policy(model, env, episodes, return_episode_rewards=True, **options)  # type: ignore[return-value]

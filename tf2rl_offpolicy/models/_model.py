@@ -304,7 +304,7 @@ class OffPolicyAlgorithm(SavableModel, OwnLoopModel, RolloutModel):
             identity["prefill.rows"] = (
                 f"checksum {' '.join(f'{each:08x}' for each in self._learner.prefilled)}"
             )
-        normalizer = self._normalizer._describe()["settings"] if self._normalizer else None
+        normalizer = self._normalizer.describe()["settings"] if self._normalizer else None
         return {
             "algorithm": self._name,
             "env": self._about()["env"],

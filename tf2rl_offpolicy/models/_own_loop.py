@@ -31,7 +31,7 @@ class OwnLoopModel(LoggingModel):
             raise learner.at_step(error) from None
         self._take_over("explore", len(leaves[0]))
         chosen = learner.explore(
-            learner.normalizer._normalize(leaves) if learner.normalizer else leaves, leaves
+            learner.normalizer.normalize_leaves(leaves) if learner.normalizer else leaves, leaves
         )
         self._explored = learner.actions.to_env(chosen), chosen
         return first_of(self._explored[0]) if single else self._explored[0].copy()
@@ -71,7 +71,7 @@ class OwnLoopModel(LoggingModel):
         monitored, learner.episodes.monitored = learner.episodes.monitored, False
         try:
             learner.observations.require_finite(first)
-            with learner.experience.buffer._mending():
+            with learner.experience.buffer.mending():
                 learner.observe(first, actions, rewards, second, finals, infos)
         except NonFiniteError as error:
             raise learner.at_step(error) from None
@@ -96,7 +96,7 @@ class OwnLoopModel(LoggingModel):
             policy.exploration = exploration
             learner.owed += self._config.gradient_steps if self._config.gradient_steps >= 0 else steps
         self._observed = False
-        with learner.experience.buffer._mending():
+        with learner.experience.buffer.mending():
             learner.settle()
         return self.get_metrics() if learner.clock.updates > before else {}
 

@@ -14,6 +14,7 @@ from tf2rl_offpolicy._errors import UsageError
 from tf2rl_offpolicy._noise import NormalActionNoise, OrnsteinUhlenbeckActionNoise
 from tf2rl_offpolicy._schedules import LinearDecay
 from tf2rl_offpolicy.goals._part import Part
+from tf2rl_offpolicy.networks._keras_private import layers_in
 from tf2rl_offpolicy.replay import HerReplayBuffer, PrioritizedReplayBuffer, ReplayBuffer
 from tf2rl_offpolicy.state._tree import encode
 
@@ -152,7 +153,7 @@ def describe(name: str, value: Any, networks: Mapping[str, Any]) -> Any:
     if isinstance(value, (list, tuple, np.ndarray)):
         return "[" + ", ".join(str(describe(name, item, networks)) for item in value) + "]"
     if name in networks:
-        return " ".join(_describe_layer(layer) for layer in networks[name]._flatten_layers())
+        return " ".join(_describe_layer(layer) for layer in layers_in(networks[name]))
     if type(value) in _INSTANCES.values() or isinstance(value, (np.generic, Part)):
         return str(value)
     if name.endswith("learning_rate"):

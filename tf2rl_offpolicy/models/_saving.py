@@ -121,12 +121,12 @@ class SavableModel(ActingModel):
             if name not in left_out
         }
         try:
-            act = self.act._get_state()
+            act = self.act.get_state()
         except UsageError as problem:  # The model itself can still be loaded, given its code.
             act = {"problem": str(problem)}
         saved = {
             "learner": None,
-            "normalizer": self._normalizer._describe() if self._normalizer else None,
+            "normalizer": self._normalizer.describe() if self._normalizer else None,
             "replay": None,
             "about": self._about(),
             "attributes": attributes,
@@ -242,9 +242,11 @@ class SavableModel(ActingModel):
         if "seed" in overrides:
             learner.streams.reseed(overrides["seed"])
         if saved["normalizer"]:
-            normalizer = Normalizer._from(saved["normalizer"])
+            normalizer = Normalizer.from_description(saved["normalizer"])
             learner.attach(
-                normalizer, {}, normalizer._raw.space if normalizer.norm_obs else model.observation_space
+                normalizer,
+                {},
+                normalizer.raw_observations.space if normalizer.norm_obs else model.observation_space,
             )
         for name, each in saved["stateful"].items():
             if not hasattr(model, name):

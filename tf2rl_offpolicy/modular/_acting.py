@@ -63,8 +63,8 @@ class ActorPolicy(Module):
                 f"Curiosity has a goal for each env, so state needs {learner.envs} rows. Or pass greedy=True."
             )
         if not learner.agent and "state_normalizer" in agent.module_dict:  # In `train`, it has seen them.
-            agent.state_normalizer._follow_mode()._learn_from(learner.observations.join(raw))
-        actions = self._explore(learner.normalizer._normalize(raw) if learner.normalizer else raw, raw)
+            agent.state_normalizer._follow_mode().learn_from(learner.observations.join(raw))
+        actions = self._explore(learner.normalizer.normalize_leaves(raw) if learner.normalizer else raw, raw)
         return actions[0] if single else actions
 
     def _explore(self, leaves: Leaves, raw: Leaves) -> Array:

@@ -182,7 +182,7 @@ class Agent:
         model, runner = self.model, self.model._runner
         assert runner
         model._env_moves, self.env.state = (
-            runner.env.unwrapped._moves,
+            runner.env.unwrapped.call_count,
             self._learner.observations.join(runner._raw),
         )
 

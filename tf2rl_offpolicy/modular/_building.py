@@ -58,7 +58,7 @@ def _inherit(new: Learner, old: Learner, replaced: str) -> None:
     if replaced != "replay_buffer":
         new.experience.buffer.set_state(copy.deepcopy(old.experience.buffer.get_state()))
     if new.normalizer and old.normalizer and replaced != "state_normalizer":
-        new.normalizer._take_statistics(old.normalizer._describe())
+        new.normalizer.take_statistics(old.normalizer.describe())
 
 
 def _algorithm_state(old: State, fresh: State, replaced: str) -> State:

@@ -108,9 +108,8 @@ class EnvModule(Module):
         core = self.env
         if not isinstance(core, MemberVecEnv):
             raise UsageError("Envs with stacked frames can only be reset together. Use train.reset_next.")
-        lanes, leaves = core._indices(indices), [part.copy() for part in self._codec.split(self.state)]
-        core._moves += 1
-        for lane, (observation, _) in zip(lanes, core._all("reset", indices=lanes), strict=True):
+        leaves = [part.copy() for part in self._codec.split(self.state)]
+        for lane, observation in core.reset_some(indices).items():
             for part, value in zip(leaves, self._codec.split(observation), strict=True):
                 part[lane] = value
         self.state = self._codec.join(leaves)
@@ -197,5 +196,5 @@ class Normalizer(Module):
     def __call__(self, state: Any) -> Array:
         """A batch of raw observations as the networks get it. The statistics stay as they are."""
         env = self.agent.env
-        joined: Array = env._join(self._follow_mode()._normalize(env._codec.as_batch(state)[0]))
+        joined: Array = env._join(self._follow_mode().normalize_leaves(env._codec.as_batch(state)[0]))
         return joined

@@ -11,7 +11,7 @@ import numpy as np
 from tf2rl_offpolicy._errors import UsageError
 from tf2rl_offpolicy._spaces import Array, Leaves
 from tf2rl_offpolicy.modular._module import Experience
-from tf2rl_offpolicy.replay._side_columns import _is_numeric
+from tf2rl_offpolicy.replay._side_columns import is_numeric
 from tf2rl_offpolicy.replay._storage import ONGOING
 from tf2rl_offpolicy.state._tree import State
 from tf2rl_offpolicy.training._experience import Experience as ReplayAccess
@@ -42,7 +42,7 @@ class WholeEpisodes(ReplayAccess):
         info: dict[str, Any],
     ) -> None:
         kept = (
-            {k: v for k, v in info.items() if _is_numeric(k, v)}
+            {k: v for k, v in info.items() if is_numeric(k, v)}
             if getattr(self.buffer, "copy_info_dict", 0)
             else {}
         )

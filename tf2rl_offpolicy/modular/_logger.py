@@ -105,12 +105,12 @@ class Logger(Module):
         self._held.append((dict(self._log.name_to_value), self.config.env_steps))
         if self.console:
             print(table(self._log.name_to_value))
-        self._log._clear()
+        self._log.clear()
 
     def _carry_on(self) -> None:
         """A step is about to be counted."""
         if self._loaded is not None:
-            self._log._set_state(self._loaded)
+            self._log.set_state(self._loaded)
             for writer in self._log.output_formats[self.console :]:
                 for values, step in self._held:
                     writer.write(values, step)
@@ -124,8 +124,8 @@ class Logger(Module):
                 self.agent._model.dump_logs()
 
     def get_state(self) -> State:
-        return self._log._get_state() if self._loaded is None else self._loaded
+        return self._log.get_state() if self._loaded is None else self._loaded
 
     def set_state(self, state: State) -> None:
-        self._log._clear()
+        self._log.clear()
         self._loaded, self._held = state, []

@@ -212,7 +212,7 @@ class TargetModel:
 
     def __call__(self, *inputs: Any) -> Any:
         model, target = self._source.model, self._target
-        with using(floats(model.weights), self._by_variable(target._packing.unpack(target.variables))):
+        with using(floats(model.weights), self._by_variable(target.tensors())):
             return model(_tensors(inputs), training=False)
 
 

@@ -153,7 +153,7 @@ class Saves:
             else None,
             "runner": runner.get_state(),
             # Whether the envs were stepped by hand since, so that the runner's observations are old.
-            "stale": not runner.running and runner.env.unwrapped._moves != model._env_moves,
+            "stale": not runner.running and runner.env.unwrapped.call_count != model._env_moves,
         }
 
     def _changeable_settings(self) -> dict[str, Any]:
@@ -208,7 +208,7 @@ class Saves:
         if state["replay"]:
             learner.experience.buffer.set_state(state["replay"])
         else:
-            learner.experience.buffer._cut()
+            learner.experience.buffer.cut_episodes()
             learner.owed = 0
             notes.append("replay was not saved (set save_replay_buf=True, or use save_checkpoint)")
         problems = runner.set_state(state["runner"])

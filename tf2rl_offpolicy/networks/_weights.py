@@ -73,6 +73,10 @@ class Target:
         with using(self.sources, self._packing.unpack(self.variables)):
             return self.model(inputs, training=False)
 
+    def tensors(self) -> list[Any]:
+        """The target's value for each of ``sources``."""
+        return self._packing.unpack(self.variables)
+
     def follow(self, tau: float) -> None:
         """θ̄ ← (1 − τ)θ̄ + τθ."""
         for variable, source in zip(self.variables, self._packed_sources(), strict=True):

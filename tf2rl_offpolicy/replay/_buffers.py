@@ -87,7 +87,7 @@ class ReplayBuffer:
         self._storage: Storage | None = None
         self._room = 0  # The bytes that there were to spare when the storage was made.
         self._longest_episode = math.inf  # In steps, by the env's time limit.
-        self._lane = 0  # Where `add` writes.
+        self.lane = 0  # Where `add` writes.
 
     def __len__(self) -> int:
         return self._storage.size if self._storage else 0
@@ -142,12 +142,12 @@ class ReplayBuffer:
         if info and info.get("TimeLimit.truncated"):
             done, truncated = False, True
         ending = TERMINATED if done else TRUNCATED if truncated else ONGOING
-        with self._mending():
-            self._store(self._lane, first, action, reward, second, ending, info)
+        with self.mending():
+            self.store_row(self.lane, first, action, reward, second, ending, info)
 
     def sample(self, batch_size: int) -> Samples:
         """``(observations, actions, rewards, next_observations, dones)``."""
-        return self._samples(self._draw(1, self._checked_size(batch_size), 0.0)[0])
+        return self._samples(self.draw_rows(1, self._checked_size(batch_size), 0.0)[0])
 
     def to_arrays(self) -> dict[str, Array]:
         """A copy of every transition, env by env and oldest first, in the format that ``prefill`` takes."""
@@ -190,10 +190,10 @@ class ReplayBuffer:
             endings,
             strict=True,
         )
-        with self._mending():
+        with self.mending():
             for first, action, reward, second, ending in rows:
-                self._store(LOGGED_LANE, first, action, reward, second, ending)
-        self._cut(LOGGED_LANE)
+                self.store_row(LOGGED_LANE, first, action, reward, second, ending)
+        self.cut_episodes(LOGGED_LANE)
         return len(endings)
 
     def get_state(self) -> State:
@@ -230,6 +230,19 @@ class ReplayBuffer:
 
     # What a learner uses. Arguments are trusted here.
 
+    def take_spaces(self, observation_space: Space, action_space: Space) -> None:
+        """An empty buffer that was made without spaces takes these."""
+        if self._storage is None and self.observation_space is None and self.action_space is None:
+            self.observation_space, self.action_space = observation_space, action_space
+            self._actions = Actions(action_space)
+
+    def connect(self, rng: np.random.Generator, stacking: Stacking, longest_episode: float) -> None:
+        """Join a run: sample with its ``rng``, and lay the storage out for its env, unless there is one already."""
+        self._rng = rng
+        if self._storage is None:
+            self._stacking, self._longest_episode = stacking, longest_episode
+            self._open()
+
     def _open(self, observation: Any = None, action: Any = None) -> Storage:
         space = _space_like(observation) if self.observation_space is None else self.observation_space
         self._codec = Observations(space)
@@ -241,29 +254,29 @@ class ReplayBuffer:
         self._storage = storage
         return storage
 
-    def _require_room(self, episode_steps: float) -> None:
+    def require_room(self, episode_steps: float) -> None:
         """Refuse to go on if the ring will outgrow the memory, now that episodes are known to be this long."""
         if self._storage and self._room:
             self._storage.require_room(self._room, episode_steps)
 
-    def _mend(self) -> None:
+    def mend(self) -> None:
         """After an interrupt, which leaves the rows right: rebuild all that is kept beside them."""
 
     @contextlib.contextmanager
-    def _mending(self) -> Iterator[None]:
+    def mending(self) -> Iterator[None]:
         try:
             yield
         except UsageError:  # A refusal comes before any change.
             raise
         except BaseException:
-            self._mend()
+            self.mend()
             raise
 
-    def _clear(self) -> None:
+    def release(self) -> None:
         """Let go of the memory, before ``set_state`` is given other contents."""
         self._storage = None
 
-    def _store(
+    def store_row(
         self,
         lane: int,
         first: Leaves,
@@ -275,20 +288,22 @@ class ReplayBuffer:
     ) -> int:
         return (self._storage or self._open()).add(lane, first, action, reward, second, ending)
 
-    def _cut(self, lane: int | None = None) -> None:
+    def cut_episodes(self, lane: int | None = None) -> None:
         if self._storage:
             self._storage.cut(lane)
 
-    def _draw(self, batches: int, batch_size: int, beta: float) -> tuple[Array, Array | None]:
+    def draw_rows(self, batches: int, batch_size: int, beta: float) -> tuple[Array, Array | None]:
         """The rows of several batches, one after the other, and their importance weights."""
         return (self._rng.random(batches * batch_size) * len(self)).astype(np.intp), None
 
-    def _view(self, rows: Array, gamma: float, steps: int, scale: _views.RewardScale | None = None) -> Batch:
+    def view_rows(
+        self, rows: Array, gamma: float, steps: int, scale: _views.RewardScale | None = None
+    ) -> Batch:
         return _views.n_step(self._storage or self._open(), rows, gamma, steps, scale)
 
-    _batch = _view  # What is trained on. Unlike a view, it may draw random numbers.
+    training_batch = view_rows  # What is trained on. Unlike a view, it may draw random numbers.
 
-    def _use_env(self, env: Any) -> None:
+    def use_env(self, env: Any) -> None:
         """The transitions come from this vector env, or from none."""
 
     def _set_sampler_state(self, state: State, size: int) -> None:
@@ -304,7 +319,7 @@ class ReplayBuffer:
         return checked("batch_size", batch_size, integer(1))
 
     def _samples(self, rows: Array) -> Samples:
-        batch, join = self._batch(rows, 1.0, 1), self._codec.join
+        batch, join = self.training_batch(rows, 1.0, 1), self._codec.join
         return Samples(
             join(batch.observation),
             batch.action,
@@ -356,7 +371,7 @@ class PrioritizedReplayBuffer(ReplayBuffer):
 
     def sample(self, batch_size: int, beta: float = 0.4) -> PrioritizedSamples:  # type: ignore[override]
         """The fields of ``ReplayBuffer.sample``, then importance weights of at most 1, then indices."""
-        rows, weights = self._draw(1, self._checked_size(batch_size), checked("beta", beta, fraction))
+        rows, weights = self.draw_rows(1, self._checked_size(batch_size), checked("beta", beta, fraction))
         return PrioritizedSamples(*self._samples(rows), weights, rows)
 
     def update_priorities(self, idxes: Sequence[int] | Array, priorities: Sequence[float] | Array) -> None:
@@ -378,7 +393,7 @@ class PrioritizedReplayBuffer(ReplayBuffer):
     def get_state(self) -> State:
         return {**super().get_state(), "priorities": self._priorities.get_state()}
 
-    def _store(
+    def store_row(
         self,
         lane: int,
         first: Leaves,
@@ -388,15 +403,19 @@ class PrioritizedReplayBuffer(ReplayBuffer):
         ending: int,
         info: Mapping[str, Any] | None = None,
     ) -> int:
-        row = super()._store(lane, first, action, reward, second, ending)
+        row = super().store_row(lane, first, action, reward, second, ending)
         self._priorities.add(row)
         return row
 
-    def _mend(self) -> None:
-        super()._mend()
+    def set_priorities(self, rows: Array, priorities: Array) -> None:
+        """``update_priorities`` without its checks."""
+        self._priorities.update(rows, priorities)
+
+    def mend(self) -> None:
+        super().mend()
         self._priorities.rebuild(len(self))
 
-    def _draw(self, batches: int, batch_size: int, beta: float) -> tuple[Array, Array]:
+    def draw_rows(self, batches: int, batch_size: int, beta: float) -> tuple[Array, Array]:
         return self._priorities.sample(self._rng, batches, batch_size, beta)
 
     def _set_sampler_state(self, state: State, size: int) -> None:

@@ -26,12 +26,12 @@ class Batching:
     batch_size: int = 64
     randomize: bool = True
 
-    def _split(self, rng: np.random.Generator) -> tuple[Array, Array]:
+    def split_rows(self, rng: np.random.Generator) -> tuple[Array, Array]:
         rows = rng.permutation(self.num_transition) if self.randomize else np.arange(self.num_transition)
         count = max(1, int(self.train_fraction * len(rows)))
         return rows[:count], rows[count:]
 
-    def _batches(self, rows: Array, rng: np.random.Generator | None) -> Iterator[Array]:
+    def row_batches(self, rows: Array, rng: np.random.Generator | None) -> Iterator[Array]:
         rows = rng.permutation(rows) if rng and self.randomize else rows
         return (rows[start : start + self.batch_size] for start in range(0, len(rows), self.batch_size))
 

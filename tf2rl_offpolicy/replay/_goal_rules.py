@@ -40,7 +40,7 @@ class GoalRules:
         def method(name: str) -> Rule | None:
             if env is None or not env.has_attr(name):
                 return None
-            return functools.partial(env._call_one, name)
+            return functools.partial(env.call_one, name)
 
         self._reward = own_reward or method("compute_reward")
         if env is not None and self._reward is None:

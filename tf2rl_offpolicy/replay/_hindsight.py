@@ -139,7 +139,7 @@ class HerReplayBuffer(ReplayBuffer):
         self._shares = shares_of(strategy, options.n_sampled_goal)
         self._thresholds = np.cumsum(self._shares)[:-1]
         # By lane: the goal that curiosity has set in place of the env's.
-        self._pursued: dict[int, Array] = {}
+        self.pursued: dict[int, Array] = {}
         self._behavioural: SideColumn | None = None
         self._infos = Infos(self.buffer_size)
         self._blank = blank_infos(0)
@@ -148,7 +148,7 @@ class HerReplayBuffer(ReplayBuffer):
             self._sampler = EntropySampler(
                 self.buffer_size, options.rank_method, options.temperature, options.refit_every
             )
-        self._use_env(env)
+        self.use_env(env)
 
     def get_state(self) -> State:
         state = super().get_state()
@@ -173,8 +173,8 @@ class HerReplayBuffer(ReplayBuffer):
 
     # Storing.
 
-    def _use_env(self, env: Any) -> None:
-        self._rules = GoalRules(env, self._settings.compute_reward)
+    def use_env(self, env: Any) -> None:
+        self.goal_rules = GoalRules(env, self._settings.compute_reward)
 
     def _open(self, observation: Any = None, action: Any = None) -> Storage:
         goals = self._achieved, self._desired
@@ -183,7 +183,7 @@ class HerReplayBuffer(ReplayBuffer):
         self._index = EpisodeIndex(storage)
         return storage
 
-    def _store(
+    def store_row(
         self,
         lane: int,
         first: Leaves,
@@ -196,13 +196,13 @@ class HerReplayBuffer(ReplayBuffer):
         storage = self._storage or self._open()
         if self.full:
             self._make_room(storage, self.pos)
-        row = super()._store(lane, first, action, reward, second, ending)
+        row = super().store_row(lane, first, action, reward, second, ending)
         self._index.add(lane, row, ending)
-        if self._pursued and not self._behavioural:
+        if self.pursued and not self._behavioural:
             leaf = self._codec.leaves[self._desired]
             self._behavioural = SideColumn(self.buffer_size, leaf.shape, leaf.dtype)
         if self._behavioural:
-            self._behavioural.put(row, self._pursued.get(lane), storage.added)
+            self._behavioural.put(row, self.pursued.get(lane), storage.added)
         if self._settings.copy_info_dict:
             self._infos.put(row, info or {}, storage.added)
         if self._sampler:
@@ -217,28 +217,28 @@ class HerReplayBuffer(ReplayBuffer):
                     "since it began, counting every env. Hindsight needs whole episodes, so raise buffer_size "
                     "or give the env a time limit."
                 )
-            self._cut(LOGGED_LANE)  # A log is added whole or not at all.
+            self.cut_episodes(LOGGED_LANE)  # A log is added whole or not at all.
         self._index.evict(oldest)
 
-    def _mend(self) -> None:
-        super()._mend()
+    def mend(self) -> None:
+        super().mend()
         if self._storage:
             self._index = EpisodeIndex(self._storage)
             if self._sampler:
                 self._sampler.set_state(None, self._index)
 
-    def _clear(self) -> None:
-        super()._clear()
+    def release(self) -> None:
+        super().release()
         vars(self).pop("_index", None)
 
-    def _cut(self, lane: int | None = None) -> None:
-        super()._cut(lane)
+    def cut_episodes(self, lane: int | None = None) -> None:
+        super().cut_episodes(lane)
         if self._storage:
             self._index.finish(lane)
 
     # Stored goals.
 
-    def _goals(self, item: str, rows: Array) -> Array:
+    def stored_goals(self, item: str, rows: Array) -> Array:
         """``item`` is "ag" (achieved by the step), "previous_ag", "dg" (the env's) or "bg" (the one pursued)."""
         assert self._storage
         leaf = self._codec.leaves[self._achieved if item.endswith("ag") else self._desired]
@@ -257,15 +257,15 @@ class HerReplayBuffer(ReplayBuffer):
 
     # Sampling.
 
-    def _draw(self, batches: int, batch_size: int, beta: float) -> tuple[Array, Array | None]:
+    def draw_rows(self, batches: int, batch_size: int, beta: float) -> tuple[Array, Array | None]:
         if self._sampler and self._storage:
-            achieved = functools.partial(self._goals, "ag")
+            achieved = functools.partial(self.stored_goals, "ag")
             rows = self._sampler.draw(
                 self._rng, batches * batch_size, self._index, self._storage.added, achieved
             )
             if rows is not None:
                 return rows, None
-        return super()._draw(batches, batch_size, beta)
+        return super().draw_rows(batches, batch_size, beta)
 
     def _relabel(self, rows: Array) -> tuple[Array, Array]:
         """A goal for each row, and whether it is another than the env's."""
@@ -276,19 +276,19 @@ class HerReplayBuffer(ReplayBuffer):
             source[:] = FUTURE
         picked, finished = self._index.pick(rows, self._strategy, where)
         changed = (source == FUTURE) & finished
-        goals = _where(changed, self._goals("ag", picked), self._goals("bg", rows))
+        goals = _where(changed, self.stored_goals("ag", picked), self.stored_goals("bg", rows))
         for kind, item in ((ACTUAL, "dg"), (ACHIEVED, "ag"), (BEHAVIOURAL, "bg")):
             if self._shares[kind]:
                 these = np.flatnonzero(source == kind)
-                goals[these] = self._goals(item, (where.take(these) * len(self)).astype(np.intp))
+                goals[these] = self.stored_goals(item, (where.take(these) * len(self)).astype(np.intp))
                 changed[these] = True
         return goals, changed | self._behavioural.present.take(rows) if self._behavioural else changed
 
     def _outcome(self, rows: Array, goals: Array, changed: Array, gamma: float) -> tuple[Array, Array]:
         """The rewards and endings of ``rows``, had these been their goals."""
         assert self._storage
-        settings, rules = self._settings, self._rules
-        achieved, infos = self._goals("ag", rows), self._infos_of(rows)
+        settings, rules = self._settings, self.goal_rules
+        achieved, infos = self.stored_goals("ag", rows), self._infos_of(rows)
         computed = rules.reward(achieved, goals, infos)
         reward = (
             computed if settings.compute_reward else np.where(changed, computed, self._storage.reward[rows])
@@ -303,15 +303,19 @@ class HerReplayBuffer(ReplayBuffer):
             failed = over.copy()
             if over.any():
                 ended = rows[over]
-                explained = rules.terminated(achieved[over], self._goals("dg", ended), infos[over])
+                explained = rules.terminated(achieved[over], self.stored_goals("dg", ended), infos[over])
                 failed[over] = ~np.asarray(explained)
             over = np.where(changed, new | failed, over)
         if settings.reward_shaping:
-            before, after = (_distance(each, goals) for each in (self._goals("previous_ag", rows), achieved))
+            before, after = (
+                _distance(each, goals) for each in (self.stored_goals("previous_ag", rows), achieved)
+            )
             reward = reward + settings.reward_shaping * (before - gamma * after)
         return reward, np.where(over, TERMINATED, ONGOING)
 
-    def _batch(self, rows: Array, gamma: float, steps: int, scale: _views.RewardScale | None = None) -> Batch:
+    def training_batch(
+        self, rows: Array, gamma: float, steps: int, scale: _views.RewardScale | None = None
+    ) -> Batch:
         assert self._storage
         goals, changed = self._relabel(rows)
         outcome = functools.partial(self._outcome, goals=goals, changed=changed, gamma=gamma)

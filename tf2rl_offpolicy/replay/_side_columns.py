@@ -48,7 +48,7 @@ class Infos:
         self._columns = {key: SideColumn.of(table, capacity) for key, table in (saved or {}).items()}
 
     def put(self, row: int, info: Mapping[str, Any], stamp: int) -> None:
-        arrays = {key: np.asarray(value) for key, value in info.items() if _is_numeric(key, value)}
+        arrays = {key: np.asarray(value) for key, value in info.items() if is_numeric(key, value)}
         for key in [key for key in arrays if key not in self._columns]:
             # A cost that is 0 at first may be 0.5 later.
             dtype = np.bool_ if arrays[key].dtype == np.bool_ else np.float64
@@ -76,7 +76,7 @@ def blank_infos(count: int) -> Array:
     return infos
 
 
-def _is_numeric(key: Any, value: Any) -> bool:
+def is_numeric(key: Any, value: Any) -> bool:
     if isinstance(value, (np.ndarray, np.generic)):
         return isinstance(key, str) and key != "terminal_observation" and value.dtype.kind in "biuf"
     return isinstance(key, str) and isinstance(value, (bool, int, float))

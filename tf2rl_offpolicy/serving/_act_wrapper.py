@@ -46,10 +46,10 @@ class ActWrapper:
     training; a loaded one needs no env and no ``q_func``.
     """
 
-    _takes_raw = True  # Tells `evaluate_policy`.
+    takes_raw_observations = True  # Tells `evaluate_policy`.
 
     def __init__(self, acting: Acting, origin: Origin) -> None:
-        self._acting, self._origin = acting, origin
+        self.acting, self._origin = acting, origin
         self._greedy, self._sample = ActingCaller(acting, "greedy"), ActingCaller(acting, "sample")
         # With parameter noise, the wrapper has an ε of its own: the model's ε only sets the threshold.
         noise = origin.noise()
@@ -60,15 +60,15 @@ class ActWrapper:
 
     @property
     def observation_space(self) -> Space:
-        return self._acting.observations.space
+        return self.acting.observations.space
 
     @property
     def action_space(self) -> Space:
-        return self._acting.actions.space
+        return self.acting.actions.space
 
     @property
-    def _has_wrapper_statistics(self) -> bool:
-        return self._acting.wrapper_normalizer is not None
+    def has_wrapper_statistics(self) -> bool:
+        return self.acting.wrapper_normalizer is not None
 
     @property
     def eps(self) -> float:
@@ -91,9 +91,9 @@ class ActWrapper:
         are for parameter noise: redraw the perturbed copy, set the threshold, and adapt the scale once.
         """
         leaves, single = self._leaves(ob)
-        inputs = self._acting.normalize(leaves)
+        inputs = self.acting.normalize(leaves)
         if update_eps != -1 and (eps := checked("update_eps", _plain(update_eps), number(most=1))) >= 0:
-            if not self._acting.adjustable:
+            if not self.acting.adjustable:
                 raise UsageError(
                     "This policy has no ε: it samples from its distribution. Leave update_eps out."
                 )
@@ -109,7 +109,7 @@ class ActWrapper:
                 actions = np.where(explores, self._draw(inputs, 1.0), actions)
         else:
             actions = self._draw(inputs, self._explorer.exploration)
-        actions = self._acting.actions.to_env(actions)
+        actions = self.acting.actions.to_env(actions)
         return first_of(actions) if single else np.array(actions)
 
     def predict(
@@ -126,7 +126,7 @@ class ActWrapper:
             if folder is None:
                 raise UsageError("There is no log folder to save into. Pass a path: act.save('model.zip').")
             path = Path(folder, "model")
-        _archive.write(path, "act", self._get_state())
+        _archive.write(path, "act", self.get_state())
 
     @classmethod
     def load(cls, path: _archive.File, device: str = "cpu") -> ActWrapper:
@@ -144,7 +144,7 @@ class ActWrapper:
             )
             act = cls(acting_from_state(state, device), origin)
             # A graph that cannot run fails here.
-            act._run_greedy(probes(act._acting.observations, 1))
+            act.greedy_outputs(probes(act.acting.observations, 1))
             return act
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -161,7 +161,7 @@ class ActWrapper:
         origin, folder = self._origin, local(checked("directory", directory, path))
         exploration = float(origin.explorer.exploration)
         return _export.export(
-            self._acting,
+            self.acting,
             exploration,
             origin.about(),
             origin.seen,
@@ -170,9 +170,9 @@ class ActWrapper:
             checked("force", force, flag),
         )
 
-    def _get_state(self) -> dict[str, Any]:
+    def get_state(self) -> dict[str, Any]:
         return {
-            **acting_to_state(self._acting),
+            **acting_to_state(self.acting),
             "exploration": float(self._origin.explorer.exploration),
             "seed": self._origin.rng.bit_generator.state["state"]["state"],
             "noise": self._noise_state(),
@@ -186,21 +186,21 @@ class ActWrapper:
         return state and {**state, "eps": self.eps}
 
     def _leaves(self, observation: Any) -> tuple[Leaves, bool]:
-        return checked_leaves(self._acting.observations, observation)
+        return checked_leaves(self.acting.observations, observation)
 
-    def _run_greedy(self, leaves: Leaves) -> list[Array]:
+    def greedy_outputs(self, leaves: Leaves) -> list[Array]:
         """The outputs of an export's ``serving_default``."""
-        action, *rest = self._greedy(self._acting.normalize(leaves))
-        return list(self._acting.named(self._acting.actions.to_env(action), rest).values())
+        action, *rest = self._greedy(self.acting.normalize(leaves))
+        return list(self.acting.named(self.acting.actions.to_env(action), rest).values())
 
     def _draw(self, inputs: Leaves, exploration: float) -> Array:
-        uniform = self._origin.rng.random((len(inputs[0]), self._acting.randoms), np.float32)
+        uniform = self._origin.rng.random((len(inputs[0]), self.acting.randoms), np.float32)
         return self._sample([*inputs, uniform, exploration])[0]
 
     @functools.cached_property
     def _noise(self) -> ParameterNoise | None:
         """A perturbed copy of the wrapper's own, so that calling it never disturbs training."""
-        acting, state = self._acting, self._origin.noise()
+        acting, state = self.acting, self._origin.noise()
         if not state:
             return None
         index = acting.outputs.index("q_values")

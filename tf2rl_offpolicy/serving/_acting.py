@@ -54,15 +54,15 @@ class Acting:
     def normalize(self, leaves: Leaves) -> Leaves:
         """The graph's inputs, from raw observations."""
         if self.wrapper_normalizer:
-            leaves = self.wrapper_normalizer._normalize(leaves)
-        leaves = self.normalizer._normalize(leaves) if self.normalizer else leaves
+            leaves = self.wrapper_normalizer.normalize_leaves(leaves)
+        leaves = self.normalizer.normalize_leaves(leaves) if self.normalizer else leaves
         return self.scaling.observations(leaves) if self.scaling else leaves
 
     def standardizations(self) -> dict[int, tuple[Array, Array]]:
         """The mean and the standard deviation that ``normalize`` uses, for each leaf that it changes."""
         own = self.scaling.maps() if self.scaling else {}
-        maps = {**own, **(self.normalizer._scales() if self.normalizer else {})}
-        for i, (mean, std) in (self.wrapper_normalizer._scales() if self.wrapper_normalizer else {}).items():
+        maps = {**own, **(self.normalizer.scales() if self.normalizer else {})}
+        for i, (mean, std) in (self.wrapper_normalizer.scales() if self.wrapper_normalizer else {}).items():
             later_mean, later_std = maps.get(i, (0.0, 1.0))
             maps[i] = mean + later_mean * std, std * later_std
         return maps
@@ -72,7 +72,7 @@ class Acting:
         weights = [np.array(variable.numpy()) for variable in self.variables]
         with tf.device(self.device):
             variables = [tf.Variable(weight, trainable=False) for weight in weights]
-        normalizer = self.normalizer and Normalizer._from(self.normalizer._describe())
+        normalizer = self.normalizer and Normalizer.from_description(self.normalizer.describe())
         return dataclasses.replace(
             self,
             variables=variables,
@@ -95,7 +95,7 @@ def acting_of(
 ) -> Acting:
     """The graph of a live policy. It reads the policy's own variables, so it follows training."""
     own = policy.variables
-    normalizer = normalizer if normalizer and normalizer._scales() else None
+    normalizer = normalizer if normalizer and normalizer.scales() else None
 
     def greedy(weights: Sequence[Any], inputs: Sequence[Any]) -> list[Any]:
         with using(own, weights):
@@ -108,7 +108,7 @@ def acting_of(
 
     first = wrapper_normalizer or normalizer
     return Acting(
-        observations=first._raw if first else policy.inputs.observations,
+        observations=first.raw_observations if first else policy.inputs.observations,
         wrapper_normalizer=wrapper_normalizer,
         normalizer=normalizer,
         scaling=policy.scaling,

@@ -27,7 +27,7 @@ _BY_SUFFIX = {".pb": _formats.SAVED_MODEL, ".tflite": "tflite", ".onnx": "onnx"}
 class ExportedPolicy:
     """Maps raw observations to actions in env units, exactly as the deployed export will. Get one from ``load``."""
 
-    _takes_raw = True  # Tells `evaluate_policy`.
+    takes_raw_observations = True  # Tells `evaluate_policy`.
 
     def __init__(self, path: Path, seed: int | None) -> None:
         self._folder = path if path.is_dir() else path.parent
@@ -35,7 +35,7 @@ class ExportedPolicy:
         with blaming(self._folder / _assets.MANIFEST):
             self.observation_space: Space = space_from_json(self.manifest["observation_space"])
             self.action_space: Space = space_from_json(self.manifest["action_space"])
-            self._has_wrapper_statistics = self.manifest.get("has_wrapper_statistics", False)
+            self.has_wrapper_statistics = self.manifest.get("has_wrapper_statistics", False)
             self.env_id: str | None = self.manifest["env"]
             written = checked("exported_as", self.manifest["exported_as"], one_of(*_formats.FORMATS))
             self._observations = Observations(self.observation_space)

@@ -133,8 +133,8 @@ def acting_to_state(acting: Acting) -> State:
     return {
         "observation_space": space_to_json(acting.observations.space),
         "action_space": space_to_json(acting.actions.space),
-        "wrapper_normalizer": acting.wrapper_normalizer._describe() if acting.wrapper_normalizer else None,
-        "normalizer": acting.normalizer._describe() if acting.normalizer else None,
+        "wrapper_normalizer": acting.wrapper_normalizer.describe() if acting.wrapper_normalizer else None,
+        "normalizer": acting.normalizer.describe() if acting.normalizer else None,
         "scaling": acting.scaling.get_parameters() if acting.scaling else None,
         "dtypes": [dtype.name for dtype in acting.dtypes],
         "weights": [np.asarray(variable.numpy()) for variable in acting.variables],
@@ -149,10 +149,10 @@ def acting_from_state(state: State, device: str) -> Acting:
         variables = [tf.Variable(weight, trainable=False) for weight in state["weights"]]
     return Acting(
         observations=Observations(space_from_json(state["observation_space"])),
-        wrapper_normalizer=Normalizer._from(state["wrapper_normalizer"])
+        wrapper_normalizer=Normalizer.from_description(state["wrapper_normalizer"])
         if state["wrapper_normalizer"]
         else None,
-        normalizer=Normalizer._from(state["normalizer"]) if state["normalizer"] else None,
+        normalizer=Normalizer.from_description(state["normalizer"]) if state["normalizer"] else None,
         scaling=Scaling.from_parameters(state["scaling"]) if state["scaling"] else None,
         dtypes=[np.dtype(name) for name in state["dtypes"]],
         actions=Actions(space_from_json(state["action_space"])),

@@ -48,7 +48,7 @@ def _strided_slice(attributes: Any, bounds: list[list[int]]) -> Kernel:
     )
 
 
-def _cut(x: Array, sizes: Sequence[int], axis: int) -> list[Array]:
+def cut_episodes(x: Array, sizes: Sequence[int], axis: int) -> list[Array]:
     before, start, parts = (slice(None),) * (axis % x.ndim), 0, []
     for size in sizes:
         stop = start + (size if size >= 0 else x.shape[axis] - sum(sizes) - 1)  # A size of -1 takes the rest.
@@ -145,9 +145,9 @@ def _kernel(node: Any, settings: list[Any]) -> Kernel | None:
             return lambda x: np.expand_dims(x, settings[0])
         case "Split":
             count, (axis,) = attributes["num_split"].i, settings
-            return lambda x: _cut(x, [x.shape[axis] // count] * count, axis)
+            return lambda x: cut_episodes(x, [x.shape[axis] // count] * count, axis)
         case "SplitV":
-            return lambda x: _cut(x, *settings)
+            return lambda x: cut_episodes(x, *settings)
         case "Pack" if attributes["axis"].i == 0:
             return lambda *parts: np.array(parts)
         case "Unpack":

@@ -31,7 +31,7 @@ def clone(
             "mask forbids. Correct the mask, or delete the row."
         )
     if normalizer:  # Or the policy would learn a scale that the first steps overturn.
-        normalizer._start_observations(leaves)
+        normalizer.start_observations(leaves)
     if learner.scale_tracker:
         learner.scale_tracker.add_observations(leaves)
 
@@ -68,11 +68,11 @@ def clone(
     )
 
     def mean_loss(call: Any, rows: Array, rng: np.random.Generator | None) -> float:
-        batches = batching._batches(rows, rng)
+        batches = batching.row_batches(rows, rng)
         return sum(len(each) * float(call(tensors_of(each))[0]) for each in batches) / len(rows)
 
     rng = learner.streams["pretrain"]
-    training, validation = batching._split(rng)
+    training, validation = batching.split_rows(rng)
     for epoch in range(1, epochs + 1):
         report = {"epoch": epoch, "training_loss": mean_loss(fit, training, rng)}
         if not math.isfinite(report["training_loss"]):

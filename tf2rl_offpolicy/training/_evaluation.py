@@ -46,9 +46,9 @@ def _frozen(env: VecEnv) -> Iterator[None]:
 
 def _preparation(model: Any, env: VecEnv) -> Callable[[Any], Any]:
     """The function from ``env``'s latest observations to those that ``model.predict`` takes."""
-    takes_raw, of_env = hasattr(model, "_takes_raw"), find_normalizer(env)
+    takes_raw, of_env = hasattr(model, "takes_raw_observations"), find_normalizer(env)
     of_wrapper = getattr(model, "_wrapper_normalizer", None)
-    undoes_wrapper = of_wrapper or getattr(model, "_has_wrapper_statistics", False)
+    undoes_wrapper = of_wrapper or getattr(model, "has_wrapper_statistics", False)
     normalizers = (
         [] if takes_raw else list(filter(None, [of_wrapper, of_env or getattr(model, "_normalizer", None)]))
     )
@@ -58,7 +58,7 @@ def _preparation(model: Any, env: VecEnv) -> Callable[[Any], Any]:
             return observations
         if of_env and of_env.norm_obs:
             observations = of_env.old_obs
-        if undoes_wrapper and (each_env := env._wrapper_statistics()):
+        if undoes_wrapper and (each_env := env.wrapper_statistics()):
             raw = np.array([each.undo(row) for each, row in zip(each_env, observations, strict=True)])
             observations = raw if np.dtype(each_env[0].space.dtype).kind == "f" else raw.round()
         for normalizer in normalizers:
@@ -91,7 +91,7 @@ def evaluate_policy(
         raise UsageError(f"model must be a model such as SAC(...), or an ActWrapper, but is {model!r}.")
     given, env = env, as_vec_env(env, monitor=False)
     monitored, normalizer = is_monitored(env), find_normalizer(env)
-    wrappers = {wrapper.name for wrapper in env._description()[1]}
+    wrappers = {wrapper.name for wrapper in env.describe_envs()[1]}
     if warn and not monitored and (isinstance(given, VecEnv) or wrappers - HARMLESS_WRAPPERS):
         warnings.warn(
             "The env has no Monitor, so returns and lengths include the effects of its wrappers. Wrap it in "
@@ -119,7 +119,7 @@ def evaluate_policy(
             for i, (reward, done, info) in enumerate(
                 zip(rewards.tolist(), dones.tolist(), infos, strict=True)
             ):
-                if not quotas[i] or (env._filler is not None and env._filler[i]):
+                if not quotas[i] or (env.only_reset is not None and env.only_reset[i]):
                     continue
                 current_rewards[i] += reward
                 current_lengths[i] += 1

@@ -50,16 +50,16 @@ class Experience:
         info: dict[str, Any],
     ) -> None:
         if not self._own_add:
-            self.buffer._store(lane, first, action, reward, second, ending, info)
+            self.buffer.store_row(lane, first, action, reward, second, ending, info)
             return
-        join, self.buffer._lane = self._observations.join, lane
+        join, self.buffer.lane = self._observations.join, lane
         self.front.add(join(first), action.copy(), reward, join(second), ending == TERMINATED, info)
         if ending != ONGOING:
-            self.buffer._cut(lane)
+            self.buffer.cut_episodes(lane)
 
     def view(self, rows: Array, gamma: float, steps: int = 1) -> Batch:
         """These rows as the env gave them, each with the rewards of up to ``steps`` steps."""
-        return self.buffer._view(rows, gamma, steps)
+        return self.buffer.view_rows(rows, gamma, steps)
 
     def spread(self, count: int) -> Batch:
         """``count`` transitions as the env gave them, evenly spaced over a buffer that is not empty."""
@@ -75,8 +75,8 @@ class Experience:
             if normalizer:
                 batch = batch._replace(reward=normalizer.normalize_reward(batch.reward))
         else:
-            rows, weights = self.buffer._draw(batches, config.batch_size, beta)
-            batch = self.buffer._batch(
+            rows, weights = self.buffer.draw_rows(batches, config.batch_size, beta)
+            batch = self.buffer.training_batch(
                 rows, config.gamma, config.n_steps, normalizer.normalize_reward if normalizer else None
             )
             if weights is not None:
@@ -86,8 +86,8 @@ class Experience:
             batch = batch._replace(weight=(by_batch / by_batch.mean(1, keepdims=True)).ravel())
         if normalizer:
             first, second = (
-                normalizer._normalize(batch.observation),
-                normalizer._normalize(batch.next_observation),
+                normalizer.normalize_leaves(batch.observation),
+                normalizer.normalize_leaves(batch.next_observation),
             )
             batch = batch._replace(observation=first, next_observation=second)
         return batch, rows
@@ -117,4 +117,4 @@ class Experience:
         ):
             self.front.update_priorities(rows, priorities)
         else:
-            self.buffer._priorities.update(rows, priorities)
+            self.buffer.set_priorities(rows, priorities)

@@ -107,14 +107,14 @@ class Learner:
         self.normalizer, self.stacking, self.observations = normalizer, stacking, Observations(space)
         self._env = env
         if self._experience is not None:
-            self._experience.buffer._use_env(env)
+            self._experience.buffer.use_env(env)
         if normalizer and (mask := self.algorithm.policy.mask):
-            normalizer._keep_raw(mask.index)
+            normalizer.keep_raw(mask.index)
         if normalizer and self.config.hindsight:
             achieved, desired = goal_leaves(self.observations)
-            normalizer._pooled = {desired: achieved}
+            normalizer.pooled_leaves = {desired: achieved}
         if normalizer and self.scaling:  # What the env scales is not scaled again.
-            for i in self.scaling.features.keys() & normalizer._scales().keys():
+            for i in self.scaling.features.keys() & normalizer.scales().keys():
                 self.scaling.features[i].leave_raw()
             if normalizer.norm_reward:
                 self.scaling.values.leave_raw()
@@ -122,14 +122,14 @@ class Learner:
     def keep_wrapper_statistics(self, description: State) -> None:
         """They change in place, so that an ``ActWrapper`` which has them follows training."""
         if self.wrapper_normalizer:
-            self.wrapper_normalizer._take_statistics(description)
+            self.wrapper_normalizer.take_statistics(description)
         else:
-            self.wrapper_normalizer = Normalizer._from(description)
+            self.wrapper_normalizer = Normalizer.from_description(description)
 
     def follow_wrapper_statistics(self) -> None:
         """Copy them from the env, unless that has none or has been closed."""
         if found := wrapper_normalizer(self._env):
-            self.keep_wrapper_statistics(found._describe())
+            self.keep_wrapper_statistics(found.describe())
 
     @property
     def experience(self) -> Experience:
@@ -158,13 +158,10 @@ class Learner:
             raise UsageError(
                 f"A {type(buffer).__name__} does not go with prioritized_replay={self.config.prioritized}."
             )
-        buffer._use_env(self._env)
+        buffer.use_env(self._env)
         if isinstance(buffer, HerReplayBuffer):
-            buffer._pursued = self.pursued
-        buffer._rng = self.streams["replay"]
-        if buffer._storage is None:
-            buffer._stacking, buffer._longest_episode = self.stacking, time_limit_of(self._env)
-            buffer._open()
+            buffer.pursued = self.pursued
+        buffer.connect(self.streams["replay"], self.stacking, time_limit_of(self._env))
         if self.scale_tracker and self._experience is not None and buffer is not self._experience.buffer:
             self.scale_tracker.restart()
         self._experience = Experience(buffer, wrap(buffer) if wrap else buffer, self.observations)
@@ -181,7 +178,7 @@ class Learner:
         """All envs have been reset, whether or not their episodes were over."""
         self.envs = envs
         self.episodes.open(envs)
-        self.experience.buffer._cut()
+        self.experience.buffer.cut_episodes()
         self.cut_short = []
         if self.guide:
             self.guide.begin_episodes()
@@ -210,7 +207,7 @@ class Learner:
 
     def network_inputs(self, raw: Leaves) -> Leaves:
         """The same from raw observations."""
-        return self.scaled(self.normalizer._normalize(raw) if self.normalizer else raw)
+        return self.scaled(self.normalizer.normalize_leaves(raw) if self.normalizer else raw)
 
     def _forward(self, noise: Array | None) -> Array:
         if not self.owed:
@@ -285,7 +282,7 @@ class Learner:
         clock.steps += steps
         clock.episodes += episodes
         if episodes and _FEW_STEPS <= clock.steps <= 4 * _FEW_STEPS:
-            self.experience.buffer._require_room(clock.steps / clock.episodes)
+            self.experience.buffer.require_room(clock.steps / clock.episodes)
         clock.rollout_ticks += 1
         clock.rollout_steps += steps
         clock.rollout_episodes += episodes
@@ -333,7 +330,7 @@ class Learner:
             "updater": self.updater.get_state(),
             "guide": self.guide and self.guide.get_state(),
             "cut_short": list(self.cut_short),
-            "wrapper_normalizer": self.wrapper_normalizer and self.wrapper_normalizer._describe(),
+            "wrapper_normalizer": self.wrapper_normalizer and self.wrapper_normalizer.describe(),
             "scale_tracker": self.scale_tracker and self.scale_tracker.get_state(),
         }
 

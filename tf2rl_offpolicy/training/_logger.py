@@ -51,7 +51,7 @@ class Logger:
         self.latest: Callable[[], Mapping[str, Any]] = dict  # Gives the values that a model has ready.
         self.name_to_count: collections.Counter[str] = collections.Counter()
         self.name_to_excluded: dict[str, tuple[str, ...]] = {}
-        self._torn = False  # Whether a file has refused a dump, so that the logs lack a row.
+        self.has_lost_row = False  # Whether a file has refused a dump, so that the logs lack a row.
 
     @property
     def name_to_value(self) -> dict[str, Any]:
@@ -84,12 +84,12 @@ class Logger:
                 if shown := {k: v for k, v in values.items() if writer.format not in excluded.get(k, ())}:
                     writer.write(shown, step)
         except OSError:
-            self._torn = True
+            self.has_lost_row = True
             raise
         finally:
-            self._clear()
+            self.clear()
 
-    def _clear(self) -> None:
+    def clear(self) -> None:
         self.recorded.clear()
         self.name_to_excluded.clear()
         self.name_to_count.clear()
@@ -108,7 +108,7 @@ class Logger:
         for writer in self.output_formats:
             writer.close()
 
-    def _get_state(self) -> State:
+    def get_state(self) -> State:
         return {
             "pending": [
                 [key, _packed(value), self.name_to_excluded.get(key), self.name_to_count[key]]
@@ -121,9 +121,9 @@ class Logger:
             },
         }
 
-    def _set_state(self, state: State) -> None:
+    def set_state(self, state: State) -> None:
         """Take the files back to where they were, so that the steps run again are not logged twice."""
-        self._clear()
+        self.clear()
         for key, value, exclude, count in state["pending"]:
             self.record(key, _unpacked(value), exclude)
             self.name_to_count[key] = count
@@ -139,7 +139,7 @@ def chart(logger: Logger, values: Mapping[str, Any], step: int) -> None:
             try:
                 writer.write(values, step)
             except OSError:
-                logger._torn = True
+                logger.has_lost_row = True
                 raise
 
 

@@ -32,8 +32,8 @@ def prefill(learner: Learner, source: Any, may_grow: bool = False) -> int:
     checksums = [zlib.crc32(np.ascontiguousarray(each).data) for each in columns]
     learner.prefilled.append(zlib.crc32(repr(checksums).encode()))
     if normalizer:
-        normalizer._start_observations(log.observation)
-        normalizer._start_returns(log.reward, log.terminated | log.truncated)
+        normalizer.start_observations(log.observation)
+        normalizer.start_returns(log.reward, log.terminated | log.truncated)
     if learner.scale_tracker:
         learner.scale_tracker.follow(learner.experience, at_once=True)
     return count

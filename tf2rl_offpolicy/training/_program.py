@@ -19,6 +19,7 @@ import tensorflow as tf
 from tf2rl_offpolicy._spaces import Array, Leaves
 from tf2rl_offpolicy.algorithms._base import Algorithm, Occasional, Step
 from tf2rl_offpolicy.networks._calls import Feed, compile_function, flatten, is_cpu, unflatten
+from tf2rl_offpolicy.networks._keras_private import layers_in
 from tf2rl_offpolicy.replay._views import Batch
 
 _SPLIT = 1 << 24  # float32 holds whole numbers up to here, so the update count travels as two.
@@ -31,7 +32,7 @@ def wants_xla(algorithm: Algorithm[Any]) -> bool:
     """
     if algorithm.config.jit_compile != "auto":
         return bool(algorithm.config.jit_compile)
-    layers = (layer for model in algorithm.networks.values() for layer in model._flatten_layers())
+    layers = (layer for model in algorithm.networks.values() for layer in layers_in(model))
     return not (is_cpu(algorithm.device) and any(isinstance(layer, keras.layers.Conv2D) for layer in layers))
 
 

@@ -87,11 +87,15 @@ class Checkpointer(Hook):
         total: int,
         counts_on: bool,
     ) -> None:
-        self._bookmark, self._folder, self._run, self._describe = bookmark, bookmark.folder, run, describe
+        self._bookmark, self._folder, self._run, self.describe = bookmark, bookmark.folder, run, describe
         self._every, self._strict = resume.every, resume.strict
         self._despite = checked("resume_despite", resume.despite, excuses) or []
         self._problems = run.start_recording()
-        self._identity = {**resume.identity, **run.env._settings(), "python": "%d.%d" % sys.version_info[:2]}  # noqa: UP031
+        self._identity = {
+            **resume.identity,
+            **run.env.take_settings(),
+            "python": f"{sys.version_info.major}.{sys.version_info.minor}",
+        }
         self._total, self._counts_on = total, counts_on
         self._signal: int | None = None
         self._signalled_at = 0.0
@@ -114,7 +118,7 @@ class Checkpointer(Hook):
         with _archive.blaming(self._file, refusals=False):
             self._decision = decide(found, self._total, self._counts_on, self._mark, self._bookmark)
             self.course, self.end = self._decision.course, self._decision.end
-            state_names = [*self._saved.get("env_state", ()), *self._run.env._state_names()]
+            state_names = [*self._saved.get("env_state", ()), *self._run.env.state_names()]
             changes = differences(self._decision.expected, self._identity, state_names)
             if self._decision.objection:
                 changes["total"] = self._decision.objection
@@ -147,7 +151,7 @@ class Checkpointer(Hook):
     def _load(self) -> tuple[State, Path] | None:
         buffer = self._run.learner.experience.buffer
         try:
-            return self._folder.load(buffer._clear if len(buffer) else None)
+            return self._folder.load(buffer.release if len(buffer) else None)
         except LostReplayError:
             if LOST_REPLAY not in self._despite:
                 raise
@@ -187,7 +191,7 @@ class Checkpointer(Hook):
 
     def prepare(self, hooks: Sequence[Hook], logger: Logger) -> None:
         """Restore all that is not the hooks' own, if the run resumes."""
-        self._hooks, self._logger, logger._torn = by_kind(hooks), logger, False
+        self._hooks, self._logger, logger.has_lost_row = by_kind(hooks), logger, False
         learner, saved = self._run.learner, self._saved
         self._stages = saved.get("stages", [])
         if self.course is Course.RESUME:
@@ -199,8 +203,8 @@ class Checkpointer(Hook):
         if self.course is Course.GO_ON:
             self._go_on()
         if self._saved:
-            logger._set_state(saved["logger"])
-            self._logged = logger._get_state()
+            logger.set_state(saved["logger"])
+            self._logged = logger.get_state()
 
     def _go_on(self) -> None:
         """The model stays as it is. Hooks and logs carry on from the checkpoint only in the same call, at its step."""
@@ -245,7 +249,7 @@ class Checkpointer(Hook):
             for name in self._hooks.keys() & self._saved["hooks"].keys():
                 self._hooks[name].set_state(self._saved["hooks"][name])
             # Once more, since what the hooks have logged on starting was logged by the first process too.
-            self._logger._set_state(self._logged)
+            self._logger.set_state(self._logged)
         self._saved, self._bookmark.file, self._bookmark.passed = {}, self._file, 0
         if self.course is not Course.RESUME or self._lost_rows:
             self.save()  # A folder that cannot be written fails now, not hours from now.
@@ -300,7 +304,7 @@ class Checkpointer(Hook):
         """If an env or a hook has raised, keep everything up to that step."""
         try:
             error = sys.exception()
-            whole = self._started and self._run.savable and not self._logger._torn
+            whole = self._started and self._run.savable and not self._logger.has_lost_row
             if whole and error and not isinstance(error, NonFiniteError):
                 self._env_failed = self._run.env_failed and isinstance(error, Exception)
                 with _as_note(error):
@@ -315,7 +319,7 @@ class Checkpointer(Hook):
         moment = (learner.clock.steps, learner.clock.updates)
         if moment == self._written_at and not self._env_failed:
             return
-        model = self._describe()  # First, since that may start a random stream.
+        model = self.describe()  # First, since that may start a random stream.
         state = learner.get_state()
         for name, value in state["algorithm"]["parameters"].items():
             if not np.isfinite(value).all():
@@ -337,10 +341,10 @@ class Checkpointer(Hook):
                 "replay": buffer.get_state(),
                 "replay_wrapper": front.get_state() if front is not buffer and reports_state(front) else None,
                 "runner": run.get_state(),
-                "env_state": sorted(run.env._state_names()),
+                "env_state": sorted(run.env.state_names()),
                 "env_failed": self._env_failed,
                 "hooks": {name: hook.get_state() for name, hook in self._hooks.items()},
-                "logger": self._logger._get_state(),
+                "logger": self._logger.get_state(),
             },
             learner.clock.steps,
         )

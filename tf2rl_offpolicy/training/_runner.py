@@ -42,8 +42,8 @@ class Runner:
                     )
         self._seen = Observations(env.observation_space)
         self._unnormalized = normalizer if normalizer and normalizer.norm_obs else None
-        raw = self._unnormalized._raw if self._unnormalized else self._seen
-        learner.attach(normalizer, env._stacking(), raw.space, env)
+        raw = self._unnormalized.raw_observations if self._unnormalized else self._seen
+        learner.attach(normalizer, env.frame_stacking(), raw.space, env)
         learner.episodes.monitored = is_monitored(env)
         self.observation: Any = None  # What the policy sees next; None until the envs are reset.
         self._raw: Leaves = ()
@@ -113,7 +113,7 @@ class Runner:
                     hook.on_end(self)
         except BaseException:
             if not self.savable:
-                learner.experience.buffer._mend()
+                learner.experience.buffer.mend()
             raise
         finally:
             self.running = self._in_rollout = False
@@ -159,7 +159,7 @@ class Runner:
         if actions is None:
             actions = learner.act(self._seen.split(self.observation), self._raw)
         if learner.cut_short:
-            env._truncate_next(learner.cut_short)
+            env.truncate_next(learner.cut_short)
         self.actions, self.env_actions, self._pending = actions, learner.actions.to_env(actions), None
         self._env_lost = True
         try:
@@ -177,7 +177,7 @@ class Runner:
             raw = self._raw_leaves(observation)
             finals = {lane: self._final(lane) for lane, done in enumerate(self.dones.tolist()) if done}
             complete = learner.observe(
-                self._raw, actions, self.raw_rewards, raw, finals, self.infos, env._filler
+                self._raw, actions, self.raw_rewards, raw, finals, self.infos, env.only_reset
             )
         except NonFiniteError as error:
             raise learner.at_step(error) from None
@@ -186,7 +186,7 @@ class Runner:
 
     def _final(self, lane: int) -> Leaves:
         final = (
-            self._unnormalized._raw_finals[lane]
+            self._unnormalized.raw_finals[lane]
             if self._unnormalized
             else self.infos[lane]["terminal_observation"]
         )
@@ -195,22 +195,22 @@ class Runner:
 
     def start_recording(self) -> list[str]:
         """Get ready for ``get_state``. Returns the reasons why a restore would not be exact."""
-        return self.env._start_recording()
+        return self.env.start_recording()
 
     def get_state(self) -> State:
-        taken_back = not self._env_lost or self.env.unwrapped._took_back
+        taken_back = not self._env_lost or self.env.unwrapped.took_step_back
         return {
             "observation": list(self._seen.split(self.observation)),
             "raw": list(self._raw),
             "pending": self._pending,
             "in_rollout": self._in_rollout,
-            "env": self.env._snapshot(),
+            "env": self.env.snapshot_envs(),
             "problems": [] if taken_back else ["the run failed in the middle of an env step"],
         }
 
     def set_state(self, state: State) -> list[str]:
         """Returns the reasons why the envs are not as they were. If there are any, they have been reset."""
-        problems = state["problems"] + self.env._restore(state["env"])
+        problems = state["problems"] + self.env.restore_envs(state["env"])
         self._in_rollout = state["in_rollout"]
         if problems:
             self.env.seed(int(self.learner.streams.fresh("resume", self.learner.clock.steps).integers(2**31)))

@@ -18,13 +18,13 @@ class Snapshot(NamedTuple):
     @classmethod
     def of(cls, learner: Learner) -> Snapshot:
         normalizer = learner.normalizer
-        return cls(learner.algorithm.get_parameters(), normalizer._describe() if normalizer else None)
+        return cls(learner.algorithm.get_parameters(), normalizer.describe() if normalizer else None)
 
     def restore(self, learner: Learner) -> None:
         learner.algorithm.set_parameters(self.parameters)
         learner.updater.forget_weights()
         if learner.normalizer and self.statistics:
-            learner.normalizer._take_statistics(self.statistics)
+            learner.normalizer.take_statistics(self.statistics)
 
     @contextlib.contextmanager
     def in_place(self, learner: Learner) -> Iterator[None]:
