@@ -66,7 +66,7 @@ class Stopwatch(rl.BaseCallback):
     def _on_step(self):
         now, runner = time.perf_counter(), self.model._runner
         if self.ready is None:
-            compiled = self.model.learning_starts == NEVER or self.model._learner.clock.updates > 1
+            compiled = self.model.learning_starts == NEVER or self.model.trainer.run.clock.updates > 1
             if compiled and (not self.actors or runner._pool.playing == self.actors):
                 self.ready = now + 1  # The chunks that have piled up meanwhile do not count.
         elif now > self.ready:

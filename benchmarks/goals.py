@@ -95,7 +95,7 @@ def share(options):
     from tf2rl_offpolicy.cli._train import make_model
 
     model = make_model(plan, plan.maker.vector(plan.run.n_envs)).learn(6400)  # Past warm-up and compiling.
-    guide, spent = model._learner.guide, []
+    guide, spent = model.trainer.run.explorer.guide, []
 
     def timed(method):
         def call(*arguments):

@@ -105,7 +105,7 @@ def differences(name, theirs):
     def inject(dtype, out):
         out[...] = noise.reshape(1, -1)[:, : out.size]
 
-    learner = model._learner
+    learner = model.trainer.run
     learner.updater._rng = mock.Mock(standard_normal=inject)
     actions, discount = (
         batch["actions"].reshape(BATCH, *learner.actions.shape),

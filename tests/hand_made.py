@@ -6,7 +6,7 @@ import numpy as np
 import tensorflow as tf
 from gymnasium import spaces
 
-from tf2rl_offpolicy.algorithms._base import Step
+from tf2rl_offpolicy.algorithms._base import GradientStep
 from tf2rl_offpolicy.replay._views import Batch
 
 ONE = spaces.Box(-1, 1, (1,))
@@ -66,7 +66,7 @@ def update(
 
     ``masks`` are those of the observation and of the following one, for a model on ``masked(n)``.
     """
-    algorithm, size = model._learner.algorithm, len(reward)
+    algorithm, size = model.trainer.run.algorithm, len(reward)
     first, second = (
         tuple(tf.constant(np.broadcast_to(np.float32(part), (size, np.shape(part)[-1]))) for part in parts)
         for parts in zip(*[masks] * bool(masks), (_column(observation), _column(following)), strict=True)
@@ -79,11 +79,11 @@ def update(
         for name, shape in algorithm.noise_shapes(size).items()
     }
     metrics, errors = algorithm.update(
-        batch, Step(size, number, dict.fromkeys(algorithm.optimizers, rate), draws)
+        batch, GradientStep(size, number, dict.fromkeys(algorithm.optimizers, rate), draws)
     )
     return {name: float(np.mean(value)) for name, value in metrics.items()}, errors.numpy()
 
 
 def gradients(model, optimizer):
     """Those of the first update, which Adam's mean holds a tenth of."""
-    return [10 * mean for mean in model._learner.algorithm.optimizers[optimizer].get_state()["mean"]]
+    return [10 * mean for mean in model.trainer.run.algorithm.optimizers[optimizer].get_state()["mean"]]

@@ -23,11 +23,8 @@ def test_every_public_name_imports():
 
 
 def test_type_checkers_see_the_same_names_as_python():
-    tree = ast.parse(Path(tf2rl_offpolicy.__file__).read_text())
-    (block,) = (node for node in tree.body if isinstance(node, ast.If))
-    declared = {alias.name for statement in block.body for alias in statement.names}
-    lazy = {name for names in tf2rl_offpolicy._HOMES.values() for name in names}
-    assert declared == lazy == set(tf2rl_offpolicy.__all__) - {"__version__"}
+    stub = ast.parse(Path(tf2rl_offpolicy.__file__).with_suffix(".pyi").read_text())
+    assert {alias.asname for line in stub.body for alias in line.names} == set(tf2rl_offpolicy.__all__)
 
 
 def test_the_package_its_envs_and_its_replay_load_no_tensorflow():

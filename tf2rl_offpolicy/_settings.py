@@ -12,7 +12,7 @@ import numbers
 import os
 import re
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 
@@ -80,7 +80,8 @@ def integer(least: int = 0) -> Check:
 def number(least: float = -math.inf, most: float = math.inf, *, above: bool = False) -> Check:
     """A finite number from ``least`` (left out if ``above``) to ``most``."""
     limits = [f"{'above' if above else 'at least'} {least:g}"] if least > -math.inf else []
-    limits += [f"at most {most:g}"] if most < math.inf else []
+    if most < math.inf:
+        limits.append(f"at most {most:g}")
     wanted = f"a number that is {' and '.join(limits)}" if limits else "a finite number"
 
     def check(value: Any) -> float:
@@ -160,9 +161,17 @@ def optional(check: Check) -> Check:
     return either(check, one_of(None))
 
 
-def setting(default: Any, check: Check, doc: str, *, fixed: bool = False) -> Any:
-    """A field of a ``Settings`` class. A ``fixed`` one shapes the model, so it cannot change once built."""
-    return dataclasses.field(default=default, metadata={"check": check, "doc": doc, "fixed": fixed})
+auto_or_flag = either(one_of("auto"), flag)
+
+
+def setting(default: Any, check: Check, doc: str, *, fixed: bool = False, host: bool = False) -> Any:
+    """A field of a ``Settings`` class.
+
+    A ``fixed`` setting shapes the model, so it cannot change once that is built. A ``host`` setting is read by
+    Python alone and by no compiled code, so it can change without a new trace.
+    """
+    metadata = {"check": check, "doc": doc, "fixed": fixed, "host": host}
+    return dataclasses.field(default=default, metadata=metadata)
 
 
 def with_default(parent: type[Settings], name: str, default: Any) -> Any:
@@ -179,6 +188,16 @@ class Settings:
     @classmethod
     def fields(cls) -> dict[str, dataclasses.Field[Any]]:
         return {field.name: field for field in dataclasses.fields(cls)}
+
+    @classmethod
+    def names_of(cls, kind: Literal["fixed", "host"]) -> set[str]:
+        """The settings that ``setting`` has marked in that way."""
+        return {name for name, field in cls.fields().items() if field.metadata[kind]}
+
+    @classmethod
+    def idle(cls, values: Mapping[str, Any]) -> dict[str, str]:
+        """The settings that have no effect beside ``values``, each with the switch that would give it one."""
+        return {}
 
     @classmethod
     def create(cls, owner: str, values: Mapping[str, Any]) -> Self:

@@ -48,7 +48,7 @@ def test_adam_forgets_faster_and_the_critics_are_wider():
     model = CrossQ("MlpPolicy", "Pendulum-v1", buffer_size=8)
     assert [each.shape[2] for each in model.critic.weights if each.name == "kernel"] == [1024, 1024, 1]
     update(small := model_with(), **BATCH)
-    corrections = small._learner.algorithm.optimizers["critic"].get_state()["corrections"]
+    corrections = small.trainer.run.algorithm.optimizers["critic"].get_state()["corrections"]
     assert corrections == pytest.approx([0.5, 0.001])
 
 

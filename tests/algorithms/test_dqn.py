@@ -66,7 +66,7 @@ def test_an_n_step_target_stops_at_the_episodes_end(terminated, target, earlier_
         model.observe([0.1], 0, 2, [0.2], terminated, not terminated)
         model.observe([0.2], 0, 100, [0.3], True, False)
     batch = model.replay_buffer.view_rows(np.array([first]), 0.9, 3)
-    assert model._learner.updater.run_on(batch._replace(weight=np.ones(1))) == pytest.approx([-target])
+    assert model.trainer.run.learner.update_on(batch._replace(weight=np.ones(1))) == pytest.approx([-target])
 
 
 def test_priorities_become_the_absolute_errors_plus_eps():

@@ -16,7 +16,7 @@ def closed_form(mean, std, u):
 
 
 def draw(model, noise, observation=0.0):
-    return model._learner.algorithm.policy.draw([tf.constant([[observation]])], tf.constant(noise))
+    return model.trainer.run.algorithm.policy.draw([tf.constant([[observation]])], tf.constant(noise))
 
 
 def entropy_one(**settings):
@@ -172,7 +172,7 @@ def test_state_dependent_noise_is_linear_in_the_features():
 def test_expln_and_the_clipped_mean():
     model = sde_model(use_expln=True, log_std_init=1.0, clip_mean=0.5)
     put(model, actor__3__bias=[4])
-    assert model._learner.algorithm.policy.scales().numpy().ravel() == pytest.approx([1 + math.log(2)] * 2)
+    assert model.trainer.run.algorithm.policy.scales().numpy().ravel() == pytest.approx([1 + math.log(2)] * 2)
     assert model.predict([1.0], deterministic=True)[0] == pytest.approx([math.tanh(0.5)])
 
 

@@ -35,7 +35,7 @@ def test_an_actor_explores_as_its_learner_would_and_holds_no_more(name):
     cls, settings = CASES[name]
     make = functools.partial(Cue, discrete=cls is DQN or name in DISCRETE, length=100)
     model = small(cls, make(), learning_starts=0, **{**settings, "train_freq": 1})
-    learner, rng = model._learner, np.random.default_rng(0)
+    learner, rng = model.trainer.run, np.random.default_rng(0)
     model.set_parameters({k: v + rng.uniform(-0.3, 0.3, v.shape) for k, v in model.get_parameters().items()})
     learner.clock.steps = learner.clock.horizon
     runner = RemoteRunner(learner, model.env, None, Actors(1, env=make, chunk_size=12), model.logger)
@@ -120,7 +120,7 @@ def test_curiosity_is_refused():
 
 def test_a_worker_with_another_release_is_refused():
     model = idle("CartPole-v1")
-    request = RemoteRunner(model._learner, model.env, "CartPole-v1", Actors(1), model.logger)._request(
+    request = RemoteRunner(model.trainer.run, model.env, "CartPole-v1", Actors(1), model.logger)._request(
         0, True
     )
     request.start = ("0.0.1", *request.start[1:])

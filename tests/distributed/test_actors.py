@@ -77,7 +77,7 @@ def test_it_learns_at_the_ratio_of_a_run_without_actors(two, tmp_path):
     model.learn(NEVER, until(both_have_played), actors=two(env=Tagged))
     model.learn(400, reset_num_timesteps=False, actors=two(env=Tagged))
     assert os.getpid() not in pids
-    assert model._learner.clock.updates == (model.num_timesteps // 8 - 1) * 2
+    assert model.trainer.run.clock.updates == (model.num_timesteps // 8 - 1) * 2
     (folder,) = tmp_path.iterdir()
     log = EventAccumulator(str(folder), {"tensors": 0}).Reload()
     found = {*log.Tags()["scalars"], *log.Tags()["tensors"]}
@@ -175,7 +175,7 @@ def test_a_run_resumes_whole_with_other_actors_or_none(client, tmp_path):
     assert_sound(model)
     assert len(tags(model)) >= 2 and round(env.obs_rms.count) == 100
     rows = list(csv.DictReader((tmp_path / "monitor.csv").read_text().splitlines()[1:]))
-    assert [row["l"] for row in rows] == ["10"] * model._learner.clock.episodes
+    assert [row["l"] for row in rows] == ["10"] * model.trainer.run.clock.episodes
     with pytest.warns(InexactResumeWarning) as warned:
         model, _ = run(110, None)
     assert "remote actors" in str(warned[-1].message) and len(model.replay_buffer) == 110

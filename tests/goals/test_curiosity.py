@@ -31,7 +31,7 @@ def model_with(*parts, values=(-1, -2, -5), env=None, **settings):
     for step in range(3):
         model.replay_buffer.add(at(step), [0], -1, at(step + 1), False, truncated=step == 2)
     table = dict(zip((1, 2, 3), values, strict=True))
-    model._learner.guide._scene._values = lambda leaves: np.array(
+    model.trainer.run.explorer.guide._scene._values = lambda leaves: np.array(
         [table.get(g, -4.0) for g in leaves[1].ravel()]
     )
     return model
@@ -153,7 +153,7 @@ def test_omega_keeps_the_envs_goal_if_it_is_covered_and_within_reach(divergence,
     model = model_with({"kind": "omega", "initial_cutoff": cutoff, "density_module": "own"}, Table("own"))
     model.curiosity_alpha._divergence = lambda: divergence
     assert None not in picks(model, 20)
-    model._learner.guide.optimize(100)
+    model.trainer.run.explorer.guide.optimize(100)
     assert picks(model, 300) == pytest.approx(shares, abs=0.05)
     assert model.curiosity_alpha.alpha == pytest.approx(alpha)
 
@@ -175,8 +175,8 @@ def test_each_step_is_stored_with_the_goal_of_its_own_episode_and_the_policy_see
     model = model_with("minq", values=(-1, -2, -2.5), env=Line(2, offset=50))
     goal_by_episode, shown = iter([[7.0], None, [9.0]]), []
     model.ag_curiosity._choose = lambda state: (goal := next(goal_by_episode)) and np.array(goal)
-    explore = model._learner.algorithm.explore
-    model._learner.algorithm.explore = lambda leaves, *rest: (
+    explore = model.trainer.run.algorithm.explore
+    model.trainer.run.algorithm.explore = lambda leaves, *rest: (
         shown.append(leaves[1].item()) or explore(leaves, *rest)
     )
     assert played(model, 6) == shown == [7, 7, -1000, -1000, 9, 9]
@@ -221,7 +221,7 @@ def test_a_hit_cuts_this_episode_short_and_not_the_next():
 
 def test_each_hit_adds_to_the_chance_of_a_uniform_action():
     model = model_with({"kind": "minq", "go_eexplore": 0.1}, env=DummyVecEnv([Line] * 3)).learn(3)
-    guide, leaves = model._learner.guide, (np.zeros((3, 1)),) * 3
+    guide, leaves = model.trainer.run.explorer.guide, (np.zeros((3, 1)),) * 3
     for lane, hits in enumerate([0, 1, 3]):
         guide._open[lane].hits = hits
     varied = np.mean([guide.vary(leaves, np.full((3, 1), 2.0))[:, 0] != 2 for _ in range(2000)], 0)

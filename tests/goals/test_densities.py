@@ -53,9 +53,9 @@ def test_a_kernel_density_is_of_standardised_goals_and_refits_when_due():
     assert density._gauges() == pytest.approx(
         {"Explore/ag_kde_entropy": np.log(2 * np.pi * np.e * 4)}, abs=0.1
     )
-    model._learner.guide.optimize(9)
+    model.trainer.run.explorer.guide.optimize(9)
     assert density.evaluate_log_density([[5, -5]]) == centre
-    model._learner.guide.optimize(1)
+    model.trainer.run.explorer.guide.optimize(1)
     assert density.evaluate_log_density([[5, -5]]) != centre
 
 
@@ -76,22 +76,22 @@ def test_a_joint_density_joins_the_items_of_one_step():
 )
 def test_a_learned_density_favours_common_goals_and_its_state_carries_on(make):
     model, other = model_with(density := make()), model_with(twin := make())
-    model._learner.guide.optimize(150)
+    model.trainer.run.explorer.guide.optimize(150)
     common, rare = density.evaluate_log_density([[5, -5], [-8, 9]])
     assert common > rare
     if isinstance(density, goals.FlowDensity):
         assert common == pytest.approx(-np.log(2 * np.pi), abs=0.3)
     else:
         assert rare < 5 * common < 0
-    other._learner.set_state(through_a_file(model._learner.get_state()))
+    other.trainer.run.set_state(through_a_file(model.trainer.run.get_state()))
     for each in (model, other):
-        each._learner.guide.optimize(3)
+        each.trainer.run.explorer.guide.optimize(3)
     assert twin.evaluate_log_density([[1, 2]]) == density.evaluate_log_density([[1, 2]]) != common
 
 
 def test_the_success_predictor_learns_from_the_latest_episodes():
     predictor = goals.GoalSuccessPredictor(batch_size=8, history_length=20, optimize_every=1, log_every=1)
-    guide = model_with(predictor)._learner.guide
+    guide = model_with(predictor).trainer.run.explorer.guide
     starts = [at([0, 0], [side, 0]) for side in (-3, 3)]
     for episode in range(60):
         predictor._remember(tuple(starts[episode % 2].values()), (episode % 2 == 0) == (episode < 40))

@@ -55,7 +55,7 @@ def test_equal_settings_give_the_weights_of_the_core_model(tmp_path, name, entri
     env = core.make_vec_env(functools.partial(Walk, discrete=name == "DQN"), 2)
     networks = {
         key: (lambda *_, made=made: keras.saving.deserialize_keras_object(made))
-        for key, network in agent.model._learner.algorithm.architecture.made.items()
+        for key, network in agent.model.trainer.run.algorithm.architecture.made.items()
         for made in [keras.saving.serialize_keras_object(network)]
     }
     model = getattr(core, name)(
@@ -205,7 +205,7 @@ def test_an_omega_run_resumes_bit_for_bit_and_exports(tmp_path):
     def outcome(agent):
         logs = sorted((tmp_path / agent.agent_name).glob("[trE][rox][alp]*.csv"))
         return (
-            agent.model._learner.algorithm.get_state(),
+            agent.model.trainer.run.algorithm.get_state(),
             agent.replay_buffer.buffer.to_arrays(),
             agent.ag_curiosity.get_state(),
             agent.eval(2),

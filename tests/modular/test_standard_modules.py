@@ -196,7 +196,7 @@ def test_the_config_shapes_hindsight_and_curiosity(tmp_path):
     with pytest.raises(ValueError, match="go_eexplore must be"):
         agent.config.go_eexplore = 2
     agent.config.update(dg_score_multiplier=2, go_reset_percent=0.5)
-    assert "dg_kde" in agent.model._learner.get_state()["guide"]["parts"]
+    assert "dg_kde" in agent.model.trainer.run.get_state()["guide"]["parts"]
     with pytest.raises(ValueError, match="only train can do"):
         agent.process_experience(agent.env.experience(agent.policy(agent.env.state)))
 

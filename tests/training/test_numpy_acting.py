@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from tf2rl_offpolicy import DQN, SAC, TD3, BaseCallback, NormalActionNoise, make_vec_env
-from tf2rl_offpolicy.training import _updater
+from tf2rl_offpolicy.training import _learner
 
 SMALL = {
     **{"policy_kwargs": {"net_arch": [8]}, "batch_size": 8, "buffer_size": 100, "learning_starts": 10},
@@ -27,8 +27,8 @@ def actions(model):
 @pytest.mark.parametrize("name", MODELS)
 def test_numpy_plays_as_the_compiled_step_does(name, monkeypatch):
     model = MODELS[name]().learn(60)
-    assert [envs for _, _, envs, _ in model._learner.updater._programs] == [0]
-    monkeypatch.setattr(_updater, "numpy_act", lambda algorithm, envs: None)
+    assert [envs for _, _, envs, _ in model.trainer.run.learner._programs] == [0]
+    monkeypatch.setattr(_learner, "numpy_act", lambda algorithm, envs: None)
     np.testing.assert_allclose(actions(model), actions(MODELS[name]().learn(60)), atol=1e-4)
 
 

@@ -39,15 +39,15 @@ def test_eager_graph_and_xla_steps_agree(name):
     for jit in (False, True):
         compiled = MODELS[name](jit_compile=jit, **settings).learn(21)
         assert_same(eager, compiled, 2e-5)
-        assert compiled._learner.updater.metrics() == pytest.approx(
-            eager._learner.updater.metrics(), rel=1e-4, abs=1e-5
+        assert compiled.trainer.run.learner.metrics() == pytest.approx(
+            eager.trainer.run.learner.metrics(), rel=1e-4, abs=1e-5
         )
 
 
 def test_a_loop_of_updates_equals_single_updates():
     looped, single = (MODELS["sac"](gradient_steps=steps, jit_compile=False).learn(10) for steps in (5, 1))
     assert looped.train(7).keys() == single.train(7).keys()
-    assert {key[0] for key in looped._learner.updater._programs} == {5, 1}
+    assert {key[0] for key in looped.trainer.run.learner._programs} == {5, 1}
     assert_same(looped, single, 1e-6)
 
 

@@ -9,7 +9,7 @@ from PIL import Image, ImageSequence
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import tf2rl_offpolicy as rl
-from tf2rl_offpolicy.training import _video
+from tf2rl_offpolicy.logs import _video
 
 
 def frames_in(folder, tag):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+from collections.abc import Callable
 from typing import Any
 
 from tf2rl_offpolicy._settings import (
@@ -16,9 +17,10 @@ from tf2rl_offpolicy._settings import (
     setting,
     with_default,
 )
+from tf2rl_offpolicy.algorithms._config import Rate
 from tf2rl_offpolicy.algorithms._sac_config import SACConfig
-from tf2rl_offpolicy.models._translation import model_settings
 from tf2rl_offpolicy.networks._architecture import activation
+from tf2rl_offpolicy.trainer._translation import model_settings
 from tf2rl_offpolicy.training._identity import excuses
 
 _RENAMED = {
@@ -37,13 +39,13 @@ def _like(name: str, default: Any) -> Any:
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class SACLearnerConfig(Settings):
     max_steps: int = setting(100_000, integer(1), "Env steps to train for.")
-    actor_learning_rate: Any = _like("learning_rate", 3e-4)
-    softq_learning_rate: Any = _like("learning_rate", 3e-4)
-    alpha_learning_rate: Any = _like("learning_rate", 1e-4)
+    actor_learning_rate: Rate = _like("learning_rate", 3e-4)
+    softq_learning_rate: Rate = _like("learning_rate", 3e-4)
+    alpha_learning_rate: Rate = _like("learning_rate", 1e-4)
     reward_scale: float = _like("reward_scale", 1.0)
     n_hidden_layers: int = setting(2, integer(), "Hidden layers in each network.")
     n_hidden_units: int = setting(256, integer(1), "Units in each of them.")
-    hidden_layer_activation: Any = setting("relu", activation, "A Keras activation.")
+    hidden_layer_activation: str | Callable[..., Any] = setting("relu", activation, "A Keras activation.")
     gamma: float = _like("gamma", 0.99)
     batch_size: int = _like("batch_size", 256)
     tau: float = _like("tau", 0.005)
@@ -57,7 +59,7 @@ class SACLearnerConfig(Settings):
     replay_start_size: int = _like("learning_starts", 256)
     gradient_clip_value: float | None = _like("gradient_clip_value", 1.0)
     normalize_inputs: bool = setting(False, flag, "Standardise observations by running statistics.")
-    transition_preprocessor: Any = setting(
+    transition_preprocessor: Callable[..., Any] | None = setting(
         None, optional(function), "Maps each `(state, action, reward, next_state, done)` to the one to store."
     )
     summaries: bool = setting(True, flag, "Write TensorBoard scalars into `monitor_path`.")
@@ -77,7 +79,7 @@ class SACLearnerConfig(Settings):
         10_000, optional(integer(1)), "Steps between saves of the whole state."
     )
     strict_resume: bool = setting(False, flag, "Refuse an env that could not be restored exactly.")
-    resume_despite: Any = setting(
+    resume_despite: list[str] | None = setting(
         None, excuses, "Resume although the `env` or the `prefill` has changed, or with `lost_replay`."
     )
     save_model: bool = setting(
@@ -85,13 +87,15 @@ class SACLearnerConfig(Settings):
     )
     test_frequency: int = setting(0, integer(), "Steps between rounds of test episodes. 0: none.")
     n_test_episodes: int = setting(5, integer(1), "Episodes in each round.")
-    test_env: Any = setting(None, lambda env: env, "The env for them. None: a new one like the training env.")
+    test_env: object = setting(
+        None, lambda env: env, "The env for them. None: a new one like the training env."
+    )
     write_train_rewards: bool = setting(False, flag, "Write each episode's return to `train_rewards.txt`.")
     seed: int | None = _like("seed", None)
     progress_bar: bool = setting(False, flag, "Show a progress bar.")
     device: str = _like("device", "cpu")
     precision: str = _like("precision", "float32")
-    jit_compile: Any = _like("jit_compile", "auto")
+    jit_compile: bool | str = _like("jit_compile", "auto")
     run_eagerly: bool = _like("run_eagerly", False)
 
     def __post_init__(self) -> None:

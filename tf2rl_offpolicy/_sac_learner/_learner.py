@@ -21,16 +21,16 @@ from tf2rl_offpolicy._settings import (
 from tf2rl_offpolicy._spaces import Array
 from tf2rl_offpolicy.envs import Monitor, VecEnv, VecNormalize
 from tf2rl_offpolicy.envs._fingerprint import code_in
-from tf2rl_offpolicy.envs._make import as_vec_env
+from tf2rl_offpolicy.envs._make import as_vec_env, share_an_env
 from tf2rl_offpolicy.envs._normalize import find_normalizer
 from tf2rl_offpolicy.envs._recorder import chain
-from tf2rl_offpolicy.models import _defaults
+from tf2rl_offpolicy.logs._logger import configure
 from tf2rl_offpolicy.models._algorithms import SAC
-from tf2rl_offpolicy.models._evaluation_callbacks import require_own_env
 from tf2rl_offpolicy.replay import ReplayBuffer
 from tf2rl_offpolicy.serving import ActWrapper
 from tf2rl_offpolicy.state._files import PathLike, local
-from tf2rl_offpolicy.training._logger import configure
+from tf2rl_offpolicy.trainer import _defaults, _training
+from tf2rl_offpolicy.trainer._evaluator import require_fit
 from tf2rl_offpolicy.training._resume import Resume
 
 
@@ -54,13 +54,15 @@ class SACLearner:
         vector = VecNormalize(vector, norm_reward=False) if own.normalize_inputs else vector
         self.model = SAC("MlpPolicy", vector, **own.for_model())
         if own.transition_preprocessor:
-            self.model._learner.use_buffer(
+            self.model.trainer.run.use_buffer(
                 self.model.replay_buffer, lambda buffer: _Preprocessing(buffer, own.transition_preprocessor)
             )
         test_env = None
         if own.test_frequency:
             test_env = as_vec_env(_second_env(env) if own.test_env is None else own.test_env, monitor=True)
-            require_own_env(self.model, test_env)
+            if share_an_env(vector, test_env):
+                raise UsageError("The env to evaluate on is the training env. Make a second one.")
+            require_fit(self.model.trainer, test_env)
         self._output = Output(self.model, own, self.monitor_path, test_env)
 
     @property
@@ -72,11 +74,12 @@ class SACLearner:
         """Train to ``max_steps``, from a checkpoint if there is one, and return ``act``."""
         config, model = self._config, self.model
         self.monitor_path.mkdir(parents=True, exist_ok=True)
-        model.set_logger(configure(self.monitor_path, ["tensorboard"] * config.summaries))
+        model.set_logger(configure(self.monitor_path, ["tensorboard"] if config.summaries else []))
         identity = {name: getattr(config, name) for name in ("test_frequency", "n_test_episodes")}
         identity["transition_preprocessor"] = config.transition_preprocessor is not None
         identity |= code_in("code.transition_preprocessor", config.transition_preprocessor)
-        model._run(
+        _training.train(
+            model.trainer,
             config.max_steps,
             [self._output],
             Resume(
@@ -90,7 +93,6 @@ class SACLearner:
             restart=not model.num_timesteps,
             log_interval=config.env_summaries_every_episodes or 1,
             progress_bar=config.progress_bar,
-            counts_from_zero=True,
         )
         return self.act
 
@@ -110,11 +112,11 @@ class SACLearner:
 
     def get_env_action(self, action: Any) -> Array:
         """An action in [-1, 1], or a batch of them, in env units."""
-        actions, array = self.model._learner.actions, np.asarray(action)
+        actions, array = self.model.trainer.run.actions, np.asarray(action)
         return actions.to_env(array.reshape(-1, actions.size)).reshape(array.shape)
 
     def _scaled(self, action: Array) -> Array:
-        return self.model._learner.actions.from_env(action).reshape(action.shape)
+        return self.model.trainer.run.actions.from_env(action).reshape(action.shape)
 
     def get_parameters(self) -> dict[str, Array]:
         return self.model.get_parameters()
@@ -151,6 +153,8 @@ class Transition(NamedTuple):
 
 
 class _Preprocessing:
+    """A wrapper around the replay buffer, which passes each transition through the user's function."""
+
     def __init__(self, buffer: ReplayBuffer, preprocess: Any) -> None:
         self._buffer, self._preprocess = buffer, preprocess
 

@@ -1,23 +1,24 @@
-"""What the runner asks of an algorithm. docs/architecture.md walks through adding one."""
+"""What a run asks of an algorithm. docs/architecture.md walks through adding one."""
 
 from __future__ import annotations
 
 import abc
-import dataclasses
 import functools
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Any, ClassVar, NamedTuple, TypeAlias
 
+import keras
 import numpy as np
 import tensorflow as tf
 
+from tf2rl_offpolicy._clock import Clock
 from tf2rl_offpolicy._errors import UsageError, suggest
-from tf2rl_offpolicy._spaces import Actions, Array, Leaves, Space
+from tf2rl_offpolicy._spaces import Actions, Array, Space
 from tf2rl_offpolicy.algorithms._config import Config, Rate
+from tf2rl_offpolicy.exploration._explorer import Explorer
 from tf2rl_offpolicy.networks import _freezing
 from tf2rl_offpolicy.networks._adam import Adam
 from tf2rl_offpolicy.networks._architecture import Architecture
-from tf2rl_offpolicy.networks._discrete import pick
 from tf2rl_offpolicy.networks._policies import Policy
 from tf2rl_offpolicy.networks._scaling import PREFIX, Scaling
 from tf2rl_offpolicy.networks._weights import Target, named
@@ -25,40 +26,24 @@ from tf2rl_offpolicy.replay._views import Batch
 from tf2rl_offpolicy.state._streams import Streams
 from tf2rl_offpolicy.state._tree import State, same_shape
 
-C = TypeVar("C", bound=Config)
-Metrics = dict[str, Any]
-Forward = Callable[[Array | None], Array]
-
-
-@dataclasses.dataclass(slots=True)
-class Clock:
-    steps: int = 0  # Transitions, over all envs.
-    episodes: int = 0
-    updates: int = 0
-    horizon: int = 100_000  # The step at which schedules end.
-    rollout_ticks: int = 0  # Steps of the vector env since the last burst of updates fell due...
-    rollout_steps: int = 0  # ...and the transitions...
-    rollout_episodes: int = 0  # ...and the episodes.
-
-    @property
-    def progress_remaining(self) -> float:
-        return max(0.0, 1 - self.steps / self.horizon)
+Tensor: TypeAlias = tf.Tensor
+Metrics = dict[str, Tensor]
 
 
 class Occasional(NamedTuple):
     """A metric of a part that runs in only some updates."""
 
-    value: Any
-    ran: Any
+    value: Tensor
+    ran: Tensor  # 1 or 0.
 
 
-class Step(NamedTuple):
+class GradientStep(NamedTuple):
     """What one update gets besides its batch."""
 
     size: int  # Of the batch.
-    number: Any  # This is update number 1, 2, 3, ...
-    rates: Mapping[str, Any]  # By optimiser.
-    noise: Mapping[str, Any]  # Standard normal, in the shapes of `Algorithm.noise_shapes`.
+    number: Tensor  # This is update number 1, 2, 3, ...
+    rates: Mapping[str, Tensor]  # The learning rate of each optimiser.
+    noise: Mapping[str, Tensor]  # Standard normal, in the shapes of `Algorithm.noise_shapes`.
 
     def every(self, period: int, part: Callable[[], Metrics | None]) -> Metrics:
         """Run ``part`` in every ``period``-th update."""
@@ -69,7 +54,7 @@ class Step(NamedTuple):
             return (part() or {}) if due else {}
         names: list[str] = []
 
-        def run() -> Any:
+        def run() -> Tensor:
             metrics = part() or {}
             names.extend(metrics)
             return tf.stack([tf.broadcast_to(each, [self.size]) for each in (1.0, *metrics.values())])
@@ -78,38 +63,51 @@ class Step(NamedTuple):
         return {name: Occasional(value, ran[0]) for name, value in zip(names, values, strict=True)}
 
 
-class Algorithm(abc.ABC, Generic[C]):
-    """A subclass builds its parts in ``__init__``, and the base class saves and restores them."""
+class Algorithm(abc.ABC):
+    """Networks, and tensor code for one gradient step. The base class saves and restores what ``build`` makes.
+
+    An ``observation`` in tensor code is a list of leaves, each [batch, ...], as the networks are to get them.
+    """
 
     config_class: ClassVar[type[Config]]
     policy: Policy
     architecture: Architecture
-    metric_names: Sequence[str]  # Those that `update` may return.
-    # How many steps later than Stable-Baselines3 updates fall due.
-    step_offset = 0
-    adam_defaults: ClassVar[Mapping[str, Any]] = {}  # Under the user's `optimizer_kwargs`.
+    rollout_delay = 0  # How many steps later than in Stable-Baselines3 updates fall due.
+    adam_defaults: ClassVar[Mapping[str, Any]] = {}  # The user's `optimizer_kwargs` override them.
 
     def __init__(
-        self, config: C, observation_space: Space, actions: Actions, streams: Streams, device: str
+        self, config: Config, observation_space: Space, actions: Actions, streams: Streams, device: str
     ) -> None:
-        self.config, self.actions, self.streams, self.device = config, actions, streams, device
-        self.rng = streams["exploration"]
-        self.networks: dict[str, Any] = {}  # Keras models.
-        self.variables: dict[str, Any] = {}  # Keras variables outside any network.
+        self.config, self.observation_space, self.actions = config, observation_space, actions
+        self.streams, self.device = streams, device
+        self.networks: dict[str, keras.Model] = {}
+        self.variables: dict[str, keras.Variable] = {}  # Those outside any network.
         self.targets: dict[str, Target] = {}  # By the name of the network that they follow.
         self.optimizers: dict[str, Adam] = {}
         self.revision = 0  # It grows whenever `update` must be traced anew.
         self._trainable: list[bool] | None = None
+        self.build()
 
     @classmethod
-    def for_actions(cls, actions: Actions) -> type[Algorithm[Any]]:
-        """The class to build for this action space, where a model has one for each kind."""
+    def variant(cls, config: Config, actions: Actions) -> type[Algorithm]:
+        """The class to build for these settings and actions, where one public name stands for several."""
         return cls
 
-    @property
+    @abc.abstractmethod
+    def build(self) -> None:
+        """Set ``architecture`` and ``policy``, and fill ``networks``, ``targets``, ``optimizers`` and ``variables``."""
+
+    @abc.abstractmethod
+    def new_explorer(self, clock: Clock) -> Explorer: ...
+
+    @abc.abstractmethod
+    def metric_names(self) -> list[str]:
+        """The metrics that ``update`` may return."""
+
+    @functools.cached_property
     def logged_names(self) -> list[str]:
-        """Its metrics, and the size of the TD errors, which every update returns."""
-        return [*self.metric_names, "td_error"]
+        """Those metrics, and the size of the TD errors, which every update returns."""
+        return [*self.metric_names(), "td_error"]
 
     def new_scaling(self) -> Scaling | None:
         """What the settings ask to have scaled, for ``policy.scaling``."""
@@ -123,7 +121,7 @@ class Algorithm(abc.ABC, Generic[C]):
             scaling.values.leave_raw()
         return scaling
 
-    def adam(self, variables: Sequence[Any], **own: float | None) -> Adam:
+    def adam(self, variables: Sequence[keras.Variable], **own: float | None) -> Adam:
         """An optimiser for ``variables``, which may include frozen ones."""
         if not variables:
             raise UsageError("The network has no trainable weights.")
@@ -160,30 +158,30 @@ class Algorithm(abc.ABC, Generic[C]):
 
     @functools.cached_property
     def _freezable(self) -> list[Any]:
-        """Layers count too, since a frozen batch norm stops following its batches."""
+        """The variables, and the layers that have any: a frozen batch norm stops following its batches."""
         layers = [layer for layer in _freezing.layers_of(self.networks).values() if layer.weights]
-        return [*layers, *self._online().values()]
+        return [*layers, *self.online_variables().values()]
 
     def frozen(self) -> State:
         """The names of the layers and the weights that are not trainable."""
-        return _freezing.frozen_in(self.networks, self._online())
+        return _freezing.frozen_in(self.networks, self.online_variables())
 
     # Tensor code.
 
     @abc.abstractmethod
-    def update(self, batch: Batch, step: Step) -> tuple[Metrics, Any]:
-        """One gradient step. Returns metrics, and a TD error for each sample.
+    def update(self, batch: Batch, step: GradientStep) -> tuple[Metrics, Tensor]:
+        """One gradient step. Returns metrics, and the TD errors, [batch].
 
-        A metric is a scalar, or a value per sample. The host takes the mean of those, and only when it logs.
+        A metric is a scalar or [batch]. The host takes its mean, and only when it logs.
         """
 
     @abc.abstractmethod
-    def act(self, leaves: Sequence[Any], noise: Any) -> Any:
-        """What ``explore`` needs from the networks: float32, with one row per env."""
+    def act(self, observation: Sequence[Tensor], noise: Tensor) -> Tensor:
+        """The answer to the explorer's query: float32, with one row per env."""
 
     @abc.abstractmethod
-    def q_values(self, leaves: Sequence[Any], action: Any) -> Any:
-        """A value per action, or the value of ``action`` where actions are continuous."""
+    def q_values(self, observation: Sequence[Tensor], action: Tensor) -> Tensor:
+        """For Discrete actions a value of each, [batch, actions]. Otherwise the value of ``action``, [batch]."""
 
     # Host code.
 
@@ -192,45 +190,40 @@ class Algorithm(abc.ABC, Generic[C]):
         return {}
 
     def act_noise_shape(self, envs: int) -> tuple[int, ...] | None:
+        """The shape of ``act``'s noise, if it takes any."""
         return None
 
     def learning_rates(self) -> dict[str, Rate]:
         return dict.fromkeys(self.optimizers, self.config.learning_rate)
 
-    @abc.abstractmethod
-    def explore(self, leaves: Leaves, clock: Clock, forward: Forward) -> Array:
-        """The actions to take. ``forward(noise)`` runs the updates that are due, then returns ``act``'s result."""
+    def acting_variables(self) -> list[keras.Variable]:
+        """All that ``act`` reads."""
+        return self.policy.variables
 
-    def any_action(self, leaves: Leaves) -> Array:
-        """A uniform legal action for each env."""
-        if mask := self.policy.mask:
-            return pick(mask.legal_array(leaves), self.rng)
-        return self.actions.uniform(self.rng, len(leaves[0]))
+    def keep_only_acting_parts(self) -> None:
+        """Let go of the optimisers, and of the networks and targets that only updates use."""
+        read = set(map(id, self.acting_variables()))
+        self.optimizers.clear()
+        vars(self).pop("_freezable", None)
+        for parts in (self.networks, self.targets):
+            for name, part in list(parts.items()):
+                if part is not self.policy.network and not read >= set(map(id, part.variables)):
+                    del parts[name]
 
-    def after_step(self, steps: int, clock: Clock) -> None:
+    def count_steps(self, steps: int) -> None:
         """Called when ``steps`` more transitions are stored, before the updates that they make due."""
 
     def after_updates(self) -> None:
         """Called once no update is due."""
 
-    def start_episode(self, lane: int) -> None:
-        """Called when one env begins anew."""
-
-    def acting_noise(self) -> State | None:
-        """What an ``ActWrapper`` needs to explore by parameter noise, if the algorithm does."""
-        return None
-
-    def gauges(self) -> dict[str, float]:
-        """Values for the log that the host knows, by tag."""
-        return {}
-
     # State.
 
-    def _online(self) -> dict[str, Any]:
+    def online_variables(self) -> dict[str, keras.Variable]:
+        """All variables but the targets', by their names in ``get_parameters``."""
         found = {
-            f"{net}/{name}": v
-            for net, model in self.networks.items()
-            for name, v in named(model.weights).items()
+            f"{network}/{name}": variable
+            for network, model in self.networks.items()
+            for name, variable in named(model.weights).items()
         }
         return {**found, **self.variables}
 
@@ -242,14 +235,8 @@ class Algorithm(abc.ABC, Generic[C]):
             if id(v) in copied
         ]
 
-    def parameter_variables(self) -> list[Any]:
-        return [
-            *self._online().values(),
-            *(v for target in self.targets.values() for v in target.variables),
-        ]
-
     def get_parameters(self) -> dict[str, Array]:
-        parameters = {name: np.array(variable.numpy()) for name, variable in self._online().items()}
+        parameters = {name: np.array(variable.numpy()) for name, variable in self.online_variables().items()}
         for network, target in self.targets.items():
             parameters.update(zip(self._target_names(network), target.get_weights(), strict=True))
         if self.policy.scaling:
@@ -278,7 +265,7 @@ class Algorithm(abc.ABC, Generic[C]):
             name: same_shape(name, value, values[name]).astype(values[name].dtype)
             for name, value in parameters.items()
         }
-        for name, variable in self._online().items():
+        for name, variable in self.online_variables().items():
             if name in given:
                 variable.assign(given[name])
         for network, target in self.targets.items():
@@ -288,29 +275,33 @@ class Algorithm(abc.ABC, Generic[C]):
         elif scaling:
             scaling.set_parameters({**values, **given})
 
-    def _seeds(self) -> list[Any]:
+    def _seeds(self) -> list[keras.Variable]:
         """The state of dropout's generators, which Keras counts as variables but not as weights."""
-        weights = {id(variable) for variable in self._online().values()}
+        weights = {id(variable) for variable in self.online_variables().values()}
         return [v for model in self.networks.values() for v in model.variables if id(v) not in weights]
 
     def get_state(self) -> State:
         self.follow_changes()
         return {
             "frozen": self.frozen(),
-            "shared": _freezing.shared_in(self._online()),
+            "shared": _freezing.shared_in(self.online_variables()),
             "parameters": self.get_parameters(),
             "optimizers": {name: optimizer.get_state() for name, optimizer in self.optimizers.items()},
             "seeds": [variable.numpy() for variable in self._seeds()],
             "exploration": self.policy.exploration,
         }
 
+    def state_after_change(self, state: State, changed: Collection[str]) -> State:
+        """A saved ``state``, less what does not carry over to a model in which these settings have ``changed``."""
+        return state
+
     def set_state(self, state: State) -> None:
         self.set_parameters(state["parameters"])
-        if state["shared"] != _freezing.shared_in(self._online()):
-            _freezing.share(self._online(), state["shared"])
+        if state["shared"] != _freezing.shared_in(self.online_variables()):
+            _freezing.share(self.online_variables(), state["shared"])
             self._trainable = None
         if state["frozen"] not in (None, self.frozen()):
-            _freezing.freeze(self.networks, self._online(), state["frozen"])
+            _freezing.freeze(self.networks, self.online_variables(), state["frozen"])
         self.follow_changes()
         for name in self.optimizers.keys() & state["optimizers"].keys():
             self.optimizers[name].set_state(state["optimizers"][name])
@@ -319,6 +310,6 @@ class Algorithm(abc.ABC, Generic[C]):
         self.policy.exploration = state["exploration"]
 
 
-def penalty(model: Any) -> Any:
+def penalty(model: keras.Model) -> Tensor:
     """The sum of a user's regularisers. Call it right after the model, as Keras's own training does."""
     return sum(tf.cast(loss, tf.float32) for loss in model.losses)

@@ -10,14 +10,13 @@ import tensorflow as tf
 
 from tf2rl_offpolicy._errors import UsageError
 from tf2rl_offpolicy._settings import with_default
-from tf2rl_offpolicy._spaces import Actions, Space
 from tf2rl_offpolicy.algorithms import _losses
-from tf2rl_offpolicy.algorithms._base import Metrics, Step
+from tf2rl_offpolicy.algorithms._base import GradientStep, Metrics, Tensor
 from tf2rl_offpolicy.algorithms._config import Rate
-from tf2rl_offpolicy.algorithms._soft import GAUSSIAN_KEYS, SoftConfig, SoftGaussian
+from tf2rl_offpolicy.algorithms._sac import GAUSSIAN_KEYS, SoftActorCritic
+from tf2rl_offpolicy.algorithms._sac_config import SoftConfig
 from tf2rl_offpolicy.networks._architecture import BATCH_NORM_KEYS
 from tf2rl_offpolicy.replay._views import Batch
-from tf2rl_offpolicy.state._streams import Streams
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -34,32 +33,29 @@ class CrossQConfig(SoftConfig):
             raise UsageError("CrossQ normalises over the batch, so batch_size must be at least 2.")
 
 
-class CrossQLearning(SoftGaussian[CrossQConfig]):
+class CrossQLearning(SoftActorCritic):
     config_class = CrossQConfig
     adam_defaults: ClassVar[Mapping[str, Any]] = {"betas": (0.5, 0.999)}
 
-    def __init__(
-        self, config: CrossQConfig, observation_space: Space, actions: Actions, streams: Streams, device: str
-    ):
-        super().__init__(
-            *(config, observation_space, actions, streams, device),
-            layers={"pi": [256, 256], "qf": [1024, 1024]},
-            critics=2,
-            extra=[*GAUSSIAN_KEYS, *BATCH_NORM_KEYS],
-        )
+    def build(self) -> None:
+        self.build_critics({"pi": [256, 256], "qf": [1024, 1024]}, 2, [*GAUSSIAN_KEYS, *BATCH_NORM_KEYS])
         self.build_actor()
-        self.build_optimizers()
+        self.build_optimizers(self.policy.variables)
+        self.build_alpha()
 
-    def update(self, batch: Batch, step: Step) -> tuple[Metrics, Any]:
-        alpha, optimizer = self.alpha(), self.optimizers["critic"]
-        following = self.policy.draw(batch.next_observation, step.noise["next_action"])
-        # One pass over both halves, so that the statistics are those of the mixture and neither is an outlier.
-        leaves = [tf.concat(pair, 0) for pair in zip(batch.observation, batch.next_observation, strict=True)]
-        action = tf.concat([batch.action, following.action], 0)
+    def update_critics(self, batch: Batch, step: GradientStep, alpha: Tensor) -> tuple[Metrics, Tensor]:
+        """Both halves of each transition go through the critics in one pass, so batch statistics cover both."""
+        draw = self.policy.draw(batch.next_observation, step.noise["next_action"])
+        pairs = zip(batch.observation, batch.next_observation, strict=True)
+        observation, action = (
+            [tf.concat(pair, 0) for pair in pairs],
+            tf.concat([batch.action, draw.action], 0),
+        )
+        optimizer = self.optimizers["critic"]
         with optimizer.tape() as tape:
-            both = self.critics(leaves, action, training=True, dropout=step.noise.get("critic_dropout"))
+            both = self.critics(observation, action, training=True, dropout=step.noise.get("critic_dropout"))
             values, next_values = tf.split(both, 2, axis=1)
-            target = self.td_target(batch, _losses.smallest(next_values) - alpha * following.log_prob)
-            metrics, errors = self.fit_critics(values, target, batch)
+            target = self.td_target(batch, _losses.smallest(next_values) - alpha * draw.log_prob)
+            metrics, errors = self.critic_loss(values, target, batch)
         metrics["grad_norm"] = optimizer.minimize(metrics["critic_loss"], tape, step.rates["critic"])
-        return {**metrics, **self.update_actor(batch, step, alpha)}, errors
+        return metrics, errors

@@ -3,24 +3,24 @@
 from __future__ import annotations
 
 import dataclasses
-import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import keras
 import numpy as np
 import tensorflow as tf
 
+from tf2rl_offpolicy._clock import Clock
 from tf2rl_offpolicy._settings import flag, integer, number, optional, setting, with_default
-from tf2rl_offpolicy._spaces import Actions, Array, Leaves, Space
 from tf2rl_offpolicy.algorithms import _losses
 from tf2rl_offpolicy.algorithms._actor_critic import ActorCritic, ActorCriticConfig
-from tf2rl_offpolicy.algorithms._base import Clock, Forward, Metrics, Step, penalty
+from tf2rl_offpolicy.algorithms._base import GradientStep, Metrics, Tensor, penalty
 from tf2rl_offpolicy.algorithms._config import Config, Rate
+from tf2rl_offpolicy.exploration._actor import DeterministicExplorer
 from tf2rl_offpolicy.networks._architecture import OWN_NETWORK_KEYS
 from tf2rl_offpolicy.networks._policies import DeterministicPolicy
 from tf2rl_offpolicy.networks._weights import Target
 from tf2rl_offpolicy.replay._views import Batch
-from tf2rl_offpolicy.state._streams import Streams
 
 _PAPER_NOISE = 0.1  # How an export explores if the model's own noise has no scale to go by.
 
@@ -59,33 +59,25 @@ class DDPGConfig(TD3Config):
     target_policy_noise: float = with_default(TD3Config, "target_policy_noise", 0.0)
 
 
-class TwinDelayed(ActorCritic[TD3Config]):
+class TwinDelayed(ActorCritic):
     config_class = TD3Config
-    metric_names = ("critic_loss", "q_mean", "grad_norm", "actor_loss")
+    config: TD3Config
     default_critics = 2
 
-    def __init__(
-        self, config: TD3Config, observation_space: Space, actions: Actions, streams: Streams, device: str
-    ):
-        layers = [256, 256] if "Cnn" in config.policy else [400, 300]
-        super().__init__(
-            config,
-            observation_space,
-            actions,
-            streams,
-            device,
-            layers=layers,
-            critics=self.default_critics,
-            extra=OWN_NETWORK_KEYS,
-        )
-        self.networks["actor"] = actor = self.architecture.actor(self.actor_trunk, actions.size)
-        self.policy = DeterministicPolicy(self.architecture.inputs, actions, actor)
+    def build(self) -> None:
+        layers = [256, 256] if "Cnn" in self.config.policy else [400, 300]
+        self.build_critics(layers, self.default_critics, OWN_NETWORK_KEYS)
+        self.networks["actor"] = actor = self.architecture.actor(self.actor_trunk, self.actions.size)
+        self.policy = DeterministicPolicy(self.architecture.inputs, self.actions, actor)
         self._sigma = self.policy.exploration = self._noise_scale()
         self.targets = {name: Target(network) for name, network in self.networks.items()}
-        self.add_optimizers(actor.variables)
-        self._warned = False
+        self.build_optimizers(actor.variables)
+
+    def metric_names(self) -> list[str]:
+        return ["critic_loss", "q_mean", "grad_norm", "actor_loss"]
 
     def _noise_scale(self) -> float:
+        """The scale of the noise with which ``act`` and exports explore."""
         sigma = np.ravel(getattr(self.config.action_noise, "sigma", _PAPER_NOISE)).tolist()
         return sum(sigma) / len(sigma)
 
@@ -94,12 +86,13 @@ class TwinDelayed(ActorCritic[TD3Config]):
         if (sigma := self._noise_scale()) != self._sigma:
             self._sigma = self.policy.exploration = sigma
 
-    def _action(self, leaves: Sequence[Any], *, target: bool) -> Any:
+    def _action(self, observation: Sequence[Tensor], *, target: bool) -> Tensor:
+        """The action of the actor or of its target, [batch, action size]."""
         if target:
-            return tf.tanh(self.targets["actor"](self.policy.inputs(leaves)))
-        return self.policy.greedy(leaves)["action"]
+            return tf.tanh(self.targets["actor"](self.policy.inputs(observation)))
+        return self.policy.greedy(observation)["action"]
 
-    def update(self, batch: Batch, step: Step) -> tuple[Metrics, Any]:
+    def update(self, batch: Batch, step: GradientStep) -> tuple[Metrics, Tensor]:
         config, optimizer = self.config, self.optimizers["critic"]
         action = self._action(batch.next_observation, target=not config.online_next_action)
         if config.target_policy_noise:
@@ -117,12 +110,12 @@ class TwinDelayed(ActorCritic[TD3Config]):
             step.every(config.target_update_interval, self._move_targets)
         return {"critic_loss": loss, "q_mean": values[0], "grad_norm": norm, **delayed}, errors
 
-    def _update_actor(self, batch: Batch, step: Step) -> Metrics:
+    def _update_actor(self, batch: Batch, step: GradientStep) -> Metrics:
         config, optimizer = self.config, self.optimizers["actor"]
         with optimizer.tape() as tape:
             action = self.policy.greedy(batch.observation, training=True)["action"]
             loss = penalty(self.networks["actor"])
-            values = self.critics(batch.observation, self.tried_action(action, step))
+            values = self.critics(batch.observation, self.with_opt_noise(action, step))
             loss -= _losses.smallest(values) if config.actor_uses_min_q else values[0]
             loss = self.with_action_cost(loss, action)
             if config.bc_loss:
@@ -136,22 +129,19 @@ class TwinDelayed(ActorCritic[TD3Config]):
         for target in self.targets.values():
             target.follow(self.config.tau)
 
-    def act(self, leaves: Sequence[Any], noise: Any) -> Any:
-        return self._action(leaves, target=self.config.use_actor_target)
+    def act(self, observation: Sequence[Tensor], noise: Tensor) -> Tensor:
+        return self._action(observation, target=self.config.use_actor_target)
 
     def noise_shapes(self, batch_size: int) -> dict[str, tuple[int, ...]]:
         own = {"smoothing": (batch_size, self.actions.size)} if self.config.target_policy_noise else {}
         return {**own, **super().noise_shapes(batch_size)}
 
-    def explore(self, leaves: Leaves, clock: Clock, forward: Forward) -> Array:
-        if not (self._warned or self.config.action_noise or self.config.random_exploration):
-            self._warned = True
-            warnings.warn(
-                "action_noise is None, so this deterministic policy will not explore after learning_starts. "
-                f"Pass action_noise=NormalActionNoise(np.zeros({self.actions.size}), 0.1).",
-                stacklevel=2,
-            )
-        return super().explore(leaves, clock, forward)
+    def acting_variables(self) -> list[keras.Variable]:
+        of_target = self.targets["actor"].variables if self.config.use_actor_target else ()
+        return [*self.policy.variables, *of_target]
+
+    def new_explorer(self, clock: Clock) -> DeterministicExplorer:
+        return DeterministicExplorer(self.config, self.policy, clock, self.streams["exploration"])
 
 
 class DeepDeterministic(TwinDelayed):

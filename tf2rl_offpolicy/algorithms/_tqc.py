@@ -6,21 +6,18 @@ Each critic predicts quantiles of the return. The target pools those of all crit
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Sequence
-from typing import Any
 
 import tensorflow as tf
 
 from tf2rl_offpolicy._errors import UsageError
 from tf2rl_offpolicy._settings import integer, setting
-from tf2rl_offpolicy._spaces import Actions, Space
 from tf2rl_offpolicy.algorithms import _losses
-from tf2rl_offpolicy.algorithms._base import Metrics, Step, penalty
-from tf2rl_offpolicy.algorithms._soft import GAUSSIAN_KEYS, SoftGaussian, SoftTargetConfig, critic_metrics
+from tf2rl_offpolicy.algorithms._base import GradientStep, Metrics, Tensor, penalty
+from tf2rl_offpolicy.algorithms._sac import GAUSSIAN_KEYS, SoftActorCritic, critic_metrics
+from tf2rl_offpolicy.algorithms._sac_config import SoftTargetConfig
 from tf2rl_offpolicy.networks._architecture import PolicyOptions
 from tf2rl_offpolicy.networks._weights import Target
 from tf2rl_offpolicy.replay._views import Batch
-from tf2rl_offpolicy.state._streams import Streams
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -39,33 +36,28 @@ class TQCConfig(SoftTargetConfig):
             )
 
 
-class TruncatedQuantileCritics(SoftGaussian[TQCConfig]):
+class TruncatedQuantileCritics(SoftActorCritic):
     config_class = TQCConfig
+    config: TQCConfig
 
-    def __init__(
-        self, config: TQCConfig, observation_space: Space, actions: Actions, streams: Streams, device: str
-    ):
-        super().__init__(
-            *(config, observation_space, actions, streams, device),
-            layers=[256, 256],
-            critics=2,
-            extra=[*GAUSSIAN_KEYS, "n_quantiles"],
-        )
+    def build(self) -> None:
+        self.build_critics([256, 256], 2, [*GAUSSIAN_KEYS, "n_quantiles"])
         self.build_actor()
         self.targets["critic"] = Target(self.networks["critic"])
-        self.build_optimizers()
+        self.build_optimizers(self.policy.variables)
+        self.build_alpha()
 
     def critic_width(self) -> int:
         return self.architecture.options.n_quantiles
 
-    def critics(self, leaves: Sequence[Any], action: Any, **how: Any) -> Any:
-        return tf.reduce_mean(self.critic_outputs(leaves, action, **how), 2)
+    def values_in(self, outputs: Tensor) -> Tensor:
+        return tf.reduce_mean(outputs, 2)
 
-    def actors_value(self, values: Any) -> Any:
-        return tf.reduce_mean(values, 0)  # Not truncated: the target has been, and once is enough.
+    def value_for_actor(self, values: Tensor) -> Tensor:
+        return tf.reduce_mean(values, 0)  # The plain mean: truncating the target is pessimistic enough.
 
-    def update(self, batch: Batch, step: Step) -> tuple[Metrics, Any]:
-        alpha, optimizer = self.alpha(), self.optimizers["critic"]
+    def update_critics(self, batch: Batch, step: GradientStep, alpha: Tensor) -> tuple[Metrics, Tensor]:
+        optimizer = self.optimizers["critic"]
         atoms, dropout = self._target(batch, step, alpha), step.noise.get("critic_dropout")
         with optimizer.tape() as tape:
             quantiles = self.critic_outputs(batch.observation, batch.action, training=True, dropout=dropout)
@@ -76,15 +68,13 @@ class TruncatedQuantileCritics(SoftGaussian[TQCConfig]):
         norm = optimizer.minimize(loss, tape, step.rates["critic"])
         values, target = tf.reduce_mean(quantiles, 2), tf.reduce_mean(atoms, 1)
         metrics = {**critic_metrics(loss, losses, values, target), "grad_norm": norm}
-        metrics.update(self.update_actor(batch, step, alpha))
-        self.follow_targets(step, self.config.target_update_interval)
         return metrics, tf.reduce_mean(tf.abs(values - target), 0)
 
-    def _target(self, batch: Batch, step: Step, alpha: Any) -> Any:
-        """Of shape (batch, atoms)."""
-        leaves, dropout = batch.next_observation, step.noise.get("target_dropout")
-        draw = self.policy.draw(leaves, step.noise["next_action"])
-        quantiles = self.critic_outputs(leaves, draw.action, target=True, dropout=dropout)
+    def _target(self, batch: Batch, step: GradientStep, alpha: Tensor) -> Tensor:
+        """The TD targets of the quantiles that are kept, [batch, atoms]."""
+        observation, dropout = batch.next_observation, step.noise.get("target_dropout")
+        draw = self.policy.draw(observation, step.noise["next_action"])
+        quantiles = self.critic_outputs(observation, draw.action, target=True, dropout=dropout)
         pooled = tf.reshape(tf.transpose(quantiles, [1, 0, 2]), [step.size, -1])
         kept = self.n_critics * (self.critic_width() - self.config.top_quantiles_to_drop_per_net)
         lowest = -tf.math.top_k(-pooled, kept).values  # Under half the time of a sort.

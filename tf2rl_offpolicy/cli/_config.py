@@ -10,8 +10,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import tf2rl_offpolicy
-from tf2rl_offpolicy import _presets
+from tf2rl_offpolicy import _presets, _registry
 from tf2rl_offpolicy._errors import UsageError, suggest
 from tf2rl_offpolicy._settings import (
     Expected,
@@ -29,8 +28,6 @@ from tf2rl_offpolicy._spaces import Observations, Space
 from tf2rl_offpolicy.cli import _folder, _process
 from tf2rl_offpolicy.cli._envs import EnvMaker, resolve
 from tf2rl_offpolicy.state import _yaml
-
-ALGORITHMS = {"dqn": "DQN", "sac": "SAC", "tqc": "TQC", "crossq": "CrossQ", "td3": "TD3", "ddpg": "DDPG"}
 
 # The run folder decides these.
 NOT_FOR_RUNS = ("tensorboard_log", "create_eval_env", "monitor_wrapper")
@@ -50,15 +47,15 @@ class RunSettings(Settings):
     steps: int = setting(100_000, integer(1), "Env steps in all. A larger number extends a run.")
     n_envs: int = setting(1, integer(1), "Envs to step together.")
     actors: int = setting(0, integer(), "Dask workers that play, each with `n_envs` envs. 0: none.")
-    env_kwargs: Any = setting(None, optional(mapping), "Arguments for the env.")
-    normalize: Any = setting(
+    env_kwargs: dict[str, Any] | None = setting(None, optional(mapping), "Arguments for the env.")
+    normalize: bool | list[str] = setting(
         False, either(flag, _keys), "Standardise observations by running statistics: all, or a list of keys."
     )
     prefill: str | None = setting(None, optional(text), "Logged transitions that replay starts with.")
     pretrain_epochs: int = setting(0, integer(), "First fit the policy to that log's actions, this often.")
     eval_freq: int = setting(10_000, integer(), "Env steps between evaluations. 0: only at the end.")
     eval_episodes: int = setting(10, integer(), "Episodes in each evaluation. 0: none at all.")
-    eval_env_kwargs: Any = setting(
+    eval_env_kwargs: dict[str, Any] | None = setting(
         None, optional(mapping), "Laid over `env_kwargs` for evaluations, `eval` and `record`."
     )
     eval_max_steps: int = setting(
@@ -80,6 +77,8 @@ class RunSettings(Settings):
 
 @dataclasses.dataclass(frozen=True)
 class Plan:
+    """All that decides a run of ``train``."""
+
     algo: str
     env: str
     run: RunSettings
@@ -95,8 +94,8 @@ class Plan:
         return EnvMaker(self.env, self.run.env_kwargs or {})
 
     @property
-    def model_class(self) -> Any:
-        return getattr(tf2rl_offpolicy, ALGORITHMS[self.algo])
+    def model_name(self) -> str:
+        return _registry.command_names()[self.algo]
 
     @property
     def sees_pictures(self) -> bool:
@@ -200,8 +199,8 @@ def plan(
     presets: Sequence[str] = (),
 ) -> Plan:
     """Flags win over ``--set``, which wins over the file, which wins over presets."""
-    if algo.lower() not in ALGORITHMS:
-        raise UsageError(f"There is no algorithm {algo!r}. {suggest(algo, ALGORITHMS)}")
+    if algo.lower() not in (known := _registry.command_names()):
+        raise UsageError(f"There is no algorithm {algo!r}. {suggest(algo, known)}")
     algo, written = algo.lower(), _yaml.read(file) if file else {}
     if str(written.get("algo", algo)).lower() != algo:
         raise UsageError(f"{file} holds settings for {written['algo']}, not for {algo}.")
@@ -217,8 +216,8 @@ def plan(
     for name in _RECORD:
         if name in own and own.pop(name) != written.get(name):
             raise UsageError(f"{name} is not a setting for --set. See train --help.")
-    for name in own.keys() & set(NOT_FOR_RUNS):
-        raise UsageError(f"{name} is not a setting of train: the run folder decides it.")
+    if refused := sorted(own.keys() & set(NOT_FOR_RUNS)):
+        raise UsageError(f"{refused[0]} is not a setting of train: the run folder decides it.")
 
     if own.get("eval_video"):
         _process.without_display()

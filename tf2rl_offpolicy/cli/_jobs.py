@@ -22,7 +22,8 @@ from tf2rl_offpolicy.cli import _config, _process
 from tf2rl_offpolicy.cli._config import Plan
 from tf2rl_offpolicy.cli._folder import Result
 from tf2rl_offpolicy.distributed import _cluster
-from tf2rl_offpolicy.distributed._host import Failure, require_release
+from tf2rl_offpolicy.distributed._host import require_release
+from tf2rl_offpolicy.distributed._messages import Failure
 from tf2rl_offpolicy.state import _yaml
 
 _PAUSE = 0.1

@@ -5,9 +5,10 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
+from tf2rl_offpolicy._registry import command_names
 from tf2rl_offpolicy.state._files import local
 
-Algo = Annotated[str, Argument(metavar="ALGO", help="dqn, sac, tqc, crossq, td3 or ddpg.")]
+Algo = Annotated[str, Argument(metavar="ALGO", help=f"One of {', '.join(command_names())}.")]
 Env = Annotated[str, Argument(metavar="ENV", help="A Gymnasium id, or module:factory.")]
 Model = Annotated[
     Path, Argument(metavar="MODEL", parser=local, help="A run folder, a model file or an export.")

@@ -121,7 +121,7 @@ def evaluate(
     model: Path, env: str | None, kwargs: dict[str, Any], episodes: int, seed: int, stochastic: bool
 ) -> dict[str, Any]:
     with _playing(model, env, kwargs, seed) as (policy, envs, name):
-        from tf2rl_offpolicy.training._evaluation import Successes, evaluate_policy
+        from tf2rl_offpolicy.trainer._evaluation import Successes, evaluate_policy
 
         successes = Successes()
         returns, lengths = np.array(
@@ -161,7 +161,7 @@ def record(
         import_extra("imageio_ffmpeg", "video", "An MP4")
     _process.without_display()
     with _playing(model, env, kwargs, seed, pictures=True) as (policy, envs, _):
-        from tf2rl_offpolicy.training import _video
+        from tf2rl_offpolicy.logs import _video
 
         returns: list[float] = []
         count, rate = 0, fps or _video.frame_rate(envs)
@@ -175,7 +175,8 @@ def record(
                 observation, _, _, (info,) = envs.step(
                     policy.predict(observation, None, None, not stochastic)[0]
                 )
-                returns.extend([info["episode"]["r"]] if "episode" in info else [])
+                if "episode" in info:
+                    returns.append(info["episode"]["r"])
 
         if suffix == ".gif":
             content = _video.gif(frames(), rate)

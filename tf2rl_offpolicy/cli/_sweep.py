@@ -17,7 +17,7 @@ from tf2rl_offpolicy.cli import _claim, _curves, _folder, _jobs, _plot
 from tf2rl_offpolicy.cli._config import Plan
 from tf2rl_offpolicy.cli._folder import Result
 from tf2rl_offpolicy.cli._table import table
-from tf2rl_offpolicy.distributed._host import Failure
+from tf2rl_offpolicy.distributed._messages import Failure
 from tf2rl_offpolicy.state import _yaml
 from tf2rl_offpolicy.state._checkpoints import FolderLock
 from tf2rl_offpolicy.state._files import atomic_write

@@ -6,35 +6,32 @@ import contextlib
 import copy
 import hashlib
 import json
-import math
 import sys
 import warnings
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
+from tf2rl_offpolicy import _registry
 from tf2rl_offpolicy._errors import UsageError
 from tf2rl_offpolicy._settings import refuse_unknown
 from tf2rl_offpolicy.cli import _claim, _folder
 from tf2rl_offpolicy.cli._config import NOT_FOR_RUNS, Plan, RunSettings
+from tf2rl_offpolicy.cli._evaluations import Evaluations, OnEvaluation
 from tf2rl_offpolicy.cli._folder import Result
 from tf2rl_offpolicy.distributed import Actors
 from tf2rl_offpolicy.envs import VecEnv, VecMonitor, VecNormalize
-from tf2rl_offpolicy.models._callbacks import CallbackHook
-from tf2rl_offpolicy.models._evaluation_callbacks import EvalCallback
+from tf2rl_offpolicy.logs._logger import Logger, configure
+from tf2rl_offpolicy.models._algorithms import model_class
 from tf2rl_offpolicy.models._model import OffPolicyAlgorithm
 from tf2rl_offpolicy.networks._inputs import Inputs
 from tf2rl_offpolicy.networks._layers import NATURE_CONVOLUTIONS, fits
 from tf2rl_offpolicy.serving._assets import versions
 from tf2rl_offpolicy.state import _yaml
 from tf2rl_offpolicy.state._files import atomic_write, local
-from tf2rl_offpolicy.training import Logger, configure
+from tf2rl_offpolicy.trainer import _training
 from tf2rl_offpolicy.training._hooks import Hook
 from tf2rl_offpolicy.training._resume import Resume
-from tf2rl_offpolicy.training._runner import Runner
-
-# Gets the step, the mean return and the success rate. False stops the run.
-OnEvaluation = Callable[[int, float, float | None], bool | None]
+from tf2rl_offpolicy.training._run import Run
 
 # Run settings that change what is learned or which model is the best, so that a resume must keep them.
 _IDENTITY = ("env_kwargs", "eval_env_kwargs", "eval_freq", "eval_episodes", "pretrain_epochs")
@@ -62,12 +59,12 @@ def _normalized(env: VecEnv, plan: Plan) -> VecEnv:
 
 
 def make_model(plan: Plan, env: VecEnv) -> OffPolicyAlgorithm:
-    config_class = plan.model_class._algorithm_class.config_class
+    config_class = _registry.algorithm_class(plan.model_name).config_class
     known = [*RunSettings.fields(), *config_class.fields()]
     refuse_unknown(f"train {plan.algo}", plan.model, known)
     env = _normalized(env, plan)
     arguments = config_class.without_idle(plan.model_arguments(), plan.given or {})
-    return plan.model_class(**{"policy": _policy_for(env), **arguments, "env": env})
+    return model_class(plan.model_name)(**{"policy": _policy_for(env), **arguments, "env": env})
 
 
 def start_from_log(plan: Plan, model: OffPolicyAlgorithm) -> int:
@@ -80,14 +77,14 @@ def start_from_log(plan: Plan, model: OffPolicyAlgorithm) -> int:
     return count
 
 
-class _Record(Hook):
+class _ConfigWriter(Hook):
     """Writes ``config.yaml`` once the run is known to go ahead, so that a refused one changes nothing."""
 
-    def __init__(self, plan: Plan, model: OffPolicyAlgorithm, folder: Path, say: Callable[[str], None]):
-        self._plan, self._model, self._folder, self._say = plan, model, folder, say
+    def __init__(self, plan: Plan, folder: Path, say: Callable[[str], None]) -> None:
+        self._plan, self._folder, self._say = plan, folder, say
 
-    def on_start(self, run: Runner) -> None:
-        plan, config = self._plan, self._model._config
+    def on_start(self, run: Run) -> None:
+        plan, config = self._plan, run.config
         resolved = {
             **{"algo": plan.algo, "env": plan.env, "preset": list(plan.presets), **plan.run.as_dict()},
             **{key: plan.model.get(key, value) for key, value in config.as_dict().items()},
@@ -99,62 +96,13 @@ class _Record(Hook):
         with atomic_write(self._folder / _folder.CONFIG) as file:
             file.write(text.encode())
         presets = " and ".join(plan.presets) or "none"
-        self._say(f"Training {self._model._name} on {plan.env} in {self._folder} (preset: {presets})")
+        self._say(f"Training {plan.model_name} on {plan.env} in {self._folder} (preset: {presets})")
         if config.learning_starts >= plan.run.steps:
             warnings.warn(
                 f"Nothing will be learned: the run has {plan.run.steps:,} steps, and learning_starts is "
                 f"{config.learning_starts:,}. Give more --steps, or --set learning_starts lower.",
                 stacklevel=1,
             )
-
-
-class _Evaluation(EvalCallback):
-    _same_starts = True  # Or the best model would be the one with the luckiest episodes.
-    success_rate: float | None = None
-    halted = False
-
-    def __init__(self, plan: Plan, env: VecEnv, folder: Path, listener: OnEvaluation | None) -> None:
-        run, self._listener = plan.run, listener
-        options: dict[str, Any] = {"best_model_save_path": folder, "verbose": 0, "video": run.eval_video}
-        super().__init__(env, None, None, run.eval_episodes, math.ceil(run.eval_freq / run.n_envs), **options)
-
-    def _on_step(self) -> bool:
-        """The last step's evaluation is left to the end, when its updates have run."""
-        return self.num_timesteps >= self.locals["total_timesteps"] or super()._on_step()
-
-    def _on_training_end(self) -> None:
-        if not self.halted:
-            self.num_timesteps = self.model.num_timesteps
-            self._evaluate()
-
-    def catch_up(self) -> bool:
-        """A run that is extended has not had the evaluation that was due at its former end."""
-        self.num_timesteps = self.model.num_timesteps
-        done = self.num_timesteps in (0, *self.evaluations_timesteps[-1:])
-        return done or super()._on_step()
-
-    def _evaluate(self) -> bool:
-        self.model._record_weights()
-        earlier = len(self.evaluations_successes)
-        super()._evaluate()
-        successes = self.evaluations_successes[earlier:]
-        self.success_rate = sum(successes[0]) / len(successes[0]) if successes else None
-        if self._listener:
-            self.halted = (
-                self._listener(self.num_timesteps, self.last_mean_reward, self.success_rate) is False
-            )
-        return not self.halted
-
-
-class _CatchUp(Hook):
-    def __init__(self, evaluation: _Evaluation) -> None:
-        self._evaluation, self._done = evaluation, False
-
-    def before_step(self, run: Runner) -> None:
-        if not self._done:
-            self._done = True
-            if not self._evaluation.catch_up():
-                run.stop()
 
 
 def _checksum(log: Path) -> str | None:
@@ -168,7 +116,7 @@ def _checksum(log: Path) -> str | None:
 
 def _logger(folder: Path, verbose: bool) -> Logger:
     parts = (
-        configure(folder, ["csv", *["stdout"] * verbose]),
+        configure(folder, ["csv", "stdout"] if verbose else ["csv"]),
         configure(folder / "tensorboard", ["tensorboard"]),
     )
     return Logger(folder, [writer for each in parts for writer in each.output_formats])
@@ -197,14 +145,14 @@ def train(
         resuming = _folder.has_checkpoint(folder)
         model = make_model(plan, VecMonitor(envs, folder / "monitor.csv"))
         model.set_logger(_logger(folder, bool(model.verbose)))
-        model._run_settings = run.as_dict()
-        hooks: list[Hook] = [_Record(plan, model, folder, say)]
+        model.trainer.logs.other_settings = run.as_dict()
+        hooks: list[Hook] = [_ConfigWriter(plan, folder, say)]
         evaluation = None
         if run.eval_episodes:
             eval_env = run.eval_maker(plan.env, run.eval_video).vector()
             stack.callback(eval_env.close)
-            evaluation = _Evaluation(plan, eval_env, folder, on_evaluation)
-            hooks += [CallbackHook(model, evaluation, {"total_timesteps": run.steps}), _CatchUp(evaluation)]
+            evaluation = Evaluations(model, eval_env, run, folder, on_evaluation)
+            hooks.append(evaluation)
         if not resuming and (count := start_from_log(plan, model)):
             say(f"Read {count:,} transitions from {run.prefill}")
 
@@ -212,7 +160,8 @@ def train(
         identity["prefill"] = Path(run.prefill or "none").name
         if run.prefill and (checksum := _checksum(local(run.prefill))):
             identity["prefill.contents"] = checksum
-        model._run(
+        _training.train(
+            model.trainer,
             run.steps,
             hooks,
             Resume(folder / "checkpoints", run.checkpoint_freq, run.strict_resume, despite, identity),
@@ -225,8 +174,8 @@ def train(
         stopped = model.num_timesteps < run.steps
         result = Result(
             model.num_timesteps,
-            evaluation.last_mean_reward if evaluation else None,
-            evaluation.best_mean_reward if evaluation else None,
+            evaluation.last_mean if evaluation else None,
+            evaluation.best_mean if evaluation else None,
             evaluation.success_rate if evaluation else None,
             None if stopped else _export(model, folder / "export"),
             stopped,
@@ -240,6 +189,5 @@ def _export(model: OffPolicyAlgorithm, directory: Path) -> Path:
     for manifest in sorted(directory.glob("[0-9]*/assets.extra/manifest.json")):
         if json.loads(manifest.read_bytes())["steps"] == model.num_timesteps:
             return manifest.parents[1]
-    return model.export(
-        directory, force=True
-    )  # The folder is the run's own, and its env may have been changed.
+    # The folder is the run's own, so it may take an export for an env that has been changed.
+    return model.export(directory, force=True)

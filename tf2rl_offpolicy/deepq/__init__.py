@@ -1,4 +1,4 @@
-"""The ``deepq`` interface of OpenAI Baselines, as a thin layer on ``DQN``."""
+"""The ``deepq`` interface of OpenAI Baselines, on a trainer."""
 
 from tf2rl_offpolicy.deepq._config import BASELINES_CONFIG, DEEPQ_CONFIG
 from tf2rl_offpolicy.deepq._learner import DeepqLearner, load

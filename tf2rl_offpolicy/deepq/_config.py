@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -21,8 +21,9 @@ from tf2rl_offpolicy._settings import (
     setting,
     with_default,
 )
+from tf2rl_offpolicy.algorithms._config import Rate
 from tf2rl_offpolicy.algorithms._dqn import DQNConfig
-from tf2rl_offpolicy.models._translation import model_settings
+from tf2rl_offpolicy.trainer._translation import model_settings
 from tf2rl_offpolicy.training._identity import excuses
 
 _RENAMED = {"lr": "learning_rate", "target_network_update_freq": "target_update_interval"}
@@ -39,7 +40,7 @@ class DeepqConfig(Settings):
     gpu_memory_fraction: float = setting(
         0.7, number(0, 1, above=True), "The share of a GPU's memory to take at most."
     )
-    lr: Any = with_default(DQNConfig, "learning_rate", 2e-3)
+    lr: Rate = with_default(DQNConfig, "learning_rate", 2e-3)
     lr_decay: bool | None = setting(
         None, optional(flag), "Let `lr` fall in a straight line to a hundredth. None: unless you give `lr`."
     )
@@ -74,7 +75,7 @@ class DeepqConfig(Settings):
     prioritized_replay_eps: float = _same("prioritized_replay_eps")
     prioritized_replay_weights: str = _same("prioritized_replay_weights")
     param_noise: bool = _same("param_noise")
-    param_noise_filter_func: Any = _same("param_noise_filter_func")
+    param_noise_filter_func: Callable[[Any], bool] | None = _same("param_noise_filter_func")
     double_q: bool = with_default(DQNConfig, "double_q", True)
     n_steps: int = with_default(DQNConfig, "n_steps", 5)
     scale_observations: bool | str = with_default(DQNConfig, "scale_observations", "auto")
@@ -83,12 +84,12 @@ class DeepqConfig(Settings):
     tensorboard_log: str | None = _same("tensorboard_log")
     progress_bar: bool = setting(False, flag, "Show a progress bar.")
     strict_resume: bool = setting(False, flag, "Refuse an env that could not be restored exactly.")
-    resume_despite: Any = setting(
+    resume_despite: list[str] | None = setting(
         None, excuses, "Resume although the `env` or the `prefill` has changed, or with `lost_replay`."
     )
     device: str = _same("device")
     precision: str = _same("precision")
-    jit_compile: Any = _same("jit_compile")
+    jit_compile: bool | str = _same("jit_compile")
     run_eagerly: bool = _same("run_eagerly")
 
     def __post_init__(self) -> None:
@@ -112,10 +113,10 @@ class DeepqConfig(Settings):
         return {**self.as_dict(), "lr_decay": decay, "gradient_steps": self.gradient_steps or _BURST}
 
     def for_model(self, q_func: Any) -> dict[str, Any]:
-        """The keywords of the ``DQN`` that trains this way."""
+        """The settings of the DQN that trains this way."""
         own, settings = self.resolved(), model_settings(self, DQNConfig, _RENAMED)
         settings["gradient_steps"] = own["gradient_steps"]
-        if own["lr_decay"]:
+        if own["lr_decay"] and not callable(self.lr):
             settings["learning_rate"] = LinearDecay(self.lr, self.lr * _LAST_RATE)
         settings = DQNConfig.without_idle(settings, given={})
         return {**settings, "policy_kwargs": {"q_func": q_func}, "conventions": "baselines"}

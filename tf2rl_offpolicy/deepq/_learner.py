@@ -26,18 +26,21 @@ from tf2rl_offpolicy.deepq import _folding
 from tf2rl_offpolicy.deepq._config import DEEPQ_CONFIG, DeepqConfig, completed, given_in
 from tf2rl_offpolicy.deepq._record import Record
 from tf2rl_offpolicy.envs._make import as_vec_env
-from tf2rl_offpolicy.models import _defaults
-from tf2rl_offpolicy.models._algorithms import DQN
+from tf2rl_offpolicy.exploration._epsilon import EpsilonGreedy
 from tf2rl_offpolicy.networks import build_q_func, cnn_to_mlp, mlp
 from tf2rl_offpolicy.networks._calls import names_cpu
 from tf2rl_offpolicy.replay import ReplayBuffer
 from tf2rl_offpolicy.replay._views import Batch
 from tf2rl_offpolicy.serving import ActWrapper
+from tf2rl_offpolicy.serving._acting import checked_leaves
 from tf2rl_offpolicy.state._archive import File
 from tf2rl_offpolicy.state._files import PathLike
+from tf2rl_offpolicy.trainer import _defaults, _training
+from tf2rl_offpolicy.trainer._own_loop import raw_leaves
+from tf2rl_offpolicy.trainer._trainer import Trainer
 from tf2rl_offpolicy.training._hooks import Hook
 from tf2rl_offpolicy.training._resume import Resume
-from tf2rl_offpolicy.training._runner import Runner
+from tf2rl_offpolicy.training._run import Run
 from tf2rl_offpolicy.training._snapshot import Snapshot
 from tf2rl_offpolicy.training._trials import Trials
 from tf2rl_offpolicy.training._units import UnitsAdvice
@@ -90,30 +93,29 @@ class DeepqLearner:
 
         if not names_cpu(own.device):
             _cap_gpu_memory(own.gpu_memory_fraction)
-        # A built model is the user's to call on raw observations, so the core would leave it unscaled. Where `run`
-        # can fold the scales into its weights before the user gets to see it, it goes in as a function.
+        # A built model is the user's to call on raw observations, so the trainer leaves it unscaled. But if `run` can
+        # fold the scales into its weights before the user sees them, it is passed as a function, which is scaled.
         self._can_fold = observations.plain and _folding.can_fold(q_func, observations.leaves[0])
         self._network = (lambda *_: q_func) if self._can_fold and not callback else q_func
-        self._model = DQN("MlpPolicy", vector, **own.for_model(self._network))
-        self._learner = self._model._learner
-        self._learner.clock.horizon = own.max_timesteps
-        self._record = Record(self)
-        self._trials = Trials(
-            self._learner, lambda: self._model.logger, own.checkpoint_freq, self._write_model
-        )
+        self._trainer = Trainer("DQN", own.for_model(self._network), vector)
+        self._trainer.set_up()
+        self._run = self._trainer.run
+        self._run.schedule.set_horizon(own.max_timesteps)
+        self._trials = Trials(self._run, lambda: self._trainer.logger, own.checkpoint_freq, self._write_model)
+        self._record = Record(own, self._run, self._trials)
         self._latest: Snapshot | None = None  # The last weights, while `run`'s result stands in their place.
-        self._watched = getattr(q_func, "has_own_layers", True)  # Whether the user may hold the weights.
+        self._user_holds_weights = getattr(q_func, "has_own_layers", True)
         self.debug = {"q_values": self._q_values}
 
     def run(self) -> ActWrapper:
         """Train to ``max_timesteps``, from a checkpoint if any, and return ``act`` with the best model."""
-        config, learner, trials = self._config, self._learner, self._trials
-        if self._can_fold and not _folding.can_fold(self.q_func, learner.observations.leaves[0]):
+        config, run, trials = self._config, self._run, self._trials
+        if self._can_fold and not _folding.can_fold(self.q_func, run.observations.leaves[0]):
             self._can_fold, self._latest = False, None  # A layer that would take the scales has been frozen.
-            if learner.scaling:
-                learner.scaling.leave_raw()
+            if run.scaling:
+                run.scaling.leave_raw()
         if self._latest:
-            self._latest.restore(learner)
+            self._latest.restore(run)
             self._latest = None
         resume = Resume(
             config.checkpoint_path,
@@ -123,30 +125,26 @@ class DeepqLearner:
             defaults=self._defaults,
         )
         try:
-            self._model._run(
+            _training.train(
+                self._trainer,
                 config.max_timesteps,
                 self._hooks(),
                 resume,
-                restart=not self.t and not learner.clock.updates,
+                restart=not self.t and not run.clock.updates,
                 log_interval=4,
                 progress_bar=config.progress_bar,
-                counts_from_zero=True,
             )
-            learner.settle()
-            self._model._note_end(config.checkpoint_path)
+            run.update()
+            _training.note_end(self._trainer, config.checkpoint_path)
             if trials.kept:
-                self._latest = Snapshot.of(learner)
-                trials.kept.weights.restore(learner)
-            if (
-                config.checkpoint_freq is not None
-            ):  # A killed run may have left weights that this one never had.
-                self._write_model(Snapshot.of(learner))
+                self._latest = Snapshot.of(run)
+                trials.kept.weights.restore(run)
+            if config.checkpoint_freq is not None:  # The file may be a killed run's, with other weights.
+                self._write_model(Snapshot.of(run))
         finally:
-            if self._can_fold and learner.scaling and not learner.scaling.is_identity:
-                self._latest = self._latest or Snapshot.of(learner)
-                _folding.fold(
-                    learner.scaling, self._algorithm.targets["q_net"], learner.observations.leaves[0]
-                )
+            if self._can_fold and run.scaling and not run.scaling.is_identity:
+                self._latest = self._latest or Snapshot.of(run)
+                _folding.fold(run.scaling, self._algorithm.targets["q_net"], run.observations.leaves[0])
         if config.holds_trials:
             print(trials.verdict())
         return self.act
@@ -159,13 +157,28 @@ class DeepqLearner:
         if isinstance(self._network, keras.Layer) and config.scale_observations == "auto":
             hooks.append(UnitsAdvice(_UNSCALED_MODEL, rewards=config.scale_rewards == "auto"))
         if self.callback:
-            hooks.append(_Callback(self))
+            hooks.append(_BeforeEachStep(self._call_back))
         return hooks
+
+    def _call_back(self) -> bool:
+        """Returns whether the callback stops training."""
+        run = self._run
+        assert self.callback
+        if self._user_holds_weights:
+            run.update()
+        raw = [part[0] for part in run.source.raw] if run.source.envs == 1 else run.source.raw
+        known = {
+            "self": self,
+            "t": self.t,
+            "obs": run.observations.join(raw),
+            "episode_rewards": self.episode_rewards,
+        }
+        return bool(self.callback(known, globals()))
 
     def _write_model(self, weights: Snapshot) -> None:
         if self._config.checkpoint_path is not None:
-            with weights.in_place(self._learner):
-                self._model.act.save(Path(self._config.checkpoint_path, "model"))
+            with weights.in_place(self._run):
+                self._trainer.predictor.act().save(Path(self._config.checkpoint_path, "model"))
 
     @property
     def config(self) -> dict[str, Any]:
@@ -174,89 +187,94 @@ class DeepqLearner:
 
     @property
     def act(self) -> ActWrapper:
-        self._watched = True
-        return self._settled().act
+        self._user_holds_weights = True
+        return self._current_act()
 
-    def _settled(self) -> DQN:
-        """A step's update waits for the next action, to share its call, unless a callback looks earlier."""
-        self._learner.settle()
-        return self._model
+    def _current_act(self) -> ActWrapper:
+        """The policy after the updates that are due, which would otherwise wait for the next action."""
+        self._run.update()
+        return self._trainer.predictor.act()
 
     def save(self, save_path: File) -> None:
         """Write the acting function, for ``ActWrapper.load``."""
-        self._settled().act.save(save_path)
+        self._current_act().save(save_path)
 
     def export(self, directory: PathLike, format: str = "saved_model", *, force: bool = False) -> Path:
         """Write ``directory/<n>/`` for TF Serving, checked against the live policy, and return its path."""
-        return self._settled().export(directory, format, force=force)
+        return self._current_act().export(directory, format, force=force)
 
     def get_parameters(self) -> dict[str, Array]:
-        return self._settled().get_parameters()
+        self._run.update()
+        return self._algorithm.get_parameters()
 
     def train(
         self, obs: Any, actions: Any, rewards: Any, next_obs: Any, dones: Any, weights: Any = None
     ) -> Array:
         """One update on this batch, given as replay holds it. Returns each sample's TD error."""
-        first, second = (self._settled()._raw_leaves(each)[0] for each in (obs, next_obs))
-        own, normalizer = self._learner.actions, self._learner.normalizer
-        columns = [
-            np.ravel(each)
-            for each in (rewards, dones, np.ones(len(first[0])) if weights is None else weights)
-        ]
-        chosen = own.from_env(np.asarray(actions) + own.start)
-        if len({len(each) for each in (first[0], second[0], chosen, *columns)}) > 1:
+        run, normalizer = self._run, self._run.normalizer
+        run.update()
+        observation, next_observation = (raw_leaves(run.observations, each)[0] for each in (obs, next_obs))
+        weights = np.ones(len(observation[0])) if weights is None else weights
+        rewards, dones, weights = np.ravel(rewards), np.ravel(dones), np.ravel(weights)
+        chosen = run.actions.from_env(np.asarray(actions) + run.actions.start)
+        if (
+            len(
+                {len(each) for each in (observation[0], next_observation[0], chosen, rewards, dones, weights)}
+            )
+            > 1
+        ):
             raise UsageError("Every argument of train needs one entry per transition.")
-        if not all(each.dtype.kind in "biuf" and np.isfinite(each).all() for each in columns):
+        if not all(
+            each.dtype.kind in "biuf" and np.isfinite(each).all() for each in (rewards, dones, weights)
+        ):
             raise UsageError("The rewards, dones and weights given to train must be finite numbers.")
         if normalizer:
-            first, second = normalizer.normalize_leaves(first), normalizer.normalize_leaves(second)
-            columns[0] = normalizer.normalize_reward(columns[0])
-        discount = self._config.gamma * (1 - columns[1].astype(float))
-        return self._learner.updater.run_on(Batch(first, chosen, columns[0], discount, second, columns[2]))
+            observation, next_observation = map(normalizer.normalize_leaves, (observation, next_observation))
+            rewards = normalizer.normalize_reward(rewards)
+        discount = self._config.gamma * (1 - dones.astype(float))
+        return run.learner.update_on(Batch(observation, chosen, rewards, discount, next_observation, weights))
 
     def update_target(self) -> None:
         """Copy the online network to the target network."""
-        self._settled()
+        self._run.update()
         self._algorithm.move_target()
 
     def make_replay_buffer(self) -> ReplayBuffer:
         """Replace ``replay_buffer`` by an empty one, and return that."""
-        self._model.replay_buffer = self._learner.new_buffer()
+        self._trainer.replace_buffer(self._run.replay.new_buffer())
         return self.replay_buffer
 
     def _q_values(self, observations: Any) -> Array:
-        act = self._settled().act
-        return act.greedy_outputs(act._leaves(observations)[0])[1].copy()
+        act = self._current_act()
+        return act.greedy_outputs(checked_leaves(self._run.observations, observations)[0])[1].copy()
 
     @property
     def _algorithm(self) -> DeepQ:
-        assert isinstance(self._learner.algorithm, DeepQ)
-        return self._learner.algorithm
+        assert isinstance(self._run.algorithm, DeepQ)
+        return self._run.algorithm
 
     @property
     def replay_buffer(self) -> Any:
-        return self._model.replay_buffer
+        return self._run.replay.outermost
 
     @property
     def exploration(self) -> LinearSchedule:
-        return self._algorithm.schedule(self._learner.clock)
+        assert isinstance(self._run.explorer, EpsilonGreedy)
+        return self._run.explorer.schedule
 
     @property
     def beta_schedule(self) -> LinearSchedule | None:
-        config = self._config
-        steps = (
-            config.max_timesteps
-            if config.prioritized_replay_beta_iters is None
-            else config.prioritized_replay_beta_iters
-        )
-        return (
-            LinearSchedule(steps, 1.0, config.prioritized_replay_beta0) if config.prioritized_replay else None
+        config, steps = self._config, self._config.prioritized_replay_beta_iters
+        if not config.prioritized_replay:
+            return None
+        return LinearSchedule(
+            config.max_timesteps if steps is None else steps, 1.0, config.prioritized_replay_beta0
         )
 
     @property
     def t(self) -> int:
         """The number of steps taken, which is the index of the next one."""
-        return self._learner.clock.steps
+        return self._run.clock.steps
 
     @property
     def episode_rewards(self) -> list[float]:
@@ -293,21 +311,10 @@ def _cap_gpu_memory(share: float) -> None:
         tf.compat.v1.Session(graph=tf.Graph(), config=tf.compat.v1.ConfigProto(gpu_options=options)).close()
 
 
-class _Callback(Hook):
-    def __init__(self, learner: DeepqLearner) -> None:
-        self._learner = learner
+class _BeforeEachStep(Hook):
+    def __init__(self, wants_stop: Callable[[], bool]) -> None:
+        self._wants_stop = wants_stop
 
-    def before_step(self, run: Runner) -> None:
-        learner = self._learner
-        assert learner.callback
-        if learner._watched:
-            learner._settled()
-        raw = [part[0] for part in run._raw] if run.env.num_envs == 1 else run._raw
-        known = {
-            "self": learner,
-            "t": learner.t,
-            "obs": run.learner.observations.join(raw),
-            "episode_rewards": learner.episode_rewards,
-        }
-        if learner.callback(known, globals()):
+    def before_step(self, run: Run) -> None:
+        if self._wants_stop():
             run.stop()

@@ -17,7 +17,8 @@ from typing import Any
 
 from tf2rl_offpolicy._errors import WorkerError
 from tf2rl_offpolicy.distributed._cluster import import_dask, workers_of
-from tf2rl_offpolicy.distributed._host import Chunk, Failure, Host, Request
+from tf2rl_offpolicy.distributed._host import Host
+from tf2rl_offpolicy.distributed._messages import Chunk, Failure, Request
 
 _ROLL_CALL = 1.0  # Seconds between looks at the cluster's workers.
 _PATIENCE = 10.0  # Seconds with too few workers before the user hears of it.

@@ -14,6 +14,7 @@ import numpy as np
 
 from tf2rl_offpolicy._errors import UsageError
 from tf2rl_offpolicy._spaces import Space, require_same_spaces
+from tf2rl_offpolicy.algorithms._base import Algorithm
 from tf2rl_offpolicy.algorithms._config import Config
 from tf2rl_offpolicy.distributed._actors import Actors
 from tf2rl_offpolicy.envs import DummyVecEnv, VecEnv, VecFrameStack, VecMonitor, VecNormalize
@@ -23,14 +24,14 @@ from tf2rl_offpolicy.envs._member import MemberVecEnv
 from tf2rl_offpolicy.envs._normalize import find_normalizer
 from tf2rl_offpolicy.envs._subprocess import pickled_registry, register_specs
 from tf2rl_offpolicy.training._identity import differences
-from tf2rl_offpolicy.training._learner import Learner
+from tf2rl_offpolicy.training._run import Run
 
 _PASS_A_FUNCTION = "Pass actors=Actors(n, env=function), with a function that makes"
 
 
 def acting_settings(config: Config) -> dict[str, Any]:
     """The settings that may change during a run, but for schedules, which only the learner follows."""
-    names = sorted(config.host_settings & config.fields().keys())
+    names = sorted(config.names_of("host"))
     return {name: getattr(config, name) for name in names if not name.endswith("learning_rate")}
 
 
@@ -45,7 +46,7 @@ def packed(what: str, value: Any) -> bytes:
 
 @dataclasses.dataclass
 class Recipe:
-    algorithm_class: type[Any]
+    algorithm_class: type[Algorithm]
     config: Config
     observation_space: Space  # As the policy sees it.
     raw_space: Space
@@ -60,7 +61,7 @@ class Recipe:
     unknown: list[str]  # Its layers that an actor cannot put on by itself.
 
     @classmethod
-    def of(cls, learner: Learner, env: VecEnv, source: Any, actors: Actors) -> Recipe:
+    def of(cls, run: Run, env: VecEnv, source: Any, actors: Actors) -> Recipe:
         """``env`` is the model's vector env, and ``source`` what the user gave for it."""
         *wrappers, core = layers(env)
         known = (VecNormalize, VecMonitor, VecFrameStack)
@@ -68,17 +69,16 @@ class Recipe:
         given = source if actors.env is None and isinstance(source, str) else actors.env
         if given is None:
             given = _remade(core, unknown)
-        fields = learner.config.fields()
-        unused = [
-            name for name in fields if name.endswith("learning_rate") or name.startswith("replay_buffer")
-        ]
+        unused: dict[str, Any] = {
+            name: field.default
+            for name, field in run.config.fields().items()
+            if name.endswith("learning_rate") or name.startswith("replay_buffer")
+        }
         return cls(
-            type(learner.algorithm),
-            dataclasses.replace(
-                learner.config, device="cpu", **{name: fields[name].default for name in unused}
-            ),
+            type(run.algorithm),
+            dataclasses.replace(run.config, device="cpu", **unused),
             env.observation_space,
-            learner.observations.space,
+            run.observations.space,
             env.action_space,
             functools.partial(make_env, given) if isinstance(given, str) else given,
             pickled_registry(),

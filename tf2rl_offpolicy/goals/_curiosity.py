@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from tf2rl_offpolicy._clock import crossed
 from tf2rl_offpolicy._errors import UsageError
 from tf2rl_offpolicy._settings import checked, flag, fraction, integer, number
 from tf2rl_offpolicy._spaces import Array, Leaves
@@ -17,7 +18,6 @@ from tf2rl_offpolicy.goals._densities import RawJointKernelDensity
 from tf2rl_offpolicy.goals._part import Part
 from tf2rl_offpolicy.goals._scene import Scene
 from tf2rl_offpolicy.state._tree import State
-from tf2rl_offpolicy.training._hooks import crossed
 
 _WINDOW = 10  # Episodes whose outcomes move the cutoff.
 _LOGGED = 50  # Episodes in the logged means.
@@ -98,7 +98,7 @@ class AchievedGoalCuriosity(Part, abc.ABC):
 
     def _floor(self) -> float:
         """The value of a goal that takes most of an episode to reach."""
-        gamma, steps = self._scene.learner.config.gamma, 0.8 * self.max_steps
+        gamma, steps = self._scene.run.config.gamma, 0.8 * self.max_steps
         rate = min(gamma, 0.99)
         return -steps if gamma == 1 else -(1 - rate**steps) / (1 - rate)
 
@@ -128,7 +128,7 @@ class AchievedGoalCuriosity(Part, abc.ABC):
             allowed = values >= self.cutoff
             if not allowed.any():
                 return int(values.argmax())
-        observations = scene.learner.observations.join(scene.aimed(state, goals))
+        observations = scene.run.observations.join(scene.aimed(state, goals))
         scores = np.asarray(self.score_goals(goals, observations, values), np.float64)
         if scores.shape != (len(goals),) or np.isnan(scores).any():
             raise UsageError(

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from tf2rl_offpolicy._clock import crossed
 from tf2rl_offpolicy._errors import UsageError
 from tf2rl_offpolicy._settings import checked, flag, integer, one_of, positive, sizes, text
 from tf2rl_offpolicy._spaces import Array
@@ -16,7 +17,6 @@ from tf2rl_offpolicy.goals import _kernels
 from tf2rl_offpolicy.goals._part import Part
 from tf2rl_offpolicy.goals._scene import Scene
 from tf2rl_offpolicy.state._tree import State
-from tf2rl_offpolicy.training._hooks import crossed
 
 _item = one_of("ag", "dg", "bg", "previous_ag")
 _ENTROPY_SAMPLES = 500
@@ -178,7 +178,7 @@ class RandomNetworkDensity(_LearnedDensity):
     def _build(self, scene: Scene) -> Any:
         from tf2rl_offpolicy.goals._networks import Distillation
 
-        return Distillation(scene.learner, self.module_name, scene.goal_size, self.layers)
+        return Distillation(scene.run, self.module_name, scene.goal_size, self.layers)
 
 
 class FlowDensity(_LearnedDensity):
@@ -202,7 +202,7 @@ class FlowDensity(_LearnedDensity):
         from tf2rl_offpolicy.goals._networks import Flow
 
         self._moments = RunningMeanStd((scene.goal_size,))
-        return Flow(scene.learner, self.module_name, scene.goal_size, self.num_layer_pairs, self.lr)
+        return Flow(scene.run, self.module_name, scene.goal_size, self.num_layer_pairs, self.lr)
 
     def _prepare(self, rows: Array, learning: bool) -> Array:
         if not self.normalize:

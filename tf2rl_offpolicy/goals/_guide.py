@@ -1,10 +1,9 @@
-"""Curiosity at work in a learner: it sets each episode's goal, and follows how near the episode comes to it."""
+"""Curiosity at work in a run: it sets each episode's goal, and follows how near the episode comes to it."""
 
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -14,11 +13,13 @@ from tf2rl_offpolicy.goals._curiosity import AchievedGoalCuriosity
 from tf2rl_offpolicy.goals._recipes import DEFAULT_PARTS, parts_of
 from tf2rl_offpolicy.goals._scene import Scene
 from tf2rl_offpolicy.goals._success import GoalSuccessPredictor
+from tf2rl_offpolicy.replay._steps import NO_STEP, Steps
+from tf2rl_offpolicy.replay._storage import ONGOING
 from tf2rl_offpolicy.state._tree import State
 
 if TYPE_CHECKING:
-    from tf2rl_offpolicy.training._learner import Learner
-    from tf2rl_offpolicy.training._logger import Logger
+    from tf2rl_offpolicy.logs._logger import Logger
+    from tf2rl_offpolicy.training._run import Run
 
 
 @dataclasses.dataclass(slots=True)
@@ -30,16 +31,16 @@ class _Pursuit:
 
 
 class CuriousGuide:
-    def __init__(self, learner: Learner) -> None:
-        self._scene = scene = Scene(learner, parts_of(learner.config.goal_curiosity), DEFAULT_PARTS)
+    def __init__(self, run: Run) -> None:
+        self._scene = scene = Scene(run, parts_of(run.config.goal_curiosity), DEFAULT_PARTS)
         self.parts = scene.parts
         self._curiosity: AchievedGoalCuriosity | None = scene.parts.get("ag_curiosity")
         if self._curiosity is None and "curiosity_alpha" in scene.parts:
             raise UsageError("CuriosityAlphaMixtureModule needs a curiosity beside it, or write 'omega'.")
         self._open: dict[int, _Pursuit] = {}
-        self._pursued = learner.pursued
+        self._pursued = run.replay.pursued
         self._updates = 0
-        learner.reports.append(self._report)
+        run.reports.append(self._report)
 
     @property
     def cuts_episodes(self) -> bool:
@@ -68,38 +69,34 @@ class CuriousGuide:
 
     def vary(self, leaves: Leaves, actions: Array) -> Array:
         """Go-explore: each visit to the goal makes uniform actions likelier for the rest of the episode."""
-        learner, hits = self._scene.learner, [self._open[lane].hits for lane in range(len(actions))]
+        run, hits = self._scene.run, [self._open[lane].hits for lane in range(len(actions))]
         if not (self._curiosity and self._curiosity.go_eexplore and any(hits)):
             return actions
-        already = getattr(learner.config, "random_exploration", 0.0)
+        already = getattr(run.config, "random_exploration", 0.0)
         chances = np.array(hits) * (self._curiosity.go_eexplore / max(1 - already, 1e-9))  # The two add up.
         wanders = self._scene.rng.random(len(actions)) < chances
-        return np.where(wanders, learner.algorithm.any_action(leaves).T, actions.T).T
+        return np.where(wanders, run.explorer.any_action(leaves).T, actions.T).T
 
-    def follow(
-        self,
-        first: Leaves,
-        second: Leaves,
-        finals: Mapping[int, Leaves],
-        infos: Sequence[dict[str, Any]],
-        filler: Array | None,
-    ) -> None:
+    def follow(self, steps: Steps) -> None:
         scene, rules = self._scene, self._scene.buffer.goal_rules
-        achieved, goals = second[scene.achieved].copy(), first[scene.desired].copy()
-        for lane, final in finals.items():
-            achieved[lane] = final[scene.achieved]
+        achieved, goals = (
+            steps.next_observation[scene.achieved].copy(),
+            steps.observation[scene.desired].copy(),
+        )
         for lane, goal in self._pursued.items():
             goals[lane] = goal
-        reached = rules.succeeded(rules.reward(achieved, goals, infos), goals, infos).tolist()
+        reached = rules.succeeded(rules.reward(achieved, goals, steps.info), goals, steps.info).tolist()
         for lane in sorted(self._open):
-            if lane in finals or (filler is not None and filler[lane]):  # After a filler, the episode starts.
+            if (
+                steps.ending[lane] != ONGOING
+            ):  # An episode begins next, also after a step that was only a reset.
                 self._pursued.pop(lane, None)
                 pursuit = self._open.pop(lane)
-                if lane in finals:
+                if steps.ending[lane] != NO_STEP:
                     self._end(pursuit, reached[lane])
             elif reached[lane]:
-                step = np.subtract(achieved[lane], first[scene.achieved][lane], dtype=np.float64)
-                self._hit(lane, tuple([part[lane] for part in second]), goals[lane], step)
+                move = np.subtract(achieved[lane], steps.observation[scene.achieved][lane], dtype=np.float64)
+                self._hit(lane, tuple([part[lane] for part in steps.next_observation]), goals[lane], move)
 
     def _hit(self, lane: int, state: Leaves, goal: Array, step: Array) -> None:
         scene, curiosity, pursuit = self._scene, self._curiosity, self._open[lane]
@@ -110,7 +107,7 @@ class CuriousGuide:
         if moves and scene.rng.random() < curiosity.overshoot_goal_percent:
             self._pursued[lane] = _like(goal, curiosity._overshoot(state, goal.ravel(), step.ravel()))
         if curiosity.go_reset_percent and scene.rng.random() < pursuit.hits * curiosity.go_reset_percent:
-            scene.learner.cut_short.append(lane)
+            scene.run.explorer.cut_short.append(lane)
 
     def _end(self, pursuit: _Pursuit, reached_at_last: bool) -> None:
         if self._curiosity:

@@ -18,13 +18,13 @@ from tf2rl_offpolicy.networks._adam import Adam
 from tf2rl_offpolicy.networks._calls import compile_function
 from tf2rl_offpolicy.networks._layers import Style, building
 from tf2rl_offpolicy.state._tree import State
-from tf2rl_offpolicy.training._learner import Learner
+from tf2rl_offpolicy.training._run import Run
 
 
 class GreedyValues:
     """Q(s, μ(s)) for a batch of observations."""
 
-    def __init__(self, algorithm: Algorithm[Any]) -> None:
+    def __init__(self, algorithm: Algorithm) -> None:
         def values(*leaves: Any) -> list[Any]:
             action = algorithm.policy.greedy(leaves)["action"]
             q_values = algorithm.q_values(leaves, action)
@@ -48,9 +48,9 @@ class _Scorer(abc.ABC):
 
     _adam: Adam | None = None
 
-    def __init__(self, learner: Learner, name: str, width: int, labels: int = 0) -> None:
-        self._name, device = name, learner.algorithm.device
-        with tf.device(device), building(int(learner.streams.fresh(name).integers(2**63)), "float32"):
+    def __init__(self, run: Run, name: str, width: int, labels: int = 0) -> None:
+        self._name, device = name, run.algorithm.device
+        with tf.device(device), building(int(run.streams.fresh(name).integers(2**63)), "float32"):
             self._models = self._build(width)
         self._evaluate = compile_function(lambda x: [self._score(x)], [tf.TensorSpec((None, width))], device)
         self._train = compile_function(
@@ -109,9 +109,9 @@ class Distillation(_Scorer):
 
     _RATE, _DECAY = 0.1, 1e-5
 
-    def __init__(self, learner: Learner, name: str, width: int, layers: Sequence[int]) -> None:
+    def __init__(self, run: Run, name: str, width: int, layers: Sequence[int]) -> None:
         self._layers = layers
-        super().__init__(learner, name, width)
+        super().__init__(run, name, width)
 
     def _build(self, width: int) -> list[keras.Model]:
         return [_mlp(width, self._layers[:-1], self._layers[-1]) for _ in ("fixed", "predictor")]
@@ -132,10 +132,10 @@ class Distillation(_Scorer):
 class Flow(_Scorer):
     """RealNVP (Dinh et al. 2017, arXiv 1605.08803): each layer scales and shifts half of the coordinates."""
 
-    def __init__(self, learner: Learner, name: str, width: int, pairs: int, rate: float) -> None:
+    def __init__(self, run: Run, name: str, width: int, pairs: int, rate: float) -> None:
         self._rate = rate
         self._masks = [(np.arange(width) % 2 == i % 2).astype(np.float32) for i in range(2 * pairs)]
-        super().__init__(learner, name, width)
+        super().__init__(run, name, width)
 
     def _build(self, width: int) -> list[keras.Model]:
         models = [_mlp(width, [64, 64], 2 * width, layer_norm=False) for _ in self._masks]
@@ -160,9 +160,9 @@ class Classifier(_Scorer):
 
     _RATE = 1e-3
 
-    def __init__(self, learner: Learner, name: str, width: int, factory: Callable[[int], Any] | None) -> None:
+    def __init__(self, run: Run, name: str, width: int, factory: Callable[[int], Any] | None) -> None:
         self._factory = factory
-        super().__init__(learner, name, width, labels=1)
+        super().__init__(run, name, width, labels=1)
 
     def _build(self, width: int) -> list[keras.Model]:
         model = self._factory(width) if self._factory else _mlp(width, [64, 64], 1)

@@ -6,14 +6,14 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from tf2rl_offpolicy._clock import crossed
 from tf2rl_offpolicy._spaces import Array
+from tf2rl_offpolicy.logs._logger import ONLY_TENSORBOARD, Logger
+from tf2rl_offpolicy.logs._tensorboard import Image
 from tf2rl_offpolicy.replay import HerReplayBuffer
-from tf2rl_offpolicy.training._hooks import crossed
-from tf2rl_offpolicy.training._logger import ONLY_TENSORBOARD, Logger
-from tf2rl_offpolicy.training._tensorboard import Image
 
 if TYPE_CHECKING:
-    from tf2rl_offpolicy.training._learner import Learner
+    from tf2rl_offpolicy.training._run import Run
 
 _EVERY = 10_000  # Steps.
 _SIDE, _MARGIN = 320, 8  # Pixels.
@@ -33,11 +33,9 @@ def draw(achieved: Array, desired: Array, chosen: Array) -> Array:
     return picture
 
 
-def report(learner: Learner, logger: Logger, since: int) -> None:
-    buffer = learner.experience.buffer
-    if not (
-        isinstance(buffer, HerReplayBuffer) and len(buffer) and crossed(since, learner.clock.steps, _EVERY)
-    ):
+def report(run: Run, logger: Logger, since: int) -> None:
+    buffer = run.replay.buffer
+    if not (isinstance(buffer, HerReplayBuffer) and len(buffer) and crossed(since, run.clock.steps, _EVERY)):
         return
     if buffer._codec.leaves[buffer._desired].shape != (2,):
         return

@@ -17,19 +17,17 @@ from tf2rl_offpolicy.replay import HerReplayBuffer
 from tf2rl_offpolicy.replay._goal_rules import goal_leaves
 
 if TYPE_CHECKING:
-    from tf2rl_offpolicy.training._learner import Learner
+    from tf2rl_offpolicy.training._run import Run
 
 
 class Scene:
     """``defaults`` make the parts that others ask for by name, if they are not among those ``given``."""
 
-    def __init__(
-        self, learner: Learner, given: Sequence[Any], defaults: Mapping[str, Callable[[], Any]]
-    ) -> None:
-        self.learner, self._defaults = learner, defaults
-        self.rng = learner.streams["curiosity"]
-        self.achieved, self.desired = goal_leaves(learner.observations)
-        self.goal_size = math.prod(learner.observations.leaves[self.desired].shape)
+    def __init__(self, run: Run, given: Sequence[Any], defaults: Mapping[str, Callable[[], Any]]) -> None:
+        self.run, self._defaults = run, defaults
+        self.rng = run.streams["curiosity"]
+        self.achieved, self.desired = goal_leaves(run.observations)
+        self.goal_size = math.prod(run.observations.leaves[self.desired].shape)
         self.parts: dict[str, Any] = {}
         for part in given:
             if part.module_name in self.parts:
@@ -54,7 +52,7 @@ class Scene:
 
     @property
     def buffer(self) -> HerReplayBuffer:
-        buffer = self.learner.experience.buffer
+        buffer = self.run.replay.buffer
         if not isinstance(buffer, HerReplayBuffer):
             raise UsageError(f"goal_curiosity needs a HerReplayBuffer, not a {type(buffer).__name__}.")
         return buffer
@@ -67,7 +65,7 @@ class Scene:
 
     def seen(self, raw: Leaves) -> Leaves:
         """Raw observations as the networks get them."""
-        return self.learner.network_inputs(raw)
+        return self.run.network_inputs(raw)
 
     def aimed(self, state: Leaves, goals: Array) -> Leaves:
         """One raw observation, once with each of ``goals``."""
@@ -77,11 +75,11 @@ class Scene:
 
     def values(self, state: Leaves, goals: Array) -> Array:
         """The value of the greedy action in ``state``, for each goal."""
-        values, scaling = self._values(self.seen(self.aimed(state, goals))), self.learner.scaling
+        values, scaling = self._values(self.seen(self.aimed(state, goals))), self.run.scaling
         return scaling.values.to_env(values) if scaling else values
 
     @functools.cached_property
     def _values(self) -> Callable[[Leaves], Array]:
         from tf2rl_offpolicy.goals._networks import GreedyValues  # Env workers import this package too.
 
-        return GreedyValues(self.learner.algorithm)
+        return GreedyValues(self.run.algorithm)

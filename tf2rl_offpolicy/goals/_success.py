@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 
+from tf2rl_offpolicy._clock import crossed
 from tf2rl_offpolicy._errors import UsageError
 from tf2rl_offpolicy._settings import checked, function, integer, optional
 from tf2rl_offpolicy._spaces import Array, Leaves
 from tf2rl_offpolicy.goals._part import Part
 from tf2rl_offpolicy.goals._scene import Scene
 from tf2rl_offpolicy.state._tree import State
-from tf2rl_offpolicy.training._hooks import crossed
 
 
 class GoalSuccessPredictor(Part):
@@ -46,7 +46,7 @@ class GoalSuccessPredictor(Part):
 
     def predict(self, observations: Any) -> Array:
         """For a batch of raw first observations: the chance of reaching each one's ``desired_goal``."""
-        raw, _ = self._scene.learner.observations.as_batch(observations)
+        raw, _ = self._scene.run.observations.as_batch(observations)
         return self._network.evaluate(self._features(raw))
 
     def _features(self, raw: Leaves) -> Array:
@@ -56,8 +56,8 @@ class GoalSuccessPredictor(Part):
         from tf2rl_offpolicy.goals._networks import Classifier
 
         super()._join(scene)
-        width = sum(math.prod(leaf.shape) for leaf in scene.learner.observations.leaves)
-        self._network = Classifier(scene.learner, self.module_name, width, self.goal_discriminator)
+        width = sum(math.prod(leaf.shape) for leaf in scene.run.observations.leaves)
+        self._network = Classifier(scene.run, self.module_name, width, self.goal_discriminator)
         # For each episode: the leaves of its first observation, then whether it succeeded.
         self._history: collections.deque[Leaves] = collections.deque(maxlen=self.history_length)
         self._losses: list[float | None] = [None, None]  # The latest, and the one in the log.

@@ -1,3 +1,3 @@
-"""The interface of Stable-Baselines3, as a thin layer on the runner. Import its names from the top level."""
+"""The interface of Stable-Baselines3, on a trainer. Import its names from the top level."""
 
 __all__: list[str] = []

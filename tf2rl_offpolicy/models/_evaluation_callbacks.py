@@ -12,39 +12,12 @@ import numpy as np
 
 from tf2rl_offpolicy._errors import UsageError
 from tf2rl_offpolicy._settings import checked, flag, integer, number
-from tf2rl_offpolicy._spaces import require_same_spaces
-from tf2rl_offpolicy.envs._base import VecEnv
 from tf2rl_offpolicy.envs._make import as_vec_env, share_an_env
-from tf2rl_offpolicy.envs._normalize import find_normalizer
+from tf2rl_offpolicy.logs._video import require_pictures
 from tf2rl_offpolicy.models._callbacks import BaseCallback, EventCallback
 from tf2rl_offpolicy.state._files import PathLike, atomic_write, local
-from tf2rl_offpolicy.training._best import BestModel, Score
-from tf2rl_offpolicy.training._evaluation import Successes, evaluate_policy
-from tf2rl_offpolicy.training._logger import ONLY_TENSORBOARD
-from tf2rl_offpolicy.training._video import Clip, require_pictures
-
-
-def require_own_env(model: Any, env: VecEnv) -> None:
-    """Evaluating resets ``env``, which would break off the training episodes if they ran in it."""
-    if share_an_env(model.get_env(), env):
-        raise UsageError("The env to evaluate on is the training env. Make a second one.")
-    _require_fit(model, env)
-
-
-def _require_fit(model: Any, env: VecEnv) -> None:
-    space = model.observation_space if find_normalizer(env) else model._learner.observations.space
-    require_same_spaces(env, space, model.action_space)
-
-
-def evaluate_now(
-    model: Any, env: VecEnv, episodes: int, same_starts: bool = False, **options: Any
-) -> tuple[list[float], list[int]]:
-    """Play with the model's present statistics. The starts depend on its seed, and perhaps on its step."""
-    if (target := find_normalizer(env)) and model._normalizer:
-        target.take_statistics(model._normalizer.describe())
-    step = 0 if same_starts else model.num_timesteps
-    env.seed(int(model._learner.streams.fresh("evaluation", step).integers(2**31)))
-    return evaluate_policy(model, env, episodes, return_episode_rewards=True, **options)  # type: ignore[return-value]
+from tf2rl_offpolicy.trainer._evaluator import Evaluator, Outcome, require_fit
+from tf2rl_offpolicy.training._best import Score
 
 
 class EvalCallback(EventCallback):
@@ -59,7 +32,6 @@ class EvalCallback(EventCallback):
         *("best_mean_reward", "last_mean_reward", "evaluations_timesteps"),
         *("evaluations_results", "evaluations_length", "evaluations_successes"),
     )
-    _same_starts = False
 
     def __init__(
         self,
@@ -89,7 +61,7 @@ class EvalCallback(EventCallback):
         self.video: bool = checked("video", video, flag)
         if self.video:
             require_pictures(self.eval_env)
-        self._best = BestModel()
+        self._evaluator = Evaluator(self.video)
         self.last_mean_reward = -math.inf
         self.evaluations_timesteps: list[int] = []
         self.evaluations_results: list[list[float]] = []
@@ -98,17 +70,17 @@ class EvalCallback(EventCallback):
 
     @property
     def best_mean_reward(self) -> float:
-        return self._best.leader.mean
+        return self._evaluator.best.leader.mean
 
     @best_mean_reward.setter
     def best_mean_reward(self, mean: float) -> None:
-        self._best.leader = Score(mean)
+        self._evaluator.best.leader = Score(mean)
 
-    def _children(self) -> list[BaseCallback]:
+    def child_callbacks(self) -> list[BaseCallback]:
         return [each for each in (self.callback_on_new_best, self.callback) if each]
 
     def _init_callback(self) -> None:
-        _require_fit(self.model, self.eval_env)
+        require_fit(self.model.trainer, self.eval_env)
         if self.training_env and share_an_env(self.training_env, self.eval_env):
             warnings.warn(
                 "eval_env is the training env, so each evaluation cuts the training episodes short. Make a "
@@ -123,47 +95,31 @@ class EvalCallback(EventCallback):
         return self._evaluate() if self.eval_freq > 0 and self.n_calls % self.eval_freq == 0 else True
 
     def _evaluate(self) -> bool:
-        successes, clip = Successes(), Clip(self.eval_env) if self.video else None
-
-        def watch(known: dict[str, Any], more: dict[str, Any]) -> None:
-            successes.note(known, more)
-            if clip and known["i"] == self.eval_env.num_envs - 1:
-                clip.add_step(known["done"])
-
-        options = {"deterministic": self.deterministic, "render": self.render, "warn": self.warn}
-        returns, lengths = evaluate_now(
-            self.model, self.eval_env, self.n_eval_episodes, self._same_starts, callback=watch, **options
+        step, options = (
+            self.num_timesteps,
+            {"deterministic": self.deterministic, "render": self.render, "warn": self.warn},
         )
-        self.last_mean_reward = float(np.mean(returns))
-        self._write_results(returns, lengths, successes)
-
-        self.logger.record("eval/mean_reward", self.last_mean_reward)
-        self.logger.record("eval/mean_ep_length", float(np.mean(lengths)))
-        if successes:
-            self.logger.record("eval/success_rate", float(np.mean(successes)))
-        if clip:
-            self.logger.record("eval/video", clip.video(), ONLY_TENSORBOARD)
-        self.logger.record("time/total_timesteps", self.num_timesteps, exclude="tensorboard")
-        self.logger.dump(self.num_timesteps)
-
-        best = self._best.accepts(Score.of(returns))
+        outcome = self._evaluator.evaluate(self.model, self.eval_env, self.n_eval_episodes, step, **options)
+        self.last_mean_reward = outcome.mean
+        self._write_results(outcome)
+        outcome.log(self.logger, step)
         if self.verbose:
-            score = f"{self.last_mean_reward:.2f} +/- {np.std(returns):.2f}"
-            print(f"Evaluation at step {self.num_timesteps}: {score}{', the best so far' if best else ''}")
+            score = f"{outcome.mean:.2f} +/- {np.std(outcome.returns):.2f}"
+            print(f"Evaluation at step {step}: {score}{', the best so far' if outcome.is_best else ''}")
         going = True
-        if best:
+        if outcome.is_best:
             if self.best_model_save_path:
                 self.model.save(Path(self.best_model_save_path, "best_model.zip"))
             if self.callback_on_new_best:
                 going = self.callback_on_new_best.on_step()
         return self._on_event() and going
 
-    def _write_results(self, returns: list[float], lengths: list[int], successes: list[bool]) -> None:
+    def _write_results(self, outcome: Outcome) -> None:
         self.evaluations_timesteps.append(self.num_timesteps)
-        self.evaluations_results.append(returns)
-        self.evaluations_length.append(lengths)
-        if successes:
-            self.evaluations_successes.append(successes)
+        self.evaluations_results.append(outcome.returns)
+        self.evaluations_length.append(outcome.lengths)
+        if outcome.successes:
+            self.evaluations_successes.append(outcome.successes)
         if self.log_path:
             arrays: dict[str, Any] = {
                 "timesteps": self.evaluations_timesteps,
@@ -198,7 +154,7 @@ class StopTrainingOnRewardThreshold(_EvalChild):
         super().__init__(verbose)
         self.reward_threshold = reward_threshold
 
-    def _has_stopped(self) -> bool:
+    def keeps_run_stopped(self) -> bool:
         return self.n_calls > 0 and self.parent.best_mean_reward >= self.reward_threshold
 
     def _on_step(self) -> bool:
@@ -226,7 +182,7 @@ class StopTrainingOnNoModelImprovement(_EvalChild):
         self.last_best_mean_reward = -math.inf
         self.no_improvement_evals = 0
 
-    def _has_stopped(self) -> bool:
+    def keeps_run_stopped(self) -> bool:
         return self.no_improvement_evals > self.max_no_improvement_evals
 
     def _on_step(self) -> bool:
@@ -234,7 +190,7 @@ class StopTrainingOnNoModelImprovement(_EvalChild):
             improved = self.parent.best_mean_reward > self.last_best_mean_reward
             self.no_improvement_evals = 0 if improved else self.no_improvement_evals + 1
         self.last_best_mean_reward = self.parent.best_mean_reward
-        going = not self._has_stopped()
+        going = not self.keeps_run_stopped()
         if self.verbose and not going:
             print(f"Stopping: {self.no_improvement_evals} evaluations in a row have brought no new best.")
         return going

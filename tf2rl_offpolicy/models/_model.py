@@ -1,67 +1,148 @@
-"""``learn`` and ``pretrain``, on top of all else that a model can do."""
+"""The model class of Stable-Baselines3. It checks its arguments, and delegates to its trainer."""
 
 from __future__ import annotations
 
-import contextlib
-import functools
+import inspect
+import os
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, ClassVar, NoReturn, Self
 
-from tf2rl_offpolicy._errors import InexactResumeWarning, UsageError
-from tf2rl_offpolicy._noise import ActionNoise
-from tf2rl_offpolicy._settings import checked, flag, function, integer, optional, path, positive, text
-from tf2rl_offpolicy.distributed import Actors
-from tf2rl_offpolicy.distributed._runner import RemoteRunner
-from tf2rl_offpolicy.envs._base import layers
-from tf2rl_offpolicy.envs._fingerprint import code_in
-from tf2rl_offpolicy.envs._make import as_vec_env
-from tf2rl_offpolicy.models import _defaults, _portable
-from tf2rl_offpolicy.models._callbacks import CallbackHook, as_callback
-from tf2rl_offpolicy.models._evaluation_callbacks import EvalCallback
-from tf2rl_offpolicy.models._own_loop import OwnLoopModel
-from tf2rl_offpolicy.models._rollouts import RolloutModel
-from tf2rl_offpolicy.models._saving import SavableModel
-from tf2rl_offpolicy.replay import ReplayBuffer
-from tf2rl_offpolicy.state._checkpoints import Checkpoints
-from tf2rl_offpolicy.state._files import PathLike, local
-from tf2rl_offpolicy.state._tree import State
-from tf2rl_offpolicy.training._alarms import Collapse, Divergence
-from tf2rl_offpolicy.training._cloning import clone
-from tf2rl_offpolicy.training._hooks import Hook
-from tf2rl_offpolicy.training._progress import ProgressBar
-from tf2rl_offpolicy.training._resume import CHECKPOINT_FREQ, Checkpointer, Resume
-from tf2rl_offpolicy.training._runner import Runner
-from tf2rl_offpolicy.training._stages import Bookmark, Course
-from tf2rl_offpolicy.training._trials import Trials
-from tf2rl_offpolicy.training._units import UnitsAdvice
+import numpy as np
 
-# These change what is shown, not what is learned, so a run may resume with others.
-_COSMETIC = (
-    "verbose",
-    "tensorboard_log",
-    "full_tensorboard_log",
-    "create_eval_env",
-    "optimize_memory_usage",
-    "device",
+from tf2rl_offpolicy import _registry
+from tf2rl_offpolicy._errors import UsageError
+from tf2rl_offpolicy._settings import (
+    checked,
+    flag,
+    function,
+    integer,
+    optional,
+    path,
+    positive,
+    refuse_unknown,
 )
-# Stable-Baselines3's `learn` calls these methods. Here the runner and the compiled step do their work.
+from tf2rl_offpolicy._spaces import Array, Space, require_same_spaces
+from tf2rl_offpolicy.distributed import Actors
+from tf2rl_offpolicy.envs._base import VecEnv
+from tf2rl_offpolicy.envs._normalize import VecNormalize, find_normalizer
+from tf2rl_offpolicy.logs._logger import Logger
+from tf2rl_offpolicy.models import _learning, _policies, _rollouts, _saving
+from tf2rl_offpolicy.models._learning import EVAL_EPISODES
+from tf2rl_offpolicy.models._views import PolicyView, TargetWeight
+from tf2rl_offpolicy.replay import ReplayBuffer
+from tf2rl_offpolicy.serving._act_wrapper import ActWrapper
+from tf2rl_offpolicy.serving._acting import refuse_state
+from tf2rl_offpolicy.state import _archive
+from tf2rl_offpolicy.state._checkpoints import find_model, read_model
+from tf2rl_offpolicy.state._files import PathLike, local
+from tf2rl_offpolicy.trainer import _defaults, _model_file, _portable, _training
+from tf2rl_offpolicy.trainer._own_loop import OwnLoop
+from tf2rl_offpolicy.trainer._trainer import Trainer
+from tf2rl_offpolicy.training._cloning import clone
+from tf2rl_offpolicy.training._resume import CHECKPOINT_FREQ, Resume
+from tf2rl_offpolicy.training._trials import Trials
+
+# The order of Stable-Baselines3's arguments, as far as all of its off-policy models agree on it.
+COMMON_POSITIONAL = (
+    *("learning_rate", "buffer_size", "learning_starts", "batch_size"),
+    *("tau", "gamma", "train_freq", "gradient_steps"),
+)
+# Stable-Baselines3's `learn` calls these methods. Here the run does their work.
 _NOT_CALLED = (
     *("train", "collect_rollouts", "_sample_action", "_store_transition", "_on_step", "_setup_learn"),
     *("_update_learning_rate", "_update_current_progress_remaining", "_update_info_buffer", "_dump_logs"),
 )
-_EVAL_EPISODES = 5
-_USE_A_PRESET = (
-    'Pass preset="auto", which scales them, or just scale_observations=True and scale_rewards=True.'
-)
+_OF_TRAINER = ("observation_space", "action_space", "eval_env")  # Attributes that are read and set there.
 
 
-class OffPolicyAlgorithm(SavableModel, OwnLoopModel, RolloutModel):
+class OffPolicyAlgorithm:
     """The base class of ``DQN``, ``SAC``, ``TQC``, ``CrossQ``, ``TD3`` and ``DDPG``. Its settings are attributes."""
 
-    _wrapping: tuple[Any, Any] = (None, None)  # The latest `replay_wrapper`, and what came of it.
-    _alarms: Sequence[Hook] = ()  # They follow a run over all the calls that continue it.
+    _name: ClassVar[str]  # The algorithm's, in the registry.
+    _positional: ClassVar[tuple[str, ...]] = COMMON_POSITIONAL
+    _loaded: dict[str, Any] | None = (
+        None  # A file's settings, which outrank those of a subclass's constructor.
+    )
+    _replay_wrapping: tuple[Any, Any] = (None, None)  # The latest `replay_wrapper`, and what it returned.
+
+    def __init_subclass__(cls, algorithm: str | None = None) -> None:
+        """Bind the class to an algorithm, and show that one's settings to ``help`` and ``inspect.signature``."""
+        if algorithm is None:
+            return
+        cls._name = algorithm
+        fields, parameter = _registry.algorithm_class(algorithm).config_class.fields(), inspect.Parameter
+        own = list(inspect.signature(OffPolicyAlgorithm.__init__).parameters.values())[1:]
+        kinds = dict.fromkeys(cls._positional, parameter.POSITIONAL_OR_KEYWORD)
+        names = [*cls._positional, *(name for name in fields if name not in ("policy", *cls._positional))]
+        settings = [
+            parameter(name, kinds.get(name, parameter.KEYWORD_ONLY), default=fields[name].default)
+            for name in names
+        ]
+        keywords = [each for each in own if each.kind is parameter.KEYWORD_ONLY]
+        cls.__signature__ = inspect.Signature([*own[:2], *settings, *keywords])  # type: ignore[attr-defined]
+
+    def __init__(
+        self,
+        policy: Any,
+        env: Any = None,
+        *args: Any,
+        preset: Any = None,
+        observation_space: Any = None,
+        action_space: Any = None,
+        policy_base: type | None = None,
+        _init_setup_model: bool = True,
+        **settings: Any,
+    ) -> None:
+        if not hasattr(self, "_name"):
+            raise TypeError(f"{type(self).__name__} is only a base class. Use a model, such as DQN or SAC.")
+        if len(args) > len(self._positional) or settings.keys() & self._positional[: len(args)]:
+            raise TypeError(
+                f"After policy and env, {self._name} takes only {', '.join(self._positional)} by position, "
+                "each once."
+            )
+        settings.update(zip(self._positional, args, strict=False))
+        if self._loaded:
+            settings.update(self._loaded)
+            policy, env, policy_base, preset = settings.pop("policy"), None, None, None
+            observation_space, action_space = settings.pop("observation_space"), settings.pop("action_space")
+        settings.update(_policies.resolve(policy, policy_base, settings.get("policy_kwargs")))
+        self._policy_base = policy_base
+        self._trainer = Trainer(
+            self._name,
+            settings,
+            env,
+            preset=preset,
+            observation_space=observation_space,
+            action_space=action_space,
+            is_loaded=bool(self._loaded),
+        )
+        self._trainer.logs.additions.append(self._log_more)
+        self._own_loop = OwnLoop(self._trainer)
+        if _init_setup_model:
+            self.setup_model()
+
+    @property
+    def trainer(self) -> Trainer:
+        """What does the model's work. The other interfaces use it too."""
+        return self._trainer
+
+    def __getstate__(self) -> NoReturn:
+        """A copy would share the compiled step, and so would train this model's weights."""
+        raise TypeError(
+            f"A model cannot be copied or pickled. Use save and {self._name}.load, with a BytesIO."
+        )
+
+    def setup_model(self) -> None:
+        """Build the networks and the replay buffer, unless that is done. A subclass may build more."""
+        if not self._trainer.is_set_up:
+            self._setup_model()
+
+    def _setup_model(self) -> None:
+        self._trainer.set_up()
+
+    # Learning.
 
     def learn(
         self,
@@ -74,7 +155,7 @@ class OffPolicyAlgorithm(SavableModel, OwnLoopModel, RolloutModel):
         *,
         eval_env: Any = None,
         eval_freq: int = -1,
-        n_eval_episodes: int = _EVAL_EPISODES,
+        n_eval_episodes: int = EVAL_EPISODES,
         eval_log_path: PathLike | None = None,
         replay_wrapper: Callable[[ReplayBuffer], Any] | None = None,
         checkpoint_path: PathLike | None = None,
@@ -96,50 +177,57 @@ class OffPolicyAlgorithm(SavableModel, OwnLoopModel, RolloutModel):
         total = checked("total_timesteps", total_timesteps, integer())
         restart = checked("reset_num_timesteps", reset_num_timesteps, flag)
         progress_bar = checked("progress_bar", progress_bar, flag)
+        folder = checked("checkpoint_path", checkpoint_path, optional(path))
         if checked("keep_best", keep_best, flag) and actors is not None:
             raise UsageError(
                 "keep_best plays in the model's own env, so it cannot go with actors. Use eval_env."
             )
-        self._ready_runner()
-        folder = checked("checkpoint_path", checkpoint_path, optional(path))
-        self._take_defaults(_defaults.stored_in(folder, _defaults.OF_MODEL))
-        self._refuse_overrides()
-        if checkpoint_path is None and checkpoint_freq not in (None, CHECKPOINT_FREQ):
+        if folder is None and checkpoint_freq not in (None, CHECKPOINT_FREQ):
             raise UsageError(
                 "checkpoint_freq saves nothing without a checkpoint_path. Give the run's folder."
             )
+        trainer = self._ready_trainer()
+        self._refuse_overrides()
+        trainer.take_defaults(_defaults.stored_in(folder, _defaults.OF_MODEL))
+        self._ready_trainer()  # Other defaults may need other networks.
+
         callbacks = [] if callback is None else [callback]
-        callbacks += self._evaluation(eval_env, eval_freq, n_eval_episodes, eval_log_path)
-        hooks: list[Hook] = []
-        if callbacks:
-            known = {
-                "log_interval": log_interval,
-                "tb_log_name": self._name if tb_log_name is None else tb_log_name,
-                "reset_num_timesteps": restart,
-                "progress_bar": progress_bar,
-            }
-            hook = CallbackHook(self, as_callback(callbacks if len(callbacks) > 1 else callbacks[0]), known)
-            hooks, progress_bar = [hook], progress_bar and not hook.bars
-        trials = Trials(self._learner, lambda: self.logger) if keep_best else None
-        hooks = [*([trials] if trials else []), *self._units_advice(), *hooks]
+        callbacks += _learning.evaluation(trainer, eval_env, eval_freq, n_eval_episodes, eval_log_path)
+        known = {
+            "log_interval": log_interval,
+            "tb_log_name": self._name if tb_log_name is None else tb_log_name,
+            "reset_num_timesteps": restart,
+            "progress_bar": progress_bar,
+        }
+        callback_hook = _learning.callback_hook(self, callbacks, known)
+        trials = Trials(trainer.run, lambda: self.logger) if keep_best else None
         if replay_wrapper is not None:
             self._wrap_replay(checked("replay_wrapper", replay_wrapper, function))
-        has_run = self._run(
+        has_run = _training.train(
+            trainer,
             total,
-            hooks,
-            Resume(checkpoint_path, checkpoint_freq, strict_resume, resume_despite),
+            [hook for hook in (trials, _learning.units_advice(trainer), callback_hook) if hook],
+            Resume(folder, checkpoint_freq, strict_resume, resume_despite),
             restart=restart,
+            counts_on=not restart,
             log_interval=log_interval,
             log_name=tb_log_name,
-            progress_bar=progress_bar,
+            progress_bar=progress_bar and not (callback_hook and callback_hook.bars),
             actors=actors,
+            describe=lambda: _saving.describe(self)[0],
         )
         if trials and trials.kept:
-            trials.kept.weights.restore(self._learner)
-            self._note_end(folder)
-        if trials and has_run and (self._config.verbose or not trials.kept):
+            trials.kept.weights.restore(trainer.run)
+            _training.note_end(trainer, folder)
+        if trials and has_run and (trainer.config.verbose or not trials.kept):
             print(trials.verdict())
         return self
+
+    def _ready_trainer(self) -> Trainer:
+        self._trainer.require_ready()
+        if not self._trainer.is_set_up:
+            self.setup_model()
+        return self._trainer
 
     def _refuse_overrides(self) -> None:
         for name in _NOT_CALLED:
@@ -150,173 +238,12 @@ class OffPolicyAlgorithm(SavableModel, OwnLoopModel, RolloutModel):
                     "callback, a replay_wrapper, or your own loop with collect_rollouts and train."
                 )
 
-    def _units_advice(self) -> list[Hook]:
-        """For what is unscaled because the user has not thought about it."""
-        config, own = self._config, self._learner.algorithm.architecture.made
-        observations = not (config.scale_observations or "scale_observations" in self._given or own)
-        rewards = not (
-            config.scale_rewards or "scale_rewards" in self._given or config.settings_in_reward_units
-        )
-        return [UnitsAdvice(_USE_A_PRESET, observations=observations, rewards=rewards)]
-
-    def _evaluation(self, env: Any, every: int, episodes: int, folder: PathLike | None) -> list[EvalCallback]:
-        wanted = checked("eval_freq", every, integer(-1)) > 0
-        if not wanted and env is None and folder is None and episodes == _EVAL_EPISODES:
-            return []
-        env = self.eval_env if env is None else as_vec_env(env, monitor=True)
-        if env is not None and env.num_envs != 1:
-            raise UsageError(f"eval_env must be one env, not {env.num_envs}. EvalCallback takes several.")
-        if env is None or not wanted:
-            raise UsageError(
-                "Evaluation needs both eval_freq above 0 and an eval_env (or create_eval_env=True)."
-            )
-        options: dict[str, Any] = {"log_path": folder, "best_model_save_path": folder}
-        return [EvalCallback(env, None, None, episodes, every, verbose=self._config.verbose, **options)]
-
-    def _wrap_replay(self, wrapper: Any) -> None:
+    def _wrap_replay(self, wrapper: Callable[[ReplayBuffer], Any]) -> None:
         """The same wrapper again keeps the one in place. Another replaces it, so they never nest."""
-        learner, kind = self._learner, getattr(wrapper, "__code__", wrapper)  # A lambda is new in each call.
-        if self._wrapping != (kind, learner.experience):
-            learner.use_buffer(learner.experience.buffer, wrapper)
-            self._wrapping = kind, learner.experience
-
-    def _run(
-        self,
-        total: int,
-        hooks: Sequence[Hook],
-        resume: Resume,
-        *,
-        restart: bool,
-        log_interval: int | None,
-        log_name: str | None = None,
-        progress_bar: bool = False,
-        counts_from_zero: bool = False,
-        actors: int | Actors | None = None,
-    ) -> bool:
-        """The one way in which every interface starts the runner. False: this call's steps were taken long ago."""
-        runner, learner = self._ready_runner(), self._learner
-        log_interval = checked("log_interval", log_interval, optional(integer(1)))
-        log_name = checked("tb_log_name", self._name if log_name is None else log_name, text)
-        every = checked("checkpoint_freq", resume.every, optional(integer(1)))
-        if checked("strict_resume", resume.strict, flag) and resume.path is None:
-            raise UsageError("strict_resume has no effect without a checkpoint_path.")
-        if resume.despite and resume.path is None:
-            raise UsageError("resume_despite has no effect without a checkpoint_path.")
-        if actors is not None and not isinstance(actors, Actors):
-            actors = Actors(checked("actors", actors, integer(1)))
-        if actors and resume.strict:
-            raise UsageError("A run with actors resumes whole, but not bit for bit. Leave strict_resume out.")
-        with self._playing(), contextlib.ExitStack() as stack:
-            if actors:
-                runner = stack.enter_context(self._remotely(runner, actors))
-            counts_on = not (restart or counts_from_zero)
-            checkpointer, end, changes = (
-                None,
-                total + (learner.clock.steps if counts_on else 0),
-                _Changes(self),
-            )
-            if resume.path is not None:
-                bookmark = self._bookmark(checked("checkpoint_path", resume.path, path))
-                stack.enter_context(bookmark.folder)
-                resume = resume._replace(every=every, identity={**self._identity(), **resume.identity})
-                checkpointer = Checkpointer(
-                    bookmark, runner, resume, lambda: self._file_state()[0], total, counts_on
-                )
-                if checkpointer.course is Course.PASS:
-                    changes.set_state(checkpointer.pass_over())
-                    return False
-                end, notes, chosen = checkpointer.end, checkpointer.notes, self._chosen_settings()
-                notes.setdefault(_defaults.OF_MODEL, _defaults.to_store(self._config.as_dict(), chosen))
-                notes.setdefault(_defaults.OF_INTERFACE, dict(resume.defaults))
-                notes["log_run"] = self._open_log(log_name, restart, notes.get("log_run"))
-            else:
-                self._open_log(log_name, restart, None)
-            self._reporter = self._new_reporter(log_interval)
-            stack.callback(setattr, self, "_reporter", None)
-            if restart or not self._alarms:  # With a guide, returns follow the goals that it sets.
-                self._alarms = [Divergence(), *([] if learner.guide else [Collapse()])]
-            hooks = [changes, *hooks, *self._alarms, self._reporter]
-            hooks += [ProgressBar()] if progress_bar else []
-            begins = restart and (not checkpointer or checkpointer.course is Course.BEGIN)
-            if (
-                self._config.schedule_timesteps
-                and end - runner.env.num_envs >= self._config.schedule_timesteps
-            ):
-                learner.updater.require_rate(end)
-            if begins:
-                learner.restart()
-                runner.observation = None
-                for each in self._bookmarks.values():
-                    each.lead = 0
-            if checkpointer:
-                checkpointer.prepare(hooks, self.logger)
-                stack.callback(bookmark.note, learner)
-            learner.clock.horizon = self._config.schedule_timesteps or max(end, 1)
-            runner.run(end, hooks, checkpointer)
-        return True
-
-    @functools.cached_property
-    def _bookmarks(self) -> dict[Path, Bookmark]:
-        return {}
-
-    def _bookmark(self, folder: PathLike) -> Bookmark:
-        """The model's place in ``folder``. It is forgotten if another has written there since."""
-        key = local(folder).resolve()
-        known = self._bookmarks.get(key)
-        if not (
-            known
-            and known.file
-            and known.folder.folder.resolve() == key
-            and known.folder.is_newest(known.file)
-        ):
-            self._bookmarks[key] = Bookmark(Checkpoints(folder))
-        return self._bookmarks[key]
-
-    def _note_end(self, folder: PathLike | None) -> None:
-        """An interface has finished a run in its own way, as by going back to the best weights."""
-        if folder is not None:
-            self._bookmark(folder).note(self._learner)
-
-    @contextlib.contextmanager
-    def _remotely(self, local: Runner, actors: Actors) -> Iterator[Runner]:
-        episodes = self._learner.episodes
-        monitored = episodes.monitored
-        self._runner = RemoteRunner(self._learner, local.env, self._source, actors, lambda: self.logger)
-        try:
-            yield self._runner
-        finally:
-            self._runner, local.observation, episodes.monitored = local, None, monitored
-
-    def _identity(self) -> dict[str, Any]:
-        assert self._env
-        left_out = {*_COSMETIC, *self._config.idle(self._config.as_dict())}
-        identity = {name: value for name, value in self._described().items() if name not in left_out}
-        for name in (
-            "action_noise",
-            "replay_buffer_class",
-            "replay_buffer_kwargs",
-            "param_noise_filter_func",
-        ):
-            identity |= code_in(f"code.{name}", getattr(self._config, name, None))
-        identity |= code_in("code.activation_fn", self._config.policy_kwargs.get("activation_fn"))
-        identity["frozen"] = ", ".join(self._learner.algorithm.frozen()["weights"])
-        if self._learner.prefilled:
-            identity["prefill.rows"] = (
-                f"checksum {' '.join(f'{each:08x}' for each in self._learner.prefilled)}"
-            )
-        normalizer = self._normalizer.describe()["settings"] if self._normalizer else None
-        return {
-            "algorithm": self._name,
-            "env": self._about()["env"],
-            "n_envs": self._env.num_envs,
-            "vector env": " around ".join(type(layer).__name__ for layer in layers(self._env)).replace(
-                "Subproc", "Dummy"
-            ),
-            "observation_space": repr(self.observation_space),
-            "action_space": repr(self.action_space),
-            "VecNormalize": _portable.describe("", normalizer, {}),
-            **identity,
-        }
+        run, kind = self._trainer.run, getattr(wrapper, "__code__", wrapper)  # A lambda is new in each call.
+        if self._replay_wrapping[0] != kind or self._replay_wrapping[1] is not run.replay.outermost:
+            run.use_buffer(run.replay.buffer, wrapper)
+            self._replay_wrapping = kind, run.replay.outermost
 
     def pretrain(
         self,
@@ -335,44 +262,451 @@ class OffPolicyAlgorithm(SavableModel, OwnLoopModel, RolloutModel):
         interval = checked("val_interval", val_interval, optional(integer(1))) or max(1, epochs // 10)
         rate = checked("learning_rate", learning_rate, positive)
         eps = checked("adam_epsilon", adam_epsilon, positive)
-        for report in clone(self._learner, dataset, epochs, rate, eps, interval):
+        for report in clone(self._trainer.run, dataset, epochs, rate, eps, interval):
             for name, value in report.items():
                 self.logger.record(f"pretrain/{name}", value)
             self.logger.dump(int(report["epoch"]))
         return self
 
+    def prefill(self, source: Any) -> int:
+        """Add logged transitions, in env units, to replay: all of them or none. Returns their number."""
+        return self._trainer.prefill(source)
 
-class _Changes(Hook):
-    """Keeps the settings that callbacks have changed during the run."""
+    # The halves of `learn`, and the user's own loop.
 
-    may_set_weights = False
+    def collect_rollouts(
+        self,
+        env: Any,
+        callback: Any = None,
+        n_episodes: int = 1,
+        n_steps: int = -1,
+        action_noise: Any = None,
+        learning_starts: int = 0,
+        replay_buffer: ReplayBuffer | None = None,
+        log_interval: int | None = None,
+        *,
+        train_freq: Any = None,
+    ) -> _rollouts.RolloutReturn:
+        """Play and store, with no updates: ``n_steps`` steps if that is positive, else ``n_episodes``.
 
-    def __init__(self, model: OffPolicyAlgorithm) -> None:
-        self._model, self._first = model, model._config
-        self._first_noise = self._noise_arguments()
+        ``train_freq``, in the form that the constructor takes, replaces both. The next call carries on in
+        mid-episode. ``replay_buffer`` is the model's own by default.
+        """
+        if not self._trainer.is_own_env(env):
+            self.set_env(env)
+        run = self._ready_trainer().run
+        length = _rollouts.length(n_episodes, n_steps, train_freq, run.source.envs)
+        self._own_loop.note_unlearned(run.clock.steps)
+        return _rollouts.collect(
+            self, length, callback, action_noise, learning_starts, replay_buffer, log_interval
+        )
 
-    def _noise_arguments(self) -> Any:
-        """A callback may change the noise in place, as by setting its ``sigma``."""
-        return _portable.to_json("action_noise", getattr(self._model._config, "action_noise", None), {}, {})
+    def train(self, gradient_steps: int, batch_size: int | None = None) -> dict[str, float]:
+        """Run that many updates on replay now, and return their mean metrics."""
+        self._own_loop.require_trainable()
+        run = self._trainer.run
+        with _rollouts.temporarily(run, {} if batch_size is None else {"batch_size": batch_size}):
+            run.update(checked("gradient_steps", gradient_steps, integer(1)))
+        return run.metrics()
 
-    def get_state(self) -> State:
-        changed = self._model._config.changes_since(self._first)
-        state = {name: _portable.to_json(name, value, {}, {}) for name, value in changed.items()}
-        if (noise := self._noise_arguments()) != self._first_noise:
-            state["action_noise"] = noise
-        return state
+    def explore(self, observation: Any) -> Array:
+        """Your own loop, step 1: the exploring action for a raw observation, or the actions for a batch."""
+        return self._own_loop.explore(observation)
 
-    def set_state(self, state: State) -> None:
-        for name, saved in state.items():
-            try:
-                value, present = _portable.from_json(name, saved, {}), getattr(self._model._config, name)
-                if isinstance(value, ActionNoise) and type(value) is type(present):
-                    vars(present).update(vars(value))  # In place, since the script may hold the object.
-                else:
-                    self._model._learner.reconfigure({name: value})
-            except _portable.Missing:
-                warnings.warn(
-                    f"A callback had set {name} to code, which a checkpoint does not hold. Set it again.",
-                    InexactResumeWarning,
-                    stacklevel=2,
+    def observe(
+        self,
+        obs: Any,
+        action: Any,
+        reward: Any,
+        next_obs: Any,
+        terminated: Any,
+        truncated: Any,
+        info: Any = None,
+    ) -> None:
+        """Your own loop, step 2: store a transition, or one per env. ``next_obs`` is never from a reset."""
+        self._own_loop.observe(obs, action, reward, next_obs, terminated, truncated, info)
+
+    def update(self) -> dict[str, float]:
+        """Your own loop, step 3: run the updates that ``learn`` would run now, and return their metrics.
+
+        With nothing observed since the last call, as when learning from logs alone, it runs
+        ``gradient_steps`` updates and counts ``train_freq`` steps towards DQN's next target copy.
+        """
+        return self._own_loop.update()
+
+    # Acting.
+
+    def predict(
+        self,
+        observation: Any,
+        state: Any = None,
+        episode_start: Any = None,
+        deterministic: bool = False,
+        *,
+        mask: Any = None,
+    ) -> tuple[Array, None]:
+        """The action in env units for one observation, or the actions for a batch, and None.
+
+        Observations are as ``get_env()`` gives them, so already normalised under ``VecNormalize``; ``act``
+        takes raw ones. These policies have no memory: ``state`` must be None, and ``episode_start`` (or
+        ``mask``, its earlier name) makes no difference.
+        """
+        refuse_state(state)
+        return self._trainer.predictor.predict(observation, deterministic), None
+
+    def q_values(self, observation: Any, action: Any = None) -> Array:
+        """A value per action for discrete actions; else the smallest critic's value of ``action``.
+
+        Observations are as for ``predict``, and ``action`` is in env units. Without it, a continuous model
+        values its own greedy action.
+        """
+        return self._trainer.predictor.q_values(observation, action)
+
+    def action_probability(
+        self, observation: Any, state: Any = None, mask: Any = None, actions: Any = None, logp: bool = False
+    ) -> Array | None:
+        """The chance that ``predict`` takes each Discrete action, or each of ``actions``.
+
+        For a Box it is None, with a warning: a mean and a deviation do not describe a squashed policy.
+        """
+        refuse_state(state)
+        if self._trainer.run.actions.discrete:
+            chances = self._trainer.predictor.probabilities(observation, actions)
+            with np.errstate(divide="ignore"):
+                return np.log(chances) if logp else chances
+        if actions is not None:
+            raise UsageError(f"{self._name} cannot give the probability of given actions.")
+        warnings.warn(
+            f"{self._name}'s policy is not a plain Gaussian, so action_probability is None.", stacklevel=2
+        )
+        return None
+
+    @property
+    def act(self) -> ActWrapper:
+        """The policy as a function of raw observations. It follows further training."""
+        return self._trainer.predictor.act()
+
+    def export(self, directory: PathLike, format: str = "saved_model", *, force: bool = False) -> Path:
+        """Write ``directory/<n>/``, checked against this model, and return the path that a runtime loads.
+
+        That is the folder itself for ``"saved_model"``, and the file in it for ``"tflite"`` and ``"onnx"``.
+        ``force`` writes an export that clients must call in another way than the folder's last one.
+        """
+        return self.act.export(directory, format, force=force)
+
+    # The env.
+
+    @property
+    def env(self) -> VecEnv | None:
+        return self._trainer.env
+
+    @env.setter
+    def env(self, env: Any) -> None:
+        self.set_env(env)
+
+    def get_env(self) -> VecEnv | None:
+        """The training env, as a vector env."""
+        return self._trainer.env
+
+    def get_vec_normalize_env(self) -> VecNormalize | None:
+        return find_normalizer(self._trainer.env)
+
+    @staticmethod
+    def check_env(env: Any, observation_space: Space, action_space: Space) -> None:
+        """Raise ``ValueError`` unless ``env`` has these spaces."""
+        require_same_spaces(env, observation_space, action_space)
+
+    def set_env(self, env: Any, force_reset: bool = True) -> None:
+        """Train on ``env`` from now on. Replay is kept, and so are the statistics that the policy has learned with.
+
+        ``force_reset=False`` keeps the open episodes, which is possible only if ``env`` is the present one.
+        """
+        self._trainer.require_idle("set_env")
+        if not force_reset:
+            if self._trainer.is_own_env(env):
+                return
+            warnings.warn("A model resets an env that is new to it, despite force_reset=False.", stacklevel=2)
+        self._trainer.set_env(env)
+
+    def set_random_seed(self, seed: int | None = None) -> None:
+        """Seed exploration, replay, the action space and the envs' next reset. None does nothing."""
+        if seed is not None:
+            self._trainer.reseed(seed)
+
+    # Logs.
+
+    @property
+    def logger(self) -> Logger:
+        return self._trainer.logger
+
+    def set_logger(self, logger: Logger) -> None:
+        """Log there from now on, in place of what ``verbose`` and ``tensorboard_log`` ask for."""
+        self._trainer.require_idle("set_logger")
+        if not isinstance(logger, Logger):
+            raise UsageError(f"logger must be what configure(folder, formats) returns, but is {logger!r}.")
+        self._trainer.logs.use(logger)
+
+    def dump_logs(self) -> None:
+        """Write the standard log now, with whatever else has been recorded."""
+        self._trainer.dump_logs()
+
+    def get_metrics(self) -> dict[str, float]:
+        """The losses and other means of the latest updates, which the log shows under ``train/``."""
+        return self._trainer.run.metrics()
+
+    def _log_more(self, logger: Logger) -> None:
+        """For a subclass: record further values just before a dump."""
+
+    # Files.
+
+    def excluded_save_params(self) -> list[str]:
+        """What ``save`` leaves out unless it is in ``include``. A subclass may add to it."""
+        return self._excluded_save_params()
+
+    def _excluded_save_params(self) -> list[str]:
+        """The same hook, under the name that it has in Stable-Baselines3."""
+        return list(_saving.LEFT_OUT)
+
+    def stateful_save_params(self) -> list[str]:
+        """For a subclass: its attributes that are Keras models, or have ``get_state`` and ``set_state``."""
+        return []
+
+    def save(
+        self,
+        path: _archive.File,
+        exclude: Iterable[str] | None = None,
+        include: Iterable[str] | None = None,
+        *,
+        cloudpickle: bool = False,
+    ) -> None:
+        """Write settings, weights, optimisers, counters and the normaliser to one zip file.
+
+        A path with no extension gets ``.zip``. ``exclude`` and ``include`` name settings and attributes, and
+        ``include`` wins. Your own code (schedules, layers) is stored only with ``cloudpickle=True``.
+        """
+        _saving.save(self, path, exclude, include, cloudpickle)
+
+    @classmethod
+    def load(
+        cls,
+        path: _archive.File | None = None,
+        env: Any = None,
+        device: str | None = None,
+        custom_objects: Mapping[str, Any] | None = None,
+        print_system_info: bool = False,
+        force_reset: bool = True,
+        *,
+        trusted: bool = False,
+        load_path: _archive.File | None = None,
+        **settings: Any,
+    ) -> Self:
+        """Load from ``path``, or else from ``path + ".zip"``. Further keywords override the saved settings.
+
+        ``custom_objects`` supplies your own code: by the name of its setting (``"learning_rate"``,
+        ``"encoder"``), or a Keras layer by its class name. ``trusted=True`` instead unpickles what
+        ``save(cloudpickle=True)`` stored, which can run any code, so use it only on files that you trust.
+        """
+        if (path is None) == (load_path is None):
+            raise TypeError("load needs one path.")
+        file = find_model(path if load_path is None else load_path)  # type: ignore[arg-type]
+        refuse_unknown(cls._name, settings, _registry.algorithm_class(cls._name).config_class.fields())
+        data = read_model(file)
+        if print_system_info:
+            print(f"Saved by tf2rl_offpolicy {data.get('written_by')}. Loaded by {_saving.system_info()}.")
+        overrides = {**settings, **({"device": device} if device else {})}
+        with_eval_env = overrides.pop("create_eval_env", False)
+        with _archive.blaming(file):
+            contents = _saving.Contents(cls._name, data, overrides, custom_objects or {}, trusted)
+            model = cls._construct(contents.settings)
+            contents.restore(model)
+        trainer = model.trainer
+        if with_eval_env:
+            trainer.create_eval_env(env)
+            trainer.run.reconfigure({"create_eval_env": True})
+        if env is not None or contents.env is not None:
+            model.set_env(contents.env if env is None else env, force_reset)
+        if replay := data["saved"]["replay"]:
+            with _archive.blaming(file):
+                _model_file.restore_replay(trainer, replay, overrides.get("buffer_size"))
+        for name, what in trainer.missing.items():
+            warnings.warn(
+                f"{_archive.name_of(file)} can act, but not train: {_portable.Missing(name=name, what=what)}",
+                stacklevel=2,
+            )
+        return model
+
+    @classmethod
+    def _construct(cls, settings: dict[str, Any]) -> Self:
+        """A subclass's constructor may take fewer settings than were saved, so they go past it."""
+        model = cls.__new__(cls)
+        vars(model)["_loaded"], signature = settings, inspect.signature(cls.__init__)
+        defers = any(
+            each.kind is each.VAR_KEYWORD or name == "_init_setup_model"
+            for name, each in signature.parameters.items()
+        )
+        try:
+            call = signature.bind(
+                model, settings["policy"], None, **({"_init_setup_model": False} if defers else {})
+            )
+        except TypeError as error:
+            raise UsageError(
+                f"{cls.__name__}(policy, env) must be a valid call, but is not: {error}."
+            ) from None
+        cls.__init__(*call.args, **call.kwargs)
+        return model
+
+    def load_parameters(self, load_path_or_dict: Any, exact_match: bool = True) -> None:
+        """Set weights from ``get_parameters()``'s dict or a saved model: all that are given, or none."""
+        algorithm = self._trainer.run.algorithm
+        if isinstance(load_path_or_dict, Mapping):
+            algorithm.set_parameters(load_path_or_dict, exact_match)
+            return
+        file = find_model(load_path_or_dict)
+        data = read_model(file)
+        with _archive.blaming(file):
+            algorithm.set_parameters(data["saved"]["learner"]["algorithm"]["parameters"], exact_match)
+
+    set_parameters = load_parameters
+
+    def save_replay_buffer(self, path: _archive.File) -> None:
+        """Write replay, with its priorities. A path with no extension gets ``.zip``."""
+        if isinstance(path, (str, os.PathLike)) and local(path).is_dir():
+            raise UsageError(f"{os.fspath(path)} is a folder. Name the file to write.")
+        _archive.write(_archive.with_zip_suffix(path), "replay", self._trainer.run.replay.buffer.get_state())
+
+    def load_replay_buffer(self, path: _archive.File) -> None:
+        """Replace replay by a saved one, of the saved size."""
+        self._trainer.require_idle("load_replay_buffer")
+        file = _archive.find(path)
+        state = _archive.read(file, "replay")
+        with _archive.blaming(file):
+            _model_file.restore_replay(self._trainer, state)
+
+    # Settings, networks and counters, as attributes.
+
+    def _parts(self) -> dict[str, Any]:
+        """The networks, their targets and the parts of a curiosity, by their names as attributes."""
+        if not self._trainer.is_built:
+            return {}
+        algorithm, guide = self._trainer.run.algorithm, self._trainer.run.explorer.guide
+        targets = {f"{name}_target": target for name, target in algorithm.targets.items()}
+        return {**(guide.parts if guide else {}), **algorithm.networks, **algorithm.variables, **targets}
+
+    def __getattr__(self, name: str) -> Any:
+        if not name.startswith("_") and "_trainer" in vars(self):
+            if name in _OF_TRAINER:
+                return getattr(self._trainer, name)
+            if name in self._trainer.config.fields() and name != "policy":
+                return getattr(self._trainer.config, name)
+            if name in (parts := self._parts()):
+                return parts[name]
+        return super().__getattribute__(name)  # Raises the usual error, or the one from inside a property.
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name.startswith("_") or "_trainer" not in vars(self):
+            super().__setattr__(name, value)
+        elif name in _OF_TRAINER:
+            setattr(self._trainer, name, value)
+        elif field := self._trainer.config.fields().get(name):
+            if field.metadata["fixed"]:
+                raise UsageError(
+                    f"{name} cannot change once a model is made. Pass it to {self._name}(...) or to load."
                 )
+            self._trainer.run.reconfigure({name: value})
+            self._trainer.missing.pop(name, None)
+        elif name in self._parts():
+            raise UsageError(f"{name} cannot be replaced. Set its weights with set_parameters.")
+        else:
+            super().__setattr__(name, value)
+
+    @property
+    def policy(self) -> Any:
+        """The Keras model that acts, but with the ``predict`` of this model, as in Stable-Baselines3."""
+        return PolicyView(self._trainer.run.algorithm.policy.network, self.predict, self._parts())
+
+    @property
+    def preset(self) -> Any:
+        """The constructor's argument. A loaded model has the settings themselves, and None here."""
+        return self._trainer.preset
+
+    @property
+    def policy_class(self) -> type:
+        return getattr(_policies, self._trainer.config.policy)
+
+    @property
+    def policy_base(self) -> type:
+        return self._policy_base or _policies.BasePolicy
+
+    @property
+    def n_envs(self) -> int:
+        return self._trainer.env.num_envs if self._trainer.env else self._trainer.run.learner.envs
+
+    @property
+    def num_timesteps(self) -> int:
+        return self._trainer.run.clock.steps
+
+    @num_timesteps.setter
+    def num_timesteps(self, steps: int) -> None:
+        self._trainer.run.schedule.set_steps(checked("num_timesteps", steps, integer()))
+
+    @property
+    def n_updates(self) -> int:
+        return self._trainer.run.clock.updates
+
+    @property
+    def lr_schedule(self) -> Callable[[float], float]:
+        """``learning_rate`` as a function of the remaining progress. Setting one sets the other."""
+        rate = self._trainer.config.learning_rate
+        return rate if callable(rate) else lambda progress_remaining: rate
+
+    @lr_schedule.setter
+    def lr_schedule(self, schedule: Callable[[float], float]) -> None:
+        self.learning_rate = schedule
+
+    @property
+    def ep_info_buffer(self) -> Any:
+        return self._trainer.run.episodes.recent
+
+    @property
+    def ep_success_buffer(self) -> Any:
+        return self._trainer.run.episodes.successes
+
+    @property
+    def replay_buffer(self) -> Any:
+        return self._trainer.run.replay.outermost
+
+    @replay_buffer.setter
+    def replay_buffer(self, buffer: ReplayBuffer) -> None:
+        self._trainer.require_idle("Setting replay_buffer")
+        if not self._trainer.run.replay.has_buffer or buffer is not self.replay_buffer:
+            self._trainer.replace_buffer(buffer)
+
+    def get_parameters(self) -> dict[str, Array]:
+        """Copies of all weights, targets and non-trainable ones included, under names that never change."""
+        return self._trainer.run.algorithm.get_parameters()
+
+    def get_parameter_list(self) -> list[Any]:
+        """The variables behind ``get_parameters``, in its order."""
+        algorithm = self._trainer.run.algorithm
+        online = algorithm.online_variables()
+        return [
+            online[name] if name in online else TargetWeight(algorithm, name, value)
+            for name, value in self.get_parameters().items()
+        ]
+
+    # Stable-Baselines3's scripts read these too.
+
+    _n_updates = n_updates
+    _vec_normalize_env = property(get_vec_normalize_env)
+
+    @property
+    def _episode_num(self) -> int:
+        return self._trainer.run.clock.episodes
+
+    @property
+    def _total_timesteps(self) -> int:
+        return self._trainer.run.clock.horizon
+
+    @property
+    def _current_progress_remaining(self) -> float:
+        return self._trainer.run.clock.progress_remaining

@@ -47,12 +47,12 @@ class StopTrainingOnMaxEpisodes(BaseCallback):
         self.max_episodes: int = checked("max_episodes", max_episodes, integer(1))
         self.n_episodes = 0
 
-    def _has_stopped(self) -> bool:
+    def keeps_run_stopped(self) -> bool:
         return self.n_episodes >= self.max_episodes * self.training_env.num_envs
 
     def _on_step(self) -> bool:
         self.n_episodes += int(self.locals["dones"].sum())
-        going = not self._has_stopped()
+        going = not self.keeps_run_stopped()
         if self.verbose and not going:
             print(f"Stopping after {self.n_episodes} episodes, at step {self.num_timesteps}.")
         return going

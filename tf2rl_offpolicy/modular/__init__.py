@@ -1,6 +1,6 @@
 """An agent put together from named modules, after mrl (Pitis et al. 2020). docs/modular.md is its manual.
 
-The modules only describe a model of the core, and hook into its runner. So an agent trains, resumes and exports
+The modules only describe a model of the core, and hook into its run. So an agent trains, resumes and exports
 as any model does.
 """
 

@@ -13,19 +13,22 @@ import numpy as np
 from tf2rl_offpolicy._errors import UsageError
 from tf2rl_offpolicy._noise import ActionNoise, NormalActionNoise, OrnsteinUhlenbeckActionNoise
 from tf2rl_offpolicy._settings import checked, flag, integer, one_of
-from tf2rl_offpolicy._spaces import Array, Leaves
+from tf2rl_offpolicy._spaces import Array
 from tf2rl_offpolicy.modular._algorithms import DQN, Algorithm
+from tf2rl_offpolicy.modular._assembly import Assembly, assembly_of
+from tf2rl_offpolicy.modular._blueprint import Blueprint
 from tf2rl_offpolicy.modular._envs import EnvModule
 from tf2rl_offpolicy.modular._module import Module, overrides
-from tf2rl_offpolicy.modular._plan import Plan
 from tf2rl_offpolicy.state._streams import Streams
 from tf2rl_offpolicy.state._tree import State
-from tf2rl_offpolicy.training._best import BestModel, Score
+from tf2rl_offpolicy.trainer._evaluator import Evaluator
+from tf2rl_offpolicy.trainer._own_loop import raw_leaves
+from tf2rl_offpolicy.trainer._training import train
+from tf2rl_offpolicy.training._best import Score
 from tf2rl_offpolicy.training._episodes import success_in
-from tf2rl_offpolicy.training._evaluation import evaluate_policy
 from tf2rl_offpolicy.training._hooks import Hook
 from tf2rl_offpolicy.training._resume import Resume
-from tf2rl_offpolicy.training._runner import Runner
+from tf2rl_offpolicy.training._run import Run
 
 _PROCESSES = {"gaussian": NormalActionNoise, "ou": OrnsteinUhlenbeckActionNoise}
 
@@ -40,44 +43,46 @@ class ActorPolicy(Module):
     def __init__(self) -> None:
         super().__init__("policy", ["algorithm"])
 
-    def _translate(self, plan: Plan) -> None:
-        is_dqn = isinstance(plan.require("policy", "algorithm", Algorithm), DQN)
-        if plan["initial_explore"] > plan["replay_size"]:
+    def add_to_blueprint(self, blueprint: Blueprint) -> None:
+        is_dqn = isinstance(blueprint.require("policy", "algorithm", Algorithm), DQN)
+        if blueprint["initial_explore"] > blueprint["replay_size"]:
             raise UsageError(
-                f"Actions would stay uniform for ever: initial_explore is {plan['initial_explore']:,}, but "
-                f"replay_size is only {plan['replay_size']:,}."
+                f"Actions would stay uniform for ever: initial_explore is {blueprint['initial_explore']:,}, but "
+                f"replay_size is only {blueprint['replay_size']:,}."
             )
-        plan.settings["learning_starts"] = plan["initial_explore"]
-        plan.settings["exploration_final_eps" if is_dqn else "random_exploration"] = plan["eexplore"]
+        blueprint.settings["learning_starts"] = blueprint["initial_explore"]
+        blueprint.settings["exploration_final_eps" if is_dqn else "random_exploration"] = blueprint[
+            "eexplore"
+        ]
 
     def __call__(self, state: Any, greedy: bool = False) -> Array:
-        agent, learner = self.agent, self.agent._learner
-        if greedy or not agent.training:
-            learner.settle()
-            best: Array = agent.model._act_behind(None)(state, stochastic=False)
-            return best
-        raw, single = agent.model._raw_leaves(state)
-        learner.observations.require_finite(raw)
-        if learner.guide and len(raw[0]) != learner.envs:
+        assembly = assembly_of(self)
+        run = assembly.run
+        run.update()
+        if greedy or not assembly.is_training:
+            act = assembly.required_model().trainer.predictor.act(behind_wrappers=True)
+            return act(state, stochastic=False)
+        raw, is_single = raw_leaves(run.observations, state)
+        run.observations.require_finite(raw)
+        if run.explorer.guide and len(raw[0]) != run.source.envs:
             raise UsageError(
-                f"Curiosity has a goal for each env, so state needs {learner.envs} rows. Or pass greedy=True."
+                f"Curiosity has a goal for each env, so state needs {run.source.envs} rows. Or pass greedy=True."
             )
-        if not learner.agent and "state_normalizer" in agent.module_dict:  # In `train`, it has seen them.
-            agent.state_normalizer._follow_mode().learn_from(learner.observations.join(raw))
-        actions = self._explore(learner.normalizer.normalize_leaves(raw) if learner.normalizer else raw, raw)
-        return actions[0] if single else actions
+        if (
+            not assembly.is_in_train and "state_normalizer" in assembly.modules
+        ):  # In `train`, it has seen them.
+            self.agent.state_normalizer.follow_mode().learn_from(run.observations.join(raw))
+        _time_warm_up(assembly)
+        actions = assembly.source.latest_actions.to_env(run.actions, run.explore(raw))
+        return actions[0] if is_single else actions
 
-    def _explore(self, leaves: Leaves, raw: Leaves) -> Array:
-        agent = self.agent
-        return agent._learner.choose(leaves, raw, agent.config.initial_explore - len(agent.replay_buffer))
 
-    def _in_train(self, leaves: Leaves, raw: Leaves) -> Array:
-        """``__call__``, with no need to check and normalise what the runner already has."""
-        learner = self.agent._learner
-        if self.agent.training and not overrides(self, ActorPolicy, "__call__"):
-            return self._explore(leaves, raw)
-        learner.settle()
-        return self(learner.observations.join(raw))
+def _time_warm_up(assembly: Assembly) -> None:
+    """An agent's warm-up lasts until replay holds enough, and a run's until a step. Keep the two the same."""
+    run = assembly.run
+    missing = assembly.config.initial_explore - len(assembly.modules["replay_buffer"])
+    if (run.clock.steps < run.config.learning_starts) != (missing > 0):
+        run.reconfigure({"learning_starts": run.clock.steps + max(missing, 0)})
 
 
 class ContinuousActionNoise(Module):
@@ -92,12 +97,12 @@ class ContinuousActionNoise(Module):
         if not isinstance(process, ActionNoise):
             checked("process, unless it is an ActionNoise,", process, one_of(*_PROCESSES))
 
-    def _translate(self, plan: Plan) -> None:
-        if isinstance(plan.modules["algorithm"], DQN):
+    def add_to_blueprint(self, blueprint: Blueprint) -> None:
+        if isinstance(blueprint.modules["algorithm"], DQN):
             raise UsageError("DQN takes no action noise. It explores by the config's eexplore.")
         process = self.process
-        noise = _PROCESSES[process](0.0, plan["action_noise"]) if isinstance(process, str) else process
-        plan.settings.update(action_noise=noise, varied_action_noise=plan["varied_action_noise"])
+        noise = _PROCESSES[process](0.0, blueprint["action_noise"]) if isinstance(process, str) else process
+        blueprint.settings.update(action_noise=noise, varied_action_noise=blueprint["varied_action_noise"])
 
 
 class StandardTrain(Module):
@@ -107,8 +112,8 @@ class StandardTrain(Module):
         super().__init__("train", ["env", "policy", "algorithm"])
         self._to_reset: set[int] = set()
 
-    def _translate(self, plan: Plan) -> None:
-        plan.require("train", "policy", ActorPolicy)
+    def add_to_blueprint(self, blueprint: Blueprint) -> None:
+        blueprint.require("train", "policy", ActorPolicy)
 
     def __call__(
         self, num_steps: int, render: bool = False, dont_optimize: bool = False, dont_train: bool = False
@@ -121,17 +126,15 @@ class StandardTrain(Module):
         steps = checked("num_steps", num_steps, integer()) // envs * envs
         if num_steps and not steps:
             raise UsageError(f"One step of all envs is {envs} steps, so train({num_steps}) would take none.")
-        hook = _Driver(
-            self, checked("render", render, flag), not checked("dont_optimize", dont_optimize, flag)
-        )
-        agent.model._require_idle("train")
+        optimizes = not checked("dont_optimize", dont_optimize, flag)
+        hook = _BetweenSteps(assembly_of(self), self._to_reset, checked("render", render, flag), optimizes)
+        agent.model.trainer.require_idle("train")
         if not checked("dont_train", dont_train, flag):
             agent.train_mode()
-        agent._learner.agent = agent
-        try:
-            agent.model._run(steps, [hook], Resume(), restart=False, log_interval=None)
-        finally:
-            agent._learner.agent, agent._after_step = None, []
+        with assembly_of(self).in_train():
+            train(
+                agent.model.trainer, steps, [hook], Resume(), restart=False, counts_on=True, log_interval=None
+            )
 
     def reset_next(self, idxs: Iterable[int] | int) -> None:
         """Truncate these envs' episodes with their next step."""
@@ -147,27 +150,39 @@ class StandardTrain(Module):
         self._to_reset = set(state["to_reset"])
 
 
-class _Driver(Hook):
-    """What an agent does between two steps of the runner."""
+class _BetweenSteps(Hook):
+    """What an agent's modules do between two steps of the run. ``to_reset`` are the envs to truncate next."""
 
-    def __init__(self, train: StandardTrain, render: bool, optimize: bool) -> None:
-        self._train, self._agent, self._render, self._optimize = train, train.agent, render, optimize
+    def __init__(self, assembly: Assembly, to_reset: set[int], renders: bool, optimizes: bool) -> None:
+        self._assembly, self._to_reset, self._renders, self._optimizes = (
+            assembly,
+            to_reset,
+            renders,
+            optimizes,
+        )
 
-    def before_step(self, run: Runner) -> None:
-        if self._train._to_reset:
-            run.learner.cut_short = sorted({*run.learner.cut_short, *self._train._to_reset})
-            self._train._to_reset = set()
+    def before_step(self, run: Run) -> None:
+        assembly, policy = self._assembly, self._assembly.modules["policy"]
+        if self._to_reset:
+            run.explorer.cut_short = sorted({*run.explorer.cut_short, *self._to_reset})
+            self._to_reset.clear()
+        if assembly.is_training and not overrides(policy, ActorPolicy, "__call__"):
+            assembly.source.policy = None  # The run's explorer does what the policy would.
+            _time_warm_up(assembly)
+        else:
+            assembly.source.policy = policy
 
-    def on_step(self, run: Runner) -> None:
-        agent = self._agent
-        if self._render:
-            agent.env.render()
-        if self._optimize:
-            steps, every = agent.config.env_steps, agent.config.optimize_every
-            for _ in range(steps // every - (steps - run.env.num_envs) // every):
-                agent.optimize()
-        while agent._after_step:
-            agent._after_step.pop(0)()
+    def on_step(self, run: Run) -> None:
+        assembly = self._assembly
+        assembly.finish_experience()
+        if self._renders:
+            assembly.modules["env"].render()
+        if self._optimizes:
+            steps, every = assembly.config.env_steps, assembly.config.optimize_every
+            for _ in range(steps // every - (steps - run.source.envs) // every):
+                assembly.optimize()
+        while assembly.after_step:
+            assembly.after_step.pop(0)()
 
 
 class Evaluation(NamedTuple):
@@ -185,10 +200,10 @@ class EpisodicEval(Module):
     def __init__(self) -> None:
         super().__init__("eval", ["eval_env", "policy"])
         self._count = 0
-        self._best = BestModel()
+        self._evaluator = Evaluator()
 
-    def _translate(self, plan: Plan) -> None:
-        ours, theirs = plan.require("eval", "eval_env", EnvModule), plan.modules["env"]
+    def add_to_blueprint(self, blueprint: Blueprint) -> None:
+        ours, theirs = blueprint.require("eval", "eval_env", EnvModule), blueprint.modules["env"]
         for name in ("observation_space", "action_space", "modalities", "goal_modalities"):
             if getattr(ours, name) != getattr(theirs, name):
                 raise UsageError(
@@ -201,22 +216,18 @@ class EpisodicEval(Module):
         episodes = checked("num_episodes", num_episodes, integer(1))
         tally = _Tally(agent.config.gamma, checked("any_success", any_success, flag))
         # Seeded afresh, so that the evaluation env has no state to save.
-        seeds = Streams(agent.config.seed if env.seed is None else env.seed).fresh("evaluation", self._count)
-        env.env.seed(int(seeds.integers(2**31)))
-        training = agent.training
-        agent.eval_mode()
+        seed = Streams(agent.config.seed if env.seed is None else env.seed).fresh_seed(
+            "evaluation", self._count
+        )
+        was_training, agent.training = agent.training, False
         try:
-            rewards, steps = evaluate_policy(
-                _Player(agent.policy), env.env, episodes, callback=tally, return_episode_rewards=True
-            )
+            outcome = self._evaluator.play(_Player(agent.policy), env.env, episodes, seed, tally)
         finally:
-            agent._set_mode(training)
+            agent.training = was_training
         self._count += 1
-        result = Evaluation(rewards, steps, tally.successes)  # type: ignore[arg-type]
-        # A file holds the networks' own way to act, and that only if they run no Python.
-        if self._best.accepts(Score.of(result.rewards)) and not overrides(
-            agent.policy, ActorPolicy, "__call__"
-        ):
+        result = Evaluation(outcome.returns, outcome.lengths, tally.successes)
+        # A file cannot hold a policy that the user has overridden, nor networks that run Python.
+        if outcome.is_best and not overrides(agent.policy, ActorPolicy, "__call__"):
             with contextlib.suppress(UsageError):
                 agent.model.act.save(Path(agent.agent_folder, "best_policy"))
         if logger := agent.module_dict.get("logger"):
@@ -232,10 +243,10 @@ class EpisodicEval(Module):
         return result
 
     def get_state(self) -> State:
-        return {"count": self._count, "best": list(self._best.leader)}
+        return {"count": self._count, "best": list(self._evaluator.best.leader)}
 
     def set_state(self, state: State) -> None:
-        self._count, self._best.leader = int(state["count"]), Score(*state["best"])
+        self._count, self._evaluator.best.leader = int(state["count"]), Score(*state["best"])
 
 
 class _Player(NamedTuple):
@@ -254,7 +265,7 @@ class _Tally:
         self.discounted: list[float] = []
         self.successes: list[float] = []
 
-    def __call__(self, names: dict[str, Any], _: Any) -> None:
+    def __call__(self, names: dict[str, Any]) -> None:
         self._open[names["i"]].append((names["reward"], success_in(names["info"])))
         if names["done"] and "episode" in names["info"]:
             rewards, flags = zip(*self._open.pop(names["i"]), strict=True)

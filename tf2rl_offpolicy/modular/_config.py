@@ -21,7 +21,7 @@ from tf2rl_offpolicy._settings import (
     setting,
     text,
 )
-from tf2rl_offpolicy.algorithms._config import bounds, rate
+from tf2rl_offpolicy.algorithms._config import Rate, bounds, rate
 from tf2rl_offpolicy.networks._architecture import activation
 
 COUNTERS = ("env_steps", "opt_steps")
@@ -38,22 +38,26 @@ class StandardKeys(Settings):
     num_envs: int = setting(12, integer(1), "Becomes that of `env`.", fixed=True)
     num_eval_envs: int = setting(10, integer(1), "Becomes that of `eval_env`.", fixed=True)
     log_every: int = setting(5000, integer(1), "Env steps between dumps of the log.")
-    activ: Any = setting("gelu", activation, "The activation in `Actor` and `Critic`.", fixed=True)
+    activ: str | Callable[..., Any] = setting(
+        "gelu", activation, "The activation in `Actor` and `Critic`.", fixed=True
+    )
 
     gamma: float = setting(0.99, fraction, "The discount.")
     optimize_every: int = setting(2, integer(1), "Env steps per `optimize()`.")
     batch_size: int = setting(2000, integer(1), "Transitions per update.")
     warm_up: int = setting(10_000, integer(), "Updates start once replay holds more than this.")
     n_step_returns: int = setting(1, integer(1), "Steps of reward before bootstrapping.")
-    actor_lr: Any = setting(1e-3, rate, "The actor's learning rate.")
-    critic_lr: Any = setting(1e-3, rate, "The critics'.")
+    actor_lr: Rate = setting(1e-3, rate, "The actor's learning rate.")
+    critic_lr: Rate = setting(1e-3, rate, "The critics'.")
     actor_weight_decay: float = setting(0.0, number(0), "An L2 term in the gradient.", fixed=True)
     critic_weight_decay: float = setting(0.0, number(0), "The same for the critics.", fixed=True)
     grad_norm_clipping: float = setting(-1.0, number(), "On the global norm; 0 or less is off.", fixed=True)
     grad_value_clipping: float = setting(-1.0, number(), "On each component, after that.", fixed=True)
     target_network_update_frac: float = setting(0.005, number(0, 1, above=True), "How far targets move.")
     target_network_update_freq: int = setting(1, integer(1), "Updates between those moves.")
-    clip_target_range: Any = setting((-math.inf, math.inf), bounds, "The range of TD targets.")
+    clip_target_range: tuple[float, float] = setting(
+        (-math.inf, math.inf), bounds, "The range of TD targets."
+    )
     action_l2_regularization: float = setting(1e-2, number(0), "The weight of the mean squared action.")
     policy_opt_noise: float = setting(0.0, number(0), "Noise on the actor's action in its own loss.")
     bc_loss: float = setting(0.0, number(0), "The weight of the distance from the stored action.")
@@ -111,7 +115,7 @@ class Config(dict[str, Any]):
         self.update({key: value})
 
     def update(self, *args: Any, **entries: Any) -> None:
-        getattr(self, "_change", self._put)(dict(*args, **entries))
+        getattr(self, "_change", self.put_unchecked)(dict(*args, **entries))
 
     def __ior__(self, entries: Any) -> Self:  # type: ignore[override,misc]
         self.update(entries)
@@ -120,8 +124,8 @@ class Config(dict[str, Any]):
     def __reduce__(self) -> tuple[Any, ...]:
         return Config, (dict(self),)  # A copy belongs to no agent.
 
-    def _put(self, entries: Mapping[str, Any]) -> None:
+    def put_unchecked(self, entries: Mapping[str, Any]) -> None:
         super().update(entries)
 
-    def _send_changes_to(self, change: Callable[[Mapping[str, Any]], None]) -> None:
+    def send_changes_to(self, change: Callable[[Mapping[str, Any]], None]) -> None:
         object.__setattr__(self, "_change", change)

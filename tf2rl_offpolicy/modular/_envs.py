@@ -17,8 +17,8 @@ from tf2rl_offpolicy.envs import VecEnv, VecFrameStack, VecNormalize, make_atari
 from tf2rl_offpolicy.envs._make import is_atari
 from tf2rl_offpolicy.envs._member import MemberVecEnv
 from tf2rl_offpolicy.envs._normalize import clip_limit
+from tf2rl_offpolicy.modular._blueprint import Blueprint
 from tf2rl_offpolicy.modular._module import Experience, Module
-from tf2rl_offpolicy.modular._plan import Plan
 
 _COUNT_KEYS = {"env": "num_envs", "eval_env": "num_eval_envs"}
 _ATARI_FRAMES = 4
@@ -54,13 +54,13 @@ class EnvModule(Module):
         else:
             self.env = make_vec_env(env, self.num_envs, self.seed, **options)
         self.observation_space, self.action_space = self.env.observation_space, self.env.action_space
-        self._codec, actions = Observations(self.observation_space), Actions(self.action_space)
-        keys = [leaf.key for leaf in self._codec.leaves]
+        self.observations, actions = Observations(self.observation_space), Actions(self.action_space)
+        keys = [leaf.key for leaf in self.observations.leaves]
         self.goal_env = "desired_goal" in keys
-        self.modalities = self._keys("modalities", modalities, "observation", not self._codec.plain)
+        self.modalities = self._keys("modalities", modalities, "observation", not self.observations.plain)
         self.goal_modalities = self._keys("goal_modalities", goal_modalities, "desired_goal", self.goal_env)
         self._read = [keys.index(key) for key in (*self.modalities, *self.goal_modalities)] or [0]
-        sizes = [int(spaces.flatdim(self._codec.leaves[index].space)) for index in self._read]
+        sizes = [int(spaces.flatdim(self.observations.leaves[index].space)) for index in self._read]
         self.goal_dim = sum(sizes[len(sizes) - len(self.goal_modalities) :])
         self.state_dim = sum(sizes) - self.goal_dim
         self.action_dim: int = actions.size
@@ -73,26 +73,26 @@ class EnvModule(Module):
     def _keys(self, name: str, given: Sequence[str], default: str, applies: bool) -> list[str]:
         wanted, known = (
             [given] if isinstance(given, str) else list(given),
-            [e.key for e in self._codec.leaves],
+            [e.key for e in self.observations.leaves],
         )
         if not applies and wanted == [default]:
             return []
         for key in wanted:
-            if self._codec.plain or key not in known:
-                fix = "It is only for Dict observations." if self._codec.plain else suggest(key, known)
+            if self.observations.plain or key not in known:
+                fix = "It is only for Dict observations." if self.observations.plain else suggest(key, known)
                 raise UsageError(f"{name} has {key!r}, which the observation lacks. {fix}")
         return wanted
 
-    def _translate(self, plan: Plan) -> None:
+    def add_to_blueprint(self, blueprint: Blueprint) -> None:
         if key := _COUNT_KEYS.get(self.module_name):
-            if key in plan.given and plan[key] != self.num_envs:
+            if key in blueprint.given and blueprint[key] != self.num_envs:
                 raise UsageError(
-                    f"The config has {key}={plan[key]}, but the module {self.module_name!r} has "
-                    f"{self.num_envs}. Pass num_envs={plan[key]} to EnvModule, or leave {key} out."
+                    f"The config has {key}={blueprint[key]}, but the module {self.module_name!r} has "
+                    f"{self.num_envs}. Pass num_envs={blueprint[key]} to EnvModule, or leave {key} out."
                 )
-            plan.derived[key] = self.num_envs
-        if self.module_name == "env" and not self._codec.plain:
-            plan.policy_kwargs["observation_keys"] = [*self.modalities, *self.goal_modalities]
+            blueprint.derived[key] = self.num_envs
+        if self.module_name == "env" and not self.observations.plain:
+            blueprint.policy_kwargs["observation_keys"] = [*self.modalities, *self.goal_modalities]
 
     def _setup(self) -> None:
         if self.state is None:
@@ -108,11 +108,11 @@ class EnvModule(Module):
         core = self.env
         if not isinstance(core, MemberVecEnv):
             raise UsageError("Envs with stacked frames can only be reset together. Use train.reset_next.")
-        leaves = [part.copy() for part in self._codec.split(self.state)]
+        leaves = [part.copy() for part in self.observations.split(self.state)]
         for lane, observation in core.reset_some(indices).items():
-            for part, value in zip(leaves, self._codec.split(observation), strict=True):
+            for part, value in zip(leaves, self.observations.split(observation), strict=True):
                 part[lane] = value
-        self.state = self._codec.join(leaves)
+        self.state = self.observations.join(leaves)
         return self.state
 
     def step(self, action: Any) -> tuple[Any, Array, Array, list[dict[str, Any]]]:
@@ -126,12 +126,12 @@ class EnvModule(Module):
         state = self.state
         after, rewards, over, infos = self.step(action)
         rows = [
-            info["terminal_observation"] if over[i] else self._codec.row(after, i)
+            info["terminal_observation"] if over[i] else self.observations.row(after, i)
             for i, info in enumerate(infos)
         ]
         done = over & ~np.array([info["TimeLimit.truncated"] for info in infos])
         return Experience(
-            state, np.asarray(action), rewards, self._codec.stack(rows), done, over, infos, after
+            state, np.asarray(action), rewards, self.observations.stack(rows), done, over, infos, after
         )
 
     def compute_reward(self, achieved_goal: Array, desired_goal: Array, info: Any = None) -> Any:
@@ -143,16 +143,16 @@ class EnvModule(Module):
     def close(self) -> None:
         self.env.close()
 
-    def _join(self, leaves: Leaves) -> Array:
+    def join_state(self, leaves: Leaves) -> Array:
         """A batch of observations as the networks get it: one part as it is, and several flat, side by side."""
         parts = [leaves[index] for index in self._read]
         if len(parts) == 1:
             return parts[0]
         return np.concatenate([part.reshape(len(part), -1) for part in parts], 1, dtype=np.float32)
 
-    def _split(self, states: Any) -> Leaves:
+    def split_state(self, states: Any) -> Leaves:
         """The inverse of ``_join``. The parts that no network reads are 0."""
-        flat, leaves = np.reshape(states, (len(states), -1)), self._codec.leaves
+        flat, leaves = np.reshape(states, (len(states), -1)), self.observations.leaves
         parts = [np.zeros((len(flat), *leaf.shape), np.float32) for leaf in leaves]
         ends = np.cumsum([math.prod(leaves[index].shape) for index in self._read])
         if flat.shape[1] != ends[-1]:
@@ -184,11 +184,12 @@ class Normalizer(Module):
             "epsilon": checked("epsilon", epsilon, number(0)),
         }
 
-    def _translate(self, plan: Plan) -> None:
-        plan.wrap_env = functools.partial(VecNormalize, norm_reward=False, **self._options)
+    def add_to_blueprint(self, blueprint: Blueprint) -> None:
+        blueprint.wrap_env = functools.partial(VecNormalize, norm_reward=False, **self._options)
 
-    def _follow_mode(self) -> VecNormalize:
-        wrapper = self.agent._learner.normalizer
+    def follow_mode(self) -> VecNormalize:
+        """Let the wrapper that has the statistics learn only if the agent's mode allows it, and return it."""
+        wrapper = self.agent.model.trainer.run.normalizer
         assert isinstance(wrapper, VecNormalize)
         wrapper.training = self.agent.training and not self.read_only
         return wrapper
@@ -196,5 +197,7 @@ class Normalizer(Module):
     def __call__(self, state: Any) -> Array:
         """A batch of raw observations as the networks get it. The statistics stay as they are."""
         env = self.agent.env
-        joined: Array = env._join(self._follow_mode().normalize_leaves(env._codec.as_batch(state)[0]))
+        joined: Array = env.join_state(
+            self.follow_mode().normalize_leaves(env.observations.as_batch(state)[0])
+        )
         return joined

@@ -10,16 +10,16 @@ from typing import Any
 
 import numpy as np
 
+from tf2rl_offpolicy._clock import crossed
 from tf2rl_offpolicy._settings import checked, flag, integer
+from tf2rl_offpolicy.logs._logger import Logger as CoreLogger
+from tf2rl_offpolicy.logs._logger import configure
+from tf2rl_offpolicy.logs._writers import Appender, Writer, scalar, table
+from tf2rl_offpolicy.modular._blueprint import Blueprint
 from tf2rl_offpolicy.modular._module import Module
-from tf2rl_offpolicy.modular._plan import Plan
 from tf2rl_offpolicy.state._files import naming
 from tf2rl_offpolicy.state._text import csv_lines
 from tf2rl_offpolicy.state._tree import State
-from tf2rl_offpolicy.training._hooks import crossed
-from tf2rl_offpolicy.training._logger import Logger as CoreLogger
-from tf2rl_offpolicy.training._logger import configure
-from tf2rl_offpolicy.training._writers import Appender, Writer, scalar, table
 
 _HEADER = csv_lines([["wall_time", "step", "value"]])
 
@@ -75,57 +75,59 @@ class Logger(Module):
         super().__init__("logger", locals=locals())
         self.average_every: int = checked("average_every", average_every, integer(1))
         self.console: bool = checked("console", console, flag)
-        self._log = _OpenLogger(None, [])
+        self.core_logger = _OpenLogger(None, [])
         # After a load, the files are cut back only once training goes on. A load to evaluate loses no rows.
         self._loaded: State | None = None
         self._held: list[tuple[dict[str, Any], int]] = []  # The dumps until then.
 
-    def _translate(self, plan: Plan) -> None:
-        plan.reads("log_every")
-        plan.settings["stats_window_size"] = self.average_every
+    def add_to_blueprint(self, blueprint: Blueprint) -> None:
+        blueprint.reads("log_every")
+        blueprint.settings["stats_window_size"] = self.average_every
 
     def _setup(self) -> None:
         folder = self.agent.agent_folder
-        writers = configure(folder, ["stdout"] * self.console + ["tensorboard"]).output_formats
-        self._log.dir, self._log.output_formats = folder, [*writers, _TagFiles(Path(folder))]
+        writers = configure(
+            folder, ["stdout", "tensorboard"] if self.console else ["tensorboard"]
+        ).output_formats
+        self.core_logger.dir, self.core_logger.output_formats = folder, [*writers, _TagFiles(Path(folder))]
 
     def add_scalar(self, tag: str, value: float) -> None:
         """The next dump shows the mean of the values since the last one."""
-        self._log.record_mean(tag, value)
+        self.core_logger.record_mean(tag, value)
 
     def add_histogram(self, tag: str, values: Any) -> None:
         """For TensorBoard. The next dump shows the latest."""
-        self._log.record(tag, np.array(values, ndmin=1))
+        self.core_logger.record(tag, np.array(values, ndmin=1))
 
     def dump(self) -> None:
         """Write what has been added, now."""
         if self._loaded is None:
-            self._log.dump(self.config.env_steps)
+            self.core_logger.dump(self.config.env_steps)
             return
-        self._held.append((dict(self._log.name_to_value), self.config.env_steps))
+        self._held.append((dict(self.core_logger.name_to_value), self.config.env_steps))
         if self.console:
-            print(table(self._log.name_to_value))
-        self._log.clear()
+            print(table(self.core_logger.name_to_value))
+        self.core_logger.clear()
 
-    def _carry_on(self) -> None:
-        """A step is about to be counted."""
+    def before_step(self) -> None:
+        """Training goes on, so files that a load has left as they were are now cut back to the save."""
         if self._loaded is not None:
-            self._log.set_state(self._loaded)
-            for writer in self._log.output_formats[self.console :]:
+            self.core_logger.set_state(self._loaded)
+            for writer in self.core_logger.output_formats[self.console :]:
                 for values, step in self._held:
                     writer.write(values, step)
             self._loaded, self._held = None, []
 
-    def _stepped(self, before: int) -> None:
+    def after_step(self, before: int) -> None:
         if crossed(before, self.config.env_steps, self.config.log_every):
-            if self.agent._model is None:
+            if self.agent.assembly.model is None:
                 self.dump()
             else:
-                self.agent._model.dump_logs()
+                self.agent.model.dump_logs()
 
     def get_state(self) -> State:
-        return self._log.get_state() if self._loaded is None else self._loaded
+        return self.core_logger.get_state() if self._loaded is None else self._loaded
 
     def set_state(self, state: State) -> None:
-        self._log.clear()
+        self.core_logger.clear()
         self._loaded, self._held = state, []

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Callable, Iterable, Mapping
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -12,11 +12,8 @@ from tf2rl_offpolicy import _settings
 from tf2rl_offpolicy._errors import UsageError
 from tf2rl_offpolicy._settings import checked, text
 from tf2rl_offpolicy._spaces import Array
+from tf2rl_offpolicy.modular._blueprint import Blueprint
 from tf2rl_offpolicy.state._tree import State
-
-if TYPE_CHECKING:
-    from tf2rl_offpolicy.modular._agent import Agent
-    from tf2rl_offpolicy.modular._plan import Plan
 
 
 class Module:
@@ -28,7 +25,7 @@ class Module:
     """
 
     config_defaults: ClassVar[Mapping[str, Any]] = {}  # The config keys that it reads.
-    _agent: Agent | None = None
+    _agent: Any = None
 
     def __init__(
         self,
@@ -39,10 +36,13 @@ class Module:
         self.module_name: str = checked("module_name", module_name, text)
         required = required_agent_modules or ()
         self.required_agent_modules = [required] if isinstance(required, str) else list(required)
-        self._arguments = {k: v for k, v in (locals or {}).items() if k != "__class__" and v is not self}
+        self.recorded_arguments = {
+            k: v for k, v in (locals or {}).items() if k != "__class__" and v is not self
+        }
 
     @property
-    def agent(self) -> Agent:
+    def agent(self) -> Any:
+        """The ``Agent`` that it is in."""
         if self._agent is None:
             raise UsageError(f"This {type(self).__name__} is not in an agent yet. Do that work in _setup.")
         return self._agent
@@ -55,8 +55,19 @@ class Module:
         except AttributeError as error:
             raise AttributeError(f"{type(self).__name__} has no attribute {name!r}. {error}") from None
 
-    def _translate(self, plan: Plan) -> None:
-        """For the standard modules: add to the description of the core model."""
+    def add_to_blueprint(self, blueprint: Blueprint) -> None:
+        """For the standard modules: say what the core's model is to be."""
+
+    def attach_to(self, agent: Any) -> None:
+        if self._agent not in (None, agent):
+            raise UsageError(
+                f"The module {self.module_name!r} is in another agent already. Make new modules for each agent."
+            )
+        self._agent = agent
+
+    def start_in_agent(self) -> None:
+        self._setup()
+        self.new_task()
 
     def _setup(self) -> None:
         """Called once, when all modules are attached and the networks are built."""

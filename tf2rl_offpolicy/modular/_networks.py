@@ -14,8 +14,8 @@ import tensorflow as tf
 from tf2rl_offpolicy._errors import UsageError
 from tf2rl_offpolicy._settings import checked, flag, function, sizes
 from tf2rl_offpolicy._spaces import Array
+from tf2rl_offpolicy.modular._blueprint import Blueprint
 from tf2rl_offpolicy.modular._module import Module
-from tf2rl_offpolicy.modular._plan import Plan
 from tf2rl_offpolicy.networks._layers import Style, building, flat, placeholders
 from tf2rl_offpolicy.networks._own_models import own_model
 from tf2rl_offpolicy.networks._weights import Target, floats, using
@@ -64,19 +64,19 @@ class KerasModel(Module):
     def copy(self, new_name: str) -> Self:
         """A module of its own that makes the same model, and starts from the weights that this one has now."""
         twin = copy.copy(self)
-        twin.module_name, twin._agent, twin._model = new_name, None, None
-        twin._first_weights = self._first_weights if self._model is None else self.get_weights()
+        weights = self._first_weights if self._model is None else self.get_weights()
+        vars(twin).update(module_name=new_name, _agent=None, _model=None, _first_weights=weights)
         return twin
 
     def _seeded(self) -> AbstractContextManager[None]:
-        """By name, so that twins differ even if they join the agent at different times."""
+        """The context for building. The seed goes by name, so it does not depend on when the module joined."""
         seed = int(Streams(self.config.seed).fresh(self.module_name).integers(2**63))
         return building(seed, "bfloat16" if "bfloat16" in keras.config.dtype_policy().name else "float32")
 
     def _make(self, inputs: Any, outputs: int) -> Any:
         return own_model("model_fn", self.model_fn, {})
 
-    def _apply(self, inputs: Any, outputs: int) -> Any:
+    def on_placeholders(self, inputs: Any, outputs: int) -> Any:
         """The model on the placeholders ``inputs``. It is made on first use, and kept if the core is rebuilt."""
         name = self.module_name
         with self._seeded():
@@ -114,7 +114,7 @@ class KerasModel(Module):
 
     def _setup(self) -> None:
         if self._model is None and self._used_as:  # It is a copy of one of the algorithm's.
-            self._apply(*self._used_as)
+            self.on_placeholders(*self._used_as)
         elif self._model is None:
             with self._seeded():
                 model = self._make(None, 0)
@@ -159,11 +159,11 @@ class _Perceptron(KerasModel):
         super().__init__(name, keras.Model)
         self.layers: tuple[int, ...] = checked("layers", layers, sizes)
         self.layer_norm: bool = checked("layer_norm", layer_norm, flag)
-        self._arguments = {"layers": self.layers, "layer_norm": self.layer_norm}
+        self.recorded_arguments = {"layers": self.layers, "layer_norm": self.layer_norm}
         self.required_agent_modules = ["algorithm"]
 
-    def _translate(self, plan: Plan) -> None:
-        plan.reads("activ")
+    def add_to_blueprint(self, blueprint: Blueprint) -> None:
+        blueprint.reads("activ")
         if not (role_of(self.module_name) or self._used_as):
             raise UsageError(
                 f"The name of {type(self).__name__} {self.module_name!r} must begin with 'actor' or 'critic'. "
@@ -227,5 +227,5 @@ def joined(
         parts = [observation := placeholders(shape)]
     state = parts[0] if len(parts) == 1 else flat(parts)
     actions = [keras.Input((action,), dtype="float32")] if action else []
-    results = [module._apply([state, *actions] if action else state, outputs) for module in modules]
+    results = [module.on_placeholders([state, *actions] if action else state, outputs) for module in modules]
     return keras.Model([observation, *actions] if action else observation, flat(results))

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-import dataclasses
 from typing import Any
 
 import numpy as np
@@ -11,13 +10,13 @@ import numpy as np
 from tf2rl_offpolicy._errors import UsageError
 from tf2rl_offpolicy._settings import checked, flag, integer
 from tf2rl_offpolicy._spaces import Array
+from tf2rl_offpolicy.modular._assembly import assembly_of
+from tf2rl_offpolicy.modular._blueprint import Blueprint
 from tf2rl_offpolicy.modular._envs import EnvModule
 from tf2rl_offpolicy.modular._module import Experience, Module
-from tf2rl_offpolicy.modular._plan import Plan
 from tf2rl_offpolicy.replay import HerReplayBuffer, ReplayBuffer
 from tf2rl_offpolicy.replay._goal_rules import GoalRules
 from tf2rl_offpolicy.replay._side_columns import blank_infos
-from tf2rl_offpolicy.training._updater import require_transitions
 
 _PROBES = 8
 
@@ -36,7 +35,7 @@ class OnlineHERBuffer(Module):
 
     @property
     def buffer(self) -> ReplayBuffer:
-        return self.agent._learner.experience.buffer
+        return assembly_of(self).run.replay.buffer
 
     def __len__(self) -> int:
         return len(self.buffer)
@@ -44,68 +43,65 @@ class OnlineHERBuffer(Module):
     def __bool__(self) -> bool:
         return True
 
-    def _translate(self, plan: Plan) -> None:
-        plan.reads("save_replay_buf")
-        plan.settings["buffer_size"] = plan["replay_size"]
-        if not plan.require("replay_buffer", "env", EnvModule).goal_env:
-            for name in {"goal_reward", "prioritized_replay"} & plan.modules.keys():
+    def add_to_blueprint(self, blueprint: Blueprint) -> None:
+        blueprint.reads("save_replay_buf")
+        blueprint.settings["buffer_size"] = blueprint["replay_size"]
+        if not blueprint.require("replay_buffer", "env", EnvModule).goal_env:
+            if for_goals := sorted({"goal_reward", "prioritized_replay"} & blueprint.modules.keys()):
                 raise UsageError(
-                    f"The module {name!r} is for goal envs, whose observation has a 'desired_goal'."
+                    f"The module {for_goals[0]!r} is for goal envs, whose observation has a 'desired_goal'."
                 )
             if self.copy_info_dict:
                 raise UsageError("copy_info_dict is for goal envs, whose observation has a 'desired_goal'.")
             return
-        if plan["never_done"] == plan["first_visit_succ"]:
+        if blueprint["never_done"] == blueprint["first_visit_succ"]:
             raise UsageError(
                 "A goal env needs exactly one rule for when a relabelled episode ends. Set never_done=True, or "
                 "else first_visit_succ=True."
             )
-        plan.settings["replay_buffer_class"] = HerReplayBuffer
-        plan.buffer_kwargs.update(
-            goal_selection_strategy=plan["her"] or "future_0",
-            future_warm_up=plan["future_warm_up"] if plan["her"] else 0,
-            termination="never" if plan["never_done"] else "success",
-            reward_shaping=plan["sparse_reward_shaping"],
-            compute_reward=plan.modules.get("goal_reward"),
+        blueprint.settings["replay_buffer_class"] = HerReplayBuffer
+        blueprint.buffer_kwargs.update(
+            goal_selection_strategy=blueprint["her"] or "future_0",
+            future_warm_up=blueprint["future_warm_up"] if blueprint["her"] else 0,
+            termination="never" if blueprint["never_done"] else "success",
+            reward_shaping=blueprint["sparse_reward_shaping"],
+            compute_reward=blueprint.modules.get("goal_reward"),
             copy_info_dict=self.copy_info_dict,
         )
-        plan.buffer_kwargs.setdefault("prioritized_mode", plan["prioritized_mode"])
+        blueprint.buffer_kwargs.setdefault("prioritized_mode", blueprint["prioritized_mode"])
 
-    def _return_range(self, plan: Plan) -> tuple[float, float] | None:
+    def return_range(self, blueprint: Blueprint) -> tuple[float, float] | None:
         """The returns that are possible, if rewards are seen to be 0 at the goal and −1 elsewhere."""
-        env, gamma = plan.modules["env"], plan["gamma"]
-        if not env.goal_env or gamma == 1 or plan["sparse_reward_shaping"] or self.copy_info_dict:
+        env, gamma = blueprint.modules["env"], blueprint["gamma"]
+        if not env.goal_env or gamma == 1 or blueprint["sparse_reward_shaping"] or self.copy_info_dict:
             return None
         space = copy.deepcopy(env.observation_space["desired_goal"])
         space.seed(0)
         goals, infos = np.array([space.sample() for _ in range(_PROBES)]), blank_infos(_PROBES)
-        rules = GoalRules(env.env, plan.modules.get("goal_reward"))
+        rules = GoalRules(env.env, blueprint.modules.get("goal_reward"))
         there, elsewhere = (rules.reward(each, goals, infos) for each in (goals, np.roll(goals, 1, 0)))
         sparse = not there.any() and elsewhere.any() and np.isin(elsewhere, (0, -1)).all()
         return (-1 / (1 - gamma), 0.0) if sparse else None
 
     def _process_experience(self, experience: Experience) -> None:
-        learner = self.agent._learner
+        assembly = assembly_of(self)
         if np.count_nonzero(experience.dont_record):
-            if learner.whole_episodes is None:
+            if (whole_episodes := assembly.run.replay.whole_episodes) is None:
                 raise UsageError(
                     "dont_record cannot take back the steps that replay already has. Make the buffer as "
                     "OnlineHERBuffer(whole_episodes=True)."
                 )
-            learner.whole_episodes.unwanted.update(np.flatnonzero(experience.dont_record).tolist())
-        learner.record(experience)
+            whole_episodes.unwanted.update(np.flatnonzero(experience.dont_record).tolist())
+        assembly.store(experience)
 
     def sample(self, batch_size: int) -> tuple[Array, Array, Array, Array, Array]:
         """``(states, actions, rewards, next_states, gammas)``, relabelled and normalised as an update gets them.
 
         Actions are in [-1, 1], or indices from 0. ``gammas`` is γ to the number of steps, or 0 after an ending.
         """
-        learner, join = self.agent._learner, self.agent.env._join
-        require_transitions(learner.experience)
-        config = learner.config
-        if checked("batch_size", batch_size, integer(1)) != config.batch_size:
-            config = dataclasses.replace(config, batch_size=batch_size)
-        batch, _ = learner.experience.draw(1, config, 0.0, learner.normalizer)
+        replay, join = assembly_of(self).run.replay, self.agent.env.join_state
+        replay.require_transitions()
+        batch, _ = replay.draw(1, checked("batch_size", batch_size, integer(1)), 0.0)
         return (
             join(batch.observation),
             batch.action,
@@ -135,7 +131,7 @@ class EntropyPrioritizedOnlineHERBuffer(Module):
             "refit_every": refit_every,
         }
 
-    def _translate(self, plan: Plan) -> None:
-        if "prioritized_mode" not in plan.given or plan["prioritized_mode"] == "mep":
-            plan.buffer_kwargs.update(self._options, prioritized_mode="mep")
-            plan.derived["prioritized_mode"] = "mep"
+    def add_to_blueprint(self, blueprint: Blueprint) -> None:
+        if "prioritized_mode" not in blueprint.given or blueprint["prioritized_mode"] == "mep":
+            blueprint.buffer_kwargs.update(self._options, prioritized_mode="mep")
+            blueprint.derived["prioritized_mode"] = "mep"

@@ -9,23 +9,21 @@ import tempfile
 import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from tf2rl_offpolicy._errors import InexactResumeWarning, MissingFileError, NonFiniteError, UsageError
+from tf2rl_offpolicy._errors import InexactResumeWarning, MissingFileError, UsageError
 from tf2rl_offpolicy._spaces import Array
-from tf2rl_offpolicy.models import _defaults
-from tf2rl_offpolicy.models._portable import describe
+from tf2rl_offpolicy.modular._assembly import Assembly
 from tf2rl_offpolicy.modular._config import COUNTERS
 from tf2rl_offpolicy.modular._module import Module, overrides
 from tf2rl_offpolicy.state import _archive
 from tf2rl_offpolicy.state._checkpoints import Checkpoints
 from tf2rl_offpolicy.state._files import atomic_write
 from tf2rl_offpolicy.state._tree import State
-
-if TYPE_CHECKING:
-    from tf2rl_offpolicy.modular._agent import Agent
+from tf2rl_offpolicy.trainer import _defaults, _model_file
+from tf2rl_offpolicy.trainer._portable import describe
 
 _VERSION = 1
 _CONFIG_FILE = "config.json"
@@ -58,22 +56,22 @@ def _write_files(folder: Path, files: Mapping[str, Array]) -> None:
 
 
 class Saves:
-    def __init__(self, agent: Agent) -> None:
-        self._agent = agent
+    def __init__(self, assembly: Assembly, agent_folder: Path) -> None:
+        self._assembly, self._home = assembly, agent_folder
         # A folder that remembers its latest state writes only the part of replay that has changed since.
         self._known: dict[Path, tuple[Checkpoints, Path]] = {}
 
     def write_config(self) -> None:
-        agent = self._agent
+        assembly = self._assembly
         modules = {
             name: {
                 "class": type(module).__name__,
-                "arguments": module._arguments if isinstance(module, Module) else module.get_config(),
+                "arguments": module.recorded_arguments if isinstance(module, Module) else module.get_config(),
             }
-            for name, module in agent.module_dict.items()
+            for name, module in assembly.modules.items()
         }
-        with atomic_write(Path(agent.agent_folder, _CONFIG_FILE)) as file:
-            file.write(json.dumps(_plain({"config": agent.config, "modules": modules}), indent=2).encode())
+        with atomic_write(self._home / _CONFIG_FILE) as file:
+            file.write(json.dumps(_plain({"config": assembly.config, "modules": modules}), indent=2).encode())
 
     def start(self, folder: Path) -> None:
         """Resume from ``folder``, or else write the first save there."""
@@ -83,21 +81,20 @@ class Saves:
                 self._restore(checkpoints, *found)
                 return
             # Nothing of an untouched agent is worth keeping, and its seed or networks may be others by now.
-            if found and "logger" in found[0]["modules"].keys() & self._agent.module_dict.keys():
-                self._agent.logger.set_state(found[0]["modules"]["logger"]["state"])
+            if found and "logger" in found[0]["modules"].keys() & self._assembly.modules.keys():
+                self._assembly.modules["logger"].set_state(found[0]["modules"]["logger"]["state"])
             self._write(checkpoints, {**self._state(replay=False), "untouched": True})
 
     def save(self, folder: Path, *, whole: bool) -> None:
         """A ``whole`` save has replay and the files at the top of the agent's folder."""
-        home = Path(self._agent.agent_folder)
-        state = self._state(replay=whole or self._agent.config.save_replay_buf)
+        state = self._state(replay=whole or self._assembly.config.save_replay_buf)
         if whole:
-            files = (path for path in home.glob("[!.]*") if path.name != _CONFIG_FILE)
-            state["files"] = _read_files(home, sorted(files))
+            files = (path for path in self._home.glob("[!.]*") if path.name != _CONFIG_FILE)
+            state["files"] = _read_files(self._home, sorted(files))
         with self._opened(folder) as checkpoints:
-            newest = [path for _, path in checkpoints._files()[-1:]]
-            if newest and newest != [self._known.get(checkpoints.folder, (None, None))[1]]:
-                checkpoints.load()
+            known = self._known.get(checkpoints.folder)
+            if not (known and checkpoints.is_newest(known[1])):
+                checkpoints.load()  # The folder then knows which segments its newest state needs.
             self._write(checkpoints, state)
         self.write_config()
 
@@ -112,60 +109,52 @@ class Saves:
     @contextlib.contextmanager
     def _opened(self, folder: Path) -> Iterator[Checkpoints]:
         folder = folder.resolve()
-        if folder == Path(self._agent.agent_folder).resolve():
+        if folder == self._home.resolve():
             raise UsageError(f"{folder} is the agent's own folder. Name one inside it, or elsewhere.")
         with self._known[folder][0] if folder in self._known else Checkpoints(folder) as checkpoints:
             yield checkpoints
 
     def _write(self, checkpoints: Checkpoints, state: State) -> None:
-        self._known[checkpoints.folder] = checkpoints, checkpoints.save(state, self._agent.config.env_steps)
+        self._known[checkpoints.folder] = (
+            checkpoints,
+            checkpoints.save(state, self._assembly.config.env_steps),
+        )
 
     def _modules(self) -> dict[str, Module]:
         """The core keeps the state of the parts of a curiosity."""
-        return {name: each for name, each in self._agent.module_dict.items() if isinstance(each, Module)}
+        return {name: each for name, each in self._assembly.modules.items() if isinstance(each, Module)}
 
     def _state(self, *, replay: bool) -> State:
-        agent = self._agent
+        assembly = self._assembly
         return {
             "agent": _VERSION,
-            "config": _plain(agent.config),
-            "counters": {key: agent.config[key] for key in COUNTERS},
-            "moved": {key: agent.config[key] for key in agent._moved_keys},
-            "training": agent.training,
-            "core": None if agent._model is None else self._core_state(replay),
+            "config": _plain(assembly.config),
+            "counters": {key: assembly.config[key] for key in COUNTERS},
+            "moved": {key: assembly.config[key] for key in assembly.keys_set_by_hooks},
+            "training": assembly.is_training,
+            "core": None if assembly.model is None else self._core_state(replay),
             "modules": {name: _module_state(module) for name, module in self._modules().items()},
         }
 
-    def _core_state(self, replay: bool) -> State:
-        model, learner = self._agent.model, self._agent._learner
-        described, _ = model._file_state()
-        runner, state = model._runner, learner.get_state()
-        assert runner
-        for name, value in state["algorithm"]["parameters"].items():
-            if not np.isfinite(value).all():
-                raise NonFiniteError(f"Training has diverged: {name} is not finite. No save was replaced.")
+    def _core_state(self, with_replay: bool) -> State:
+        assembly, run = self._assembly, self._assembly.run
+        model, _ = _model_file.describe(assembly.required_model().trainer)
         return {
-            "learner": state,
-            "model": described,
-            "defaults": _defaults.to_store(self._changeable_settings(), self._agent._described),
-            "replay": learner.experience.buffer.get_state()
-            if replay or not len(learner.experience)
-            else None,
-            "runner": runner.get_state(),
-            # Whether the envs were stepped by hand since, so that the runner's observations are old.
-            "stale": not runner.running and runner.env.unwrapped.call_count != model._env_moves,
+            **run.checkpoint(with_replay or not len(run.replay)),
+            "model": model,
+            "defaults": _defaults.to_store(self._changeable_settings(), assembly.model_settings),
+            # Whether the user has stepped the envs since `train` did, so that the source's observations are old.
+            "stale": not run.is_running and assembly.source.was_moved,
         }
 
     def _changeable_settings(self) -> dict[str, Any]:
-        config = self._agent._learner.config
+        config = self._assembly.run.config
         return {
-            name: getattr(config, name)
-            for name, each in config.fields().items()
-            if not each.metadata["fixed"]
+            name: value for name, value in config.as_dict().items() if name not in config.names_of("fixed")
         }
 
     def _restore(self, checkpoints: Checkpoints, state: State, file: Path) -> None:
-        agent, modules = self._agent, self._modules()
+        assembly, modules = self._assembly, self._modules()
         if state.get("agent") != _VERSION:
             whose = "a later release's" if "agent" in state else "a model's own, not an agent's"
             raise UsageError(f"The checkpoint {file} is {whose}.")
@@ -173,21 +162,20 @@ class Saves:
         notes = [f"the module {name!r} is new" for name in modules.keys() - state["modules"].keys()]
         notes += [f"the module {name!r} is gone" for name in state["modules"].keys() - modules.keys()]
         with _archive.blaming(file):
-            moved = {key: value for key, value in state["moved"].items() if key in agent.config}
+            moved = {key: value for key, value in state["moved"].items() if key in assembly.config}
             # A key that a hook first set after the save goes back to what it was then.
-            moved = {**agent._moved_keys, **moved}
-            agent._move(moved)
-            if state["core"] and agent._model is not None:
+            assembly.call_as_hooks([assembly.change], {**assembly.keys_set_by_hooks, **moved})
+            if state["core"] and assembly.model is not None:
                 notes += self._restore_core(state["core"])
-            agent.config.update(state["counters"])
+            assembly.config.update(state["counters"])
             for name, module in modules.items():
                 if name in state["modules"]:
                     _restore_module(module, state["modules"][name])
-            _write_files(Path(agent.agent_folder), state.get("files", {}))
-            agent._set_mode(state["training"])
+            _write_files(self._home, state.get("files", {}))
+            assembly.set_mode(state["training"])
             notes += [
                 f"{key} was {state['config'][key]!r}, and is now {value!r}"
-                for key, value in _plain(agent.config).items()
+                for key, value in _plain(assembly.config).items()
                 if key not in _COSMETIC and state["config"].get(key, value) != value
             ]
         if notes:
@@ -199,23 +187,23 @@ class Saves:
             )
 
     def _restore_core(self, state: State) -> list[str]:
-        agent, learner, runner = self._agent, self._agent._learner, self._agent.model._runner
-        assert runner
-        learner.set_state(state["learner"])
-        if changes := _defaults.changes(state["defaults"], self._changeable_settings(), agent._described):
-            learner.reconfigure(learner.config.effective(changes))
-        notes = []
-        if state["replay"]:
-            learner.experience.buffer.set_state(state["replay"])
-        else:
-            learner.experience.buffer.cut_episodes()
-            learner.owed = 0
-            notes.append("replay was not saved (set save_replay_buf=True, or use save_checkpoint)")
-        problems = runner.set_state(state["runner"])
+        """Returns the ways in which the run is not as it was."""
+        assembly, run = self._assembly, self._assembly.run
+        notes = (
+            []
+            if state["replay"]
+            else ["replay was not saved (set save_replay_buf=True, or use save_checkpoint)"]
+        )
+        run.restore(state)
+        if changes := _defaults.changes(
+            state["defaults"], self._changeable_settings(), assembly.model_settings
+        ):
+            run.reconfigure(run.config.effective(changes))
+        problems = run.restore_source(state)
         if state["stale"] and not problems:
-            runner.reset()
+            run.reset_source()
             problems = ["the envs had been stepped outside train"]
-        agent._note_envs()
+        assembly.show_observations()
         return notes + [f"episodes start anew, because {each}" for each in dict.fromkeys(problems)]
 
 

@@ -34,11 +34,14 @@ def standard_modules(
     if not isinstance(algorithm, Algorithm):
         raise UsageError(f"algorithm must be a module such as modular.TD3(), but is {algorithm!r}.")
     envs = EnvModule(env, num_envs)
-    has_floats = any(leaf.dtype.kind == "f" for leaf in envs._codec.leaves)
+    has_floats = any(leaf.dtype.kind == "f" for leaf in envs.observations.leaves)
     modules = [
         envs,
         EnvModule(env if eval_env is None else eval_env, num_eval_envs, name="eval_env"),
-        *((Actor if name == "actor" else Critic)(layers, layer_norm, name) for name in algorithm._networks),
+        *(
+            (Actor if name == "actor" else Critic)(layers, layer_norm, name)
+            for name in algorithm.network_names
+        ),
         *([Normalizer()] if has_floats else []),
         OnlineHERBuffer(),
         algorithm,

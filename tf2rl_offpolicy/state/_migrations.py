@@ -34,6 +34,14 @@ _DEEPQ_DEFAULTS_OF_VERSION_1 = {
     "prioritized_replay_beta0": 0.4,
     "keep_best": False,
 }
+# Version 1 stored the state of each hook under the name of its class.
+_HOOKS_OF_VERSION_1 = {
+    "_Changes/0": "settings",
+    "CallbackHook/0": "callbacks",
+    "Reporter/0": "reporter",
+    "Record/0": "deepq_returns",
+    "Output/0": "sac_learner",
+}
 
 
 def _act_1(state: State) -> None:
@@ -42,7 +50,12 @@ def _act_1(state: State) -> None:
 
 def _learner_1(state: State) -> None:
     state.update(scale_tracker=None, wrapper_normalizer=None)
-    state["algorithm"].update(frozen=None, shared={})
+    state.update(due=state.pop("owed"), metrics=state.pop("updater")["metrics"])
+    state.setdefault("whole_episodes", None)
+    algorithm = state["algorithm"]
+    noise = algorithm.keys() & {"action_noise", "sde_noise", "param_noise"}
+    state["explorer"] = {name: algorithm.pop(name) for name in noise}
+    algorithm.update(frozen=None, shared={})
 
 
 def _model_1(state: State) -> None:
@@ -55,7 +68,7 @@ def _checkpoint_1(state: State) -> None:
     if "agent" in state:  # A modular Agent's, which has a layout of its own.
         if state["core"]:
             _learner_1(state["core"]["learner"])
-            state["core"]["defaults"] = dict(SETTINGS_OF_VERSION_1)
+            state["core"].update(defaults=dict(SETTINGS_OF_VERSION_1), replay_wrapper=None)
         if "eval" in state["modules"]:
             state["modules"]["eval"]["state"]["best"] = []
         return
@@ -63,22 +76,39 @@ def _checkpoint_1(state: State) -> None:
     state.update(stages=[], env_state=[], env_failed=False, model=None)
     state["identity"].update(SETTINGS_OF_VERSION_1)
     state["notes"].update(defaults=dict(SETTINGS_OF_VERSION_1), interface_defaults={})
-    if "Output/0" in state["hooks"]:  # SACLearner's.
-        state["hooks"]["Output/0"]["best"] = []
-    if "Record/0" in state["hooks"]:
+    # A hook that had state and is not in the table keeps its name, so that resuming refuses it as unclaimed.
+    hooks = state["hooks"] = {
+        _HOOKS_OF_VERSION_1.get(name, name): own for name, own in state["hooks"].items() if own
+    }
+    if "sac_learner" in hooks:
+        hooks["sac_learner"]["best"] = []
+    if "_Evaluation/0" in hooks.get("callbacks", ()):
+        hooks["evaluations"] = _evaluations_1(hooks.pop("callbacks")["_Evaluation/0"])
+    if "deepq_returns" in hooks:
         _deepq_checkpoint_1(state)
+
+
+def _evaluations_1(callback: State) -> State:
+    """The command line evaluated by a callback."""
+    own = callback["own"]
+    return {
+        "ticks": callback["n_calls"],
+        "best": [own["best_mean_reward"]],
+        "last_step": own["evaluations_timesteps"][-1] if own["evaluations_timesteps"] else 0,
+        "last_mean": own["last_mean_reward"],
+    }
 
 
 def _deepq_checkpoint_1(state: State) -> None:
     """Version 1 chose its best model by the mean of 100 training episodes. A finished run still returns that."""
-    record, steps = state["hooks"]["Record/0"], state["learner"]["clock"]["steps"]
+    record, steps = state["hooks"]["deepq_returns"], state["learner"]["clock"]["steps"]
     best, defaults = record.pop("best"), dict(_DEEPQ_DEFAULTS_OF_VERSION_1)
     state["notes"]["interface_defaults"] = defaults
     if best and steps >= state["total"] and round(np.mean(record["returns"][-101:-1]), 1) <= best["mean"]:
         defaults["keep_best"] = True
         weights = {"parameters": best["parameters"], "statistics": None}
         kept = {"mean": best["mean"], "step": steps, "episode": best["episode"], "weights": weights}
-        state["hooks"]["Trials/0"] = {
+        state["hooks"]["trials"] = {
             "leader": [],
             "kept": kept,
             "due": steps,

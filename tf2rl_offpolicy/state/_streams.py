@@ -27,6 +27,10 @@ class Streams:
         entropy = np.random.SeedSequence(self.seed, spawn_key=(zlib.crc32(name.encode()), counter))
         return np.random.Generator(np.random.PCG64(entropy))
 
+    def fresh_seed(self, name: str, counter: int = 0) -> int:
+        """A seed for an env, which depends on (seed, name, counter) alone."""
+        return int(self.fresh(name, counter).integers(2**31))
+
     def __getitem__(self, name: str) -> np.random.Generator:
         if name not in self._generators:
             self._generators[name] = self.fresh(name)

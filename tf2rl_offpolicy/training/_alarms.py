@@ -7,11 +7,11 @@ import sys
 
 import numpy as np
 
+from tf2rl_offpolicy._clock import crossed
 from tf2rl_offpolicy.state._tree import State
 from tf2rl_offpolicy.training._best import Score
-from tf2rl_offpolicy.training._hooks import Hook, crossed
-from tf2rl_offpolicy.training._learner import Learner
-from tf2rl_offpolicy.training._runner import Runner
+from tf2rl_offpolicy.training._hooks import Hook
+from tf2rl_offpolicy.training._run import Run
 
 # Returns are compared in blocks, each of at least this many episodes and this share of the run.
 _BLOCK_EPISODES, _BLOCK_SHARE = 5, 1 / 50
@@ -32,6 +32,7 @@ def _say(message: str) -> None:
 class Collapse(Hook):
     """Says so when returns have lost most of what they had gained, and again if that recurs after a recovery."""
 
+    state_key = "collapse"
     may_set_weights = False
 
     def __init__(self) -> None:
@@ -42,11 +43,11 @@ class Collapse(Hook):
         self._peak, self._peak_step = Score(), 0
         self._bad = 0  # Blocks in a row that are far below the peak.
 
-    def on_step(self, run: Runner) -> None:
-        if not run.learner.episodes.just_ended:
+    def on_step(self, run: Run) -> None:
+        if not run.episodes.just_ended:
             return
-        clock = run.learner.clock
-        self._block += [float(episode["r"]) for episode in run.learner.episodes.just_ended]
+        clock = run.clock
+        self._block += [float(episode["r"]) for episode in run.episodes.just_ended]
         if len(self._block) >= _BLOCK_EPISODES and clock.steps - self._began >= _BLOCK_SHARE * clock.horizon:
             self._compare(Score.of(self._block), clock.steps)
             self._block, self._began = [], clock.steps
@@ -67,9 +68,9 @@ class Collapse(Hook):
         elif self._bad < _BAD_BLOCKS or fall <= (1 - _LOST_SHARE) * size:
             self._bad = 0
 
-    def on_end(self, run: Runner) -> None:
-        if 0 < self._bad < _BAD_BLOCKS and run.learner.clock.steps >= run.learner.clock.horizon:
-            self._report(run.learner.clock.steps)
+    def on_end(self, run: Run) -> None:
+        if 0 < self._bad < _BAD_BLOCKS and run.clock.steps >= run.clock.horizon:
+            self._report(run.clock.steps)
             self._bad = _BAD_BLOCKS
 
     def _report(self, step: int) -> None:
@@ -104,26 +105,24 @@ class Divergence(Hook):
     def __init__(self) -> None:
         self._said = False
 
-    def on_step(self, run: Runner) -> None:
-        if crossed(run.steps_before, run.learner.clock.steps, _VALUE_PERIOD):
-            self._look(run.learner)
+    def on_step(self, run: Run) -> None:
+        if crossed(run.steps_before, run.clock.steps, _VALUE_PERIOD):
+            self._look(run)
 
-    def on_end(self, run: Runner) -> None:
-        self._look(run.learner)
+    def on_end(self, run: Run) -> None:
+        self._look(run)
 
-    def _look(self, learner: Learner) -> None:
-        if (
-            self._said
-            or abs(output := (metrics := learner.updater.metrics()).get("q_mean", 0)) < _LEAST_RUNAWAY
-        ):
+    def _look(self, run: Run) -> None:
+        metrics = run.learner.metrics()
+        if self._said or abs(output := metrics.get("q_mean", 0)) < _LEAST_RUNAWAY:
             return
-        value, zero = learner.in_reward_units(output), learner.in_reward_units(0.0)
-        entropy_bonus = learner.in_reward_units(metrics.get("ent_coef", 0) * learner.actions.size) - zero
-        gamma, clock = learner.config.gamma, learner.clock
+        value, zero = run.in_reward_units(output), run.in_reward_units(0.0)
+        entropy_bonus = run.in_reward_units(metrics.get("ent_coef", 0) * run.actions.size) - zero
+        gamma, clock = run.config.gamma, run.clock
         horizon = 1 / (1 - gamma) if gamma < 1 else clock.steps
-        most = (learner.largest_reward + entropy_bonus) * horizon
-        if abs(value) > _BEYOND * most and len(learner.experience.buffer):  # It may hold logged rewards.
-            most = max(most, float(abs(learner.experience.spread(_REPLAY_ROWS).reward).max()) * horizon)
+        most = (run.replay.largest_reward + entropy_bonus) * horizon
+        if abs(value) > _BEYOND * most and len(run.replay.buffer):  # Replay may hold larger, logged rewards.
+            most = max(most, float(abs(run.replay.spread(_REPLAY_ROWS).reward).max()) * horizon)
         if abs(value) > _BEYOND * most:
             self._said = True
             _say(

@@ -15,29 +15,29 @@ from tf2rl_offpolicy.networks._adam import Adam
 from tf2rl_offpolicy.networks._calls import compile_function
 from tf2rl_offpolicy.networks._discrete import DiscretePolicy
 from tf2rl_offpolicy.replay._expert import demonstrations
-from tf2rl_offpolicy.training._learner import Learner
+from tf2rl_offpolicy.training._run import Run
 
 
 def clone(
-    learner: Learner, source: Any, epochs: int, rate: float, eps: float, interval: int
+    run: Run, source: Any, epochs: int, rate: float, eps: float, interval: int
 ) -> Iterator[dict[str, float]]:
     """Train with an Adam of its own. Every ``interval`` epochs, yields the training and validation loss."""
-    algorithm, actions, normalizer = learner.algorithm, learner.actions, learner.normalizer
+    algorithm, actions, normalizer = run.algorithm, run.actions, run.normalizer
     policy = algorithm.policy
-    leaves, targets, batching = demonstrations(source, learner.observations, actions)
+    leaves, targets, batching = demonstrations(source, run.observations, actions)
     if policy.mask and not (legal := policy.mask.legal_array(leaves)[np.arange(len(targets)), targets]).all():
         raise UsageError(
             f"The demonstrations' action in row {np.argmin(legal)} (counting from 0) is one that its action "
             "mask forbids. Correct the mask, or delete the row."
         )
-    if normalizer:  # Or the policy would learn a scale that the first steps overturn.
+    if normalizer:  # Without statistics now, the policy would learn a scale that the first steps overturn.
         normalizer.start_observations(leaves)
-    if learner.scale_tracker:
-        learner.scale_tracker.add_observations(leaves)
+    if run.scale_tracker:
+        run.scale_tracker.add_observations(leaves)
 
     def tensors_of(rows: Array) -> list[Any]:
         parts = tuple(leaf[rows] for leaf in leaves)
-        return [tf.constant(each) for each in (targets[rows], *learner.network_inputs(parts))]
+        return [tf.constant(each) for each in (targets[rows], *run.network_inputs(parts))]
 
     def losses(target: Any, *parts: Any, training: bool) -> tuple[Any, Any]:
         """The loss to minimise, and the one to report."""
@@ -71,7 +71,7 @@ def clone(
         batches = batching.row_batches(rows, rng)
         return sum(len(each) * float(call(tensors_of(each))[0]) for each in batches) / len(rows)
 
-    rng = learner.streams["pretrain"]
+    rng = run.streams["pretrain"]
     training, validation = batching.split_rows(rng)
     for epoch in range(1, epochs + 1):
         report = {"epoch": epoch, "training_loss": mean_loss(fit, training, rng)}

@@ -3,11 +3,19 @@
 from __future__ import annotations
 
 import collections
-from collections.abc import Mapping
+import math
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from tf2rl_offpolicy._spaces import as_array
+from tf2rl_offpolicy.replay._steps import NO_STEP, Steps
+from tf2rl_offpolicy.replay._storage import ONGOING
 from tf2rl_offpolicy.state._tree import State
+
+
+def safe_mean(values: Collection[float]) -> float:
+    """The mean, or NaN of nothing."""
+    return math.fsum(values) / len(values) if len(values) else math.nan
 
 
 def success_in(info: Mapping[str, Any]) -> float | None:
@@ -23,25 +31,38 @@ def success_in(info: Mapping[str, Any]) -> float | None:
 
 
 class Episodes:
-    """``monitored`` envs report their own episodes, which may be longer than those that the learner sees."""
-
     def __init__(self, window: int) -> None:
-        self.monitored = False
         self.recent: collections.deque[dict[str, Any]] = collections.deque(maxlen=window)
         self.successes: collections.deque[float] = collections.deque(maxlen=window)
         self.just_ended: list[dict[str, Any]] = []  # In the latest step.
-        self.ended_in: list[int] = []  # The env of each of those.
-        self.returns: list[float] = []  # Of each env's open episode.
+        self.ended_in: list[int] = []  # The lane of each of those.
+        self.returns: list[float] = []  # Of each lane's open episode.
         self.lengths: list[int] = []
 
-    def open(self, envs: int) -> None:
-        self.returns, self.lengths = [0.0] * envs, [0] * envs
+    def open(self, lanes: int) -> None:
+        self.returns, self.lengths = [0.0] * lanes, [0] * lanes
         self.just_ended, self.ended_in = [], []
 
-    def end(self, lane: int, info: dict[str, Any]) -> None:
-        episode = (
-            info.get("episode") if self.monitored else {"r": self.returns[lane], "l": self.lengths[lane]}
-        )
+    def add(self, steps: Steps, is_monitored: bool) -> int:
+        """Count a step, and return the number of episodes that it ends.
+
+        A monitored env reports its own episodes, which may be longer than those that the run sees.
+        """
+        if self.just_ended:
+            self.just_ended, self.ended_in = [], []
+        ended, rewards = 0, steps.reward.tolist()
+        for i, ending in enumerate(steps.ending):
+            if ending != NO_STEP:
+                lane = steps.first_lane + i
+                self.returns[lane] += rewards[i]
+                self.lengths[lane] += 1
+                if ending != ONGOING:
+                    self._end(lane, steps.info[i], is_monitored)
+                    ended += 1
+        return ended
+
+    def _end(self, lane: int, info: dict[str, Any], is_monitored: bool) -> None:
+        episode = info.get("episode") if is_monitored else {"r": self.returns[lane], "l": self.lengths[lane]}
         self.returns[lane], self.lengths[lane] = 0.0, 0
         if episode is not None:
             self.recent.append(episode)

@@ -1,35 +1,40 @@
-"""Hooks see a run at its boundaries, where no action is pending, so their changes take effect at once."""
+"""Hooks see a run between its steps. No action is pending there, so what they change takes effect at once."""
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import ClassVar, Literal
 
 from tf2rl_offpolicy.state._tree import State
+from tf2rl_offpolicy.training._run import Run
 
-if TYPE_CHECKING:
-    from tf2rl_offpolicy.training._runner import Runner
+# The keys under which checkpoints hold the state of hooks. They are part of the format: to rename or remove one,
+# add a migration.
+StateKey = Literal[
+    "settings", "callbacks", "trials", "collapse", "reporter", "deepq_returns", "sac_learner", "evaluations"
+]
 
 
 class Hook:
     """Only the methods that a subclass overrides are called. Any of them may call ``run.stop()``."""
 
-    may_set_weights = True  # Between two steps. If no hook does, acting need not read them anew at each.
+    state_key: ClassVar[StateKey | None] = None  # A hook that has state needs one.
+    may_set_weights = True  # If no hook sets them, acting need not read the weights anew at each step.
 
-    def on_start(self, run: Runner) -> None: ...
+    def on_start(self, run: Run) -> None: ...
 
-    def on_rollout_start(self, run: Runner) -> None: ...
+    def on_rollout_start(self, run: Run) -> None: ...
 
-    def before_step(self, run: Runner) -> None: ...
+    def before_step(self, run: Run) -> None: ...
 
-    def on_step(self, run: Runner) -> None:
-        """The step is stored. ``run.learner.episodes.just_ended`` has the episodes that it ended."""
+    def on_step(self, run: Run) -> None:
+        """``run.latest`` is stored, and ``run.episodes.just_ended`` has the episodes that it ended."""
 
-    def on_rollout_end(self, run: Runner) -> None: ...
+    def on_rollout_end(self, run: Run) -> None: ...
 
-    def on_wait(self, run: Runner) -> None:
+    def on_wait(self, run: Run) -> None:
         """For the checkpointer alone: the run is between two steps, and waits for remote actors."""
 
-    def on_end(self, run: Runner) -> None:
+    def on_end(self, run: Run) -> None:
         """The run has finished or was stopped."""
 
     def close(self) -> None:
@@ -40,8 +45,3 @@ class Hook:
 
     def set_state(self, state: State) -> None:
         """Called after ``on_start``."""
-
-
-def crossed(before: int, after: int, period: int | None) -> bool:
-    """Whether a count passed a multiple of ``period`` on its way from ``before`` to ``after``."""
-    return period is not None and after // period > before // period

@@ -30,11 +30,10 @@ def excuses(value: Any) -> list[str] | None:
 def differences(before: Mapping[str, Any], now: Mapping[str, Any], ignored: Iterable[str]) -> dict[str, str]:
     """A line for each name that has changed. A name that only one side has is of another algorithm or release."""
     ignored = [*ignored]
-    if before.get("python") != now.get("python"):  # It compiles the same code to other instructions.
-        ignored += [
-            "python",
-            *(name for name in now if "<code" in str(now[name])),
-        ]
+    if before.get("python") != now.get(
+        "python"
+    ):  # Another Python compiles the same code to other instructions.
+        ignored += ["python", *(name for name in now if "<code" in str(now[name]))]
     return {
         name: f"{name}: was {_shown(name, before[name])}, is now {_shown(name, value)}"
         for name, value in now.items()
@@ -53,7 +52,9 @@ def is_excused(name: str, despite: Iterable[str]) -> bool:
 def refuse(folder: Path, lines: Mapping[str, str]) -> None:
     if not lines:
         return
-    shown = [*list(lines.values())[:_MOST_SHOWN], *(["..."] if len(lines) > _MOST_SHOWN else [])]
+    shown = list(lines.values())
+    if len(shown) > _MOST_SHOWN:
+        shown[_MOST_SHOWN:] = ["..."]
     advice = "Use the saved settings to resume it, or another folder to start anew."
     if all(is_under(name, _EXCUSABLE) for name in lines):
         groups = sorted({re.split(r"\W|_", name)[0] for name in lines})

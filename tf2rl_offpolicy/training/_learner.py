@@ -1,351 +1,268 @@
-"""The learning side of a run, with no env: act, observe, and update when updates fall due.
-
-Updates are not run when they fall due but with the next action, in the same compiled call. That is the usual
-act, store, train cycle cut at another point: every action still comes from the newest weights.
-"""
+"""The learner: it draws batches, runs updates through a compiled program, and keeps their metrics."""
 
 from __future__ import annotations
 
-import dataclasses
+import collections
+import contextlib
+import functools
 import math
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping
 
-import tensorflow as tf
+import numpy as np
 
+from tf2rl_offpolicy._clock import Schedule
 from tf2rl_offpolicy._errors import NonFiniteError, UsageError
-from tf2rl_offpolicy._spaces import Actions, Array, Leaves, Observations, Space, require_finite
-from tf2rl_offpolicy.algorithms._base import Algorithm, Clock, Forward
-from tf2rl_offpolicy.algorithms._config import Config
-from tf2rl_offpolicy.envs._make import time_limit_of
-from tf2rl_offpolicy.envs._normalize import Normalizer, wrapper_normalizer
-from tf2rl_offpolicy.networks._calls import resolve_device
-from tf2rl_offpolicy.networks._layers import building
-from tf2rl_offpolicy.replay import HerReplayBuffer, ReplayBuffer
-from tf2rl_offpolicy.replay._goal_rules import goal_leaves
-from tf2rl_offpolicy.replay._observations import Stacking
-from tf2rl_offpolicy.replay._storage import ONGOING, TERMINATED, TRUNCATED
-from tf2rl_offpolicy.state._streams import Streams
-from tf2rl_offpolicy.state._tree import State
-from tf2rl_offpolicy.training._episodes import Episodes
-from tf2rl_offpolicy.training._experience import Experience
-from tf2rl_offpolicy.training._guide import Guide
-from tf2rl_offpolicy.training._logger import Logger
-from tf2rl_offpolicy.training._scale_tracker import ScaleTracker
-from tf2rl_offpolicy.training._updater import Updater, require_transitions
+from tf2rl_offpolicy._settings import checked, number
+from tf2rl_offpolicy._spaces import Array, is_finite
+from tf2rl_offpolicy.algorithms._base import Algorithm
+from tf2rl_offpolicy.exploration._explorer import Query
+from tf2rl_offpolicy.networks._calls import reader
+from tf2rl_offpolicy.replay._views import Batch
+from tf2rl_offpolicy.training._numpy_acting import Act, numpy_act
+from tf2rl_offpolicy.training._program import Program, means
+from tf2rl_offpolicy.training._replay import Replay
 
-_OWN_LOOP_HORIZON = 100_000
-_FEW_STEPS = 32  # After these, it is known whether episodes are so short that replay needs far more memory.
+# A *chunk* is the updates of one compiled call. A longer burst runs as several chunks.
+_LONGEST_CHUNK = 128
+_SHORT_CHUNK = 16  # For bursts that vary in length, and for priorities, which change only between chunks.
+_LARGEST_CHUNK_BYTES = 8 << 20
+
+_rate = number(0)
 
 
 class Learner:
-    def __init__(
-        self,
-        algorithm_class: type[Algorithm[Any]],
-        config: Config,
-        observation_space: Space,
-        action_space: Space,
-    ) -> None:
-        self.streams = Streams(config.seed)
-        self.actions = Actions(action_space)
-        device = resolve_device(config.device)
-        with (
-            tf.device(device),
-            building(int(self.streams.fresh("weights").integers(2**63)), config.precision),
-        ):
-            self.algorithm = algorithm_class.for_actions(self.actions)(
-                config, observation_space, self.actions, self.streams, device
-            )
-        self.scaling = self.algorithm.policy.scaling = self.algorithm.new_scaling()
-        self.scale_tracker = ScaleTracker(self.algorithm, self.scaling) if self.scaling else None
-        self.clock = Clock(horizon=config.schedule_timesteps or _OWN_LOOP_HORIZON)
-        self.episodes = Episodes(config.stats_window_size)
-        self.updater = Updater(self.algorithm, self.clock)
-        self.normalizer: Normalizer | None = None
-        self.observations = Observations(observation_space)  # Raw ones, as replay holds them.
-        self.stacking: Stacking = {}
-        self.envs = 1
-        self.cut_short: list[int] = []  # Envs whose episodes are to end with the next step.
-        self.guide: Guide | None = None
-        # During a trial: a function from raw observations and exploring actions to the actions to take.
-        self.override: Callable[[Leaves, Array], Array] | None = None
-        # By env: the goal that the guide has set in place of the env's own.
-        self.pursued: dict[int, Array] = {}
-        # Each adds to the standard log, and is told the step at which that was last written.
-        self.reports: list[Callable[[Logger, int], None]] = []
-        self._env: Any = None
-        self.prefilled: list[int] = []  # A checksum of each log that this process has put into replay.
-        self.owed = 0  # Updates that are due.
-        # The statistics of a `NormalizeObservation` among the env's wrappers, as they last were.
-        self.wrapper_normalizer: Normalizer | None = None
-        self.largest_reward = 0.0  # By size, of those that this process has observed.
-        self._experience: Experience | None = None
-        self._leaves: Leaves = ()
-        self._cadence = config.cadence
-        self.restart()
+    def __init__(self, algorithm: Algorithm, replay: Replay, schedule: Schedule) -> None:
+        self._algorithm, self._replay = algorithm, replay
+        self._schedule, self._clock = schedule, schedule.clock
+        self.envs = 1  # The rows of each query.
+        self._rng = algorithm.streams["updates"]
+        self._summaries: collections.deque[Array] = collections.deque(maxlen=256)  # One for each burst.
+        self._programs: dict[tuple[int, int, int, bool], Program] = {}
+        self._numpy_acts: dict[int, Act | None] = {}  # By the number of envs.
+        self._weights: list[Array] | None = None  # The policy's, while they are known not to have changed.
+        self._is_caching = False
+        algorithm.follow_changes()
+        self._revision = algorithm.revision
+        self.reconfigure(retrace=False)
 
-    @property
-    def config(self) -> Any:
-        return self.algorithm.config
+    def update(self, count: int, then_act: Query | None = None) -> Array | None:
+        """Run ``count`` updates, and then answer the query from the new weights, in the same call if possible."""
+        output = None
+        if count:
+            output = self._burst(count, then_act)
+        elif then_act:
+            output = self.act(then_act)
+        self._algorithm.after_updates()
+        return output
 
-    def reconfigure(self, changes: Mapping[str, Any]) -> None:
-        self.algorithm.config = config = dataclasses.replace(self.config, **changes)
-        self.updater.reconfigure(retrace=not changes.keys() <= config.host_settings)
-        self._cadence = config.cadence
-        self.clock.horizon = config.schedule_timesteps or self.clock.horizon
+    def _burst(self, count: int, query: Query | None) -> Array | None:
+        config, replay, prioritized = self._algorithm.config, self._replay, self._prioritized
+        if not self._is_caching:
+            self._follow_changes()
+        self._weights = None
+        chunk = self._chunk() if count > 1 else 1
+        envs = (
+            0 if self._updates_are_rare and self._numpy_act(self.envs) else self.envs
+        )  # That the call acts for.
+        rates, beta, summary = self.rates(), self.beta() if prioritized else 0.0, None
+        while count:
+            updates = chunk if count >= chunk else 1
+            count -= updates
+            program = self._program(updates, config.batch_size, envs, prioritized)
+            batch, rows = replay.draw(updates, config.batch_size, beta)
+            batch = self._scaled(batch)
+            program.load_batch(batch, self._clock.updates, rates, self._rng)
+            if query and envs and not count:
+                program.load_query(query)
+            result = self._checked(program.run(), program, batch)
+            self._schedule.count_updates(updates)
+            summary = program.summary(result) if summary is None else summary + program.summary(result)
+            if prioritized and rows is not None:
+                errors = np.abs(program.errors(result), dtype=np.float64)
+                replay.reprioritize(rows, errors + config.prioritized_replay_eps)
+        if (
+            program.computes_every_metric
+        ):  # Older summaries are not needed, and reusing their memory is faster.
+            self._summaries.clear()
+        assert summary is not None
+        self._summaries.append(summary)
+        return query and (program.output(result) if envs else self.act(query))
 
-    def attach(
-        self, normalizer: Normalizer | None, stacking: Stacking, space: Space, env: Any = None
-    ) -> None:
-        """Say what kind of observations will come. ``space`` is that of the raw ones, from ``env``."""
-        if space != self.observations.space:
-            if self._experience is not None and len(self._experience):
-                raise UsageError(
-                    f"The env's raw observations are {space}, but replay holds {self.observations.space}."
-                )
-            self._experience = None
-        self.normalizer, self.stacking, self.observations = normalizer, stacking, Observations(space)
-        self._env = env
-        if self._experience is not None:
-            self._experience.buffer.use_env(env)
-        if normalizer and (mask := self.algorithm.policy.mask):
-            normalizer.keep_raw(mask.index)
-        if normalizer and self.config.hindsight:
-            achieved, desired = goal_leaves(self.observations)
-            normalizer.pooled_leaves = {desired: achieved}
-        if normalizer and self.scaling:  # What the env scales is not scaled again.
-            for i in self.scaling.features.keys() & normalizer.scales().keys():
-                self.scaling.features[i].leave_raw()
-            if normalizer.norm_reward:
-                self.scaling.values.leave_raw()
+    def act(self, query: Query) -> Array:
+        """``Algorithm.act``, with no update."""
+        envs = len(query.inputs[0])
+        if self._updates_are_rare and (act := self._numpy_act(envs)):
+            weights = self._weights or self._read_weights()
+            if self._is_caching:
+                self._weights = weights
+            return self._checked(act(weights, *query))
+        program = self._program(0, 0, envs, False)
+        program.load_query(query)
+        return program.output(self._checked(program.run()))
 
-    def keep_wrapper_statistics(self, description: State) -> None:
-        """They change in place, so that an ``ActWrapper`` which has them follows training."""
-        if self.wrapper_normalizer:
-            self.wrapper_normalizer.take_statistics(description)
-        else:
-            self.wrapper_normalizer = Normalizer.from_description(description)
+    def update_on(self, batch: Batch) -> Array:
+        """One update on a batch of the caller's, with weights. Returns its TD errors, in the batch's units."""
+        self._follow_changes()
+        program, scaling = self._program(1, len(batch.reward), 0, True), self._algorithm.policy.scaling
+        batch = self._scaled(batch)
+        program.load_batch(batch, self._clock.updates, self.rates(), self._rng)
+        result = self._checked(program.run(), program, batch)
+        self._schedule.count_updates(1)
+        self._summaries.append(program.summary(result))
+        return program.errors(result) * (scaling.values.unit if scaling else 1.0)
 
-    def follow_wrapper_statistics(self) -> None:
-        """Copy them from the env, unless that has none or has been closed."""
-        if found := wrapper_normalizer(self._env):
-            self.keep_wrapper_statistics(found.describe())
-
-    @property
-    def experience(self) -> Experience:
-        """Made on first use, so that a model loaded only to act has no buffer."""
-        if self._experience is None:
-            self.use_buffer(self.new_buffer())
-        assert self._experience is not None
-        return self._experience
-
-    def new_buffer(self, size: int | None = None) -> ReplayBuffer:
-        config = self.config
-        options = {"alpha": config.prioritized_replay_alpha} if config.prioritized else {}
-        options.update(
-            config.buffer_arguments,
-            observation_space=self.observations.space,
-            action_space=self.actions.space,
+    def reconfigure(self, *, retrace: bool) -> None:
+        """Take up the algorithm's config, which has changed."""
+        algorithm = self._algorithm
+        if retrace:
+            self._programs, self._numpy_acts = {}, {}
+        self._updates_are_rare = algorithm.config.cadence != (1, "step")
+        self._prioritized: bool = algorithm.config.prioritized
+        self._rates = list(algorithm.learning_rates().values())
+        self._scheduled = any(map(callable, self._rates))
+        inputs = algorithm.policy.inputs
+        self._row_bytes = sum(
+            math.prod(leaf.shape) * dtype.itemsize
+            for leaf, dtype in zip(inputs.leaves, inputs.dtypes, strict=True)
         )
-        return config.buffer_class(size or config.buffer_size, **options)
 
-    def use_buffer(self, buffer: ReplayBuffer, wrap: Callable[[ReplayBuffer], Any] | None = None) -> None:
-        if (buffer.observation_space, buffer.action_space) != (self.observations.space, self.actions.space):
+    def rates(self) -> list[float]:
+        """The present learning rate of each optimiser."""
+        if not self._scheduled:
+            return self._rates  # type: ignore[return-value]
+        progress = self._clock.progress_remaining
+        return [
+            checked("The learning rate schedule's value", each(progress), _rate) if callable(each) else each
+            for each in self._rates
+        ]
+
+    def require_rate(self, at_step: int) -> None:
+        """Refuse to update from ``at_step`` on, if the networks' learning rates have fallen to 0 for good by then."""
+        rates = [each for name, each in self._algorithm.learning_rates().items() if name != "ent_coef"]
+        horizon = self._clock.horizon
+        if at_step >= horizon and all(callable(each) and each(0.0) == 0 for each in rates):
             raise UsageError(
-                "The replay buffer must be made with the model's observation_space and action_space."
+                f"No weight can move after step {horizon:,}, where the learning rate's schedule ends at 0. Set "
+                "learning_rate to a number, as in model.learning_rate = 1e-4, or set schedule_timesteps higher."
             )
-        if hasattr(buffer, "update_priorities") != self.config.prioritized:
-            raise UsageError(
-                f"A {type(buffer).__name__} does not go with prioritized_replay={self.config.prioritized}."
-            )
-        buffer.use_env(self._env)
-        if isinstance(buffer, HerReplayBuffer):
-            buffer.pursued = self.pursued
-        buffer.connect(self.streams["replay"], self.stacking, time_limit_of(self._env))
-        if self.scale_tracker and self._experience is not None and buffer is not self._experience.buffer:
-            self.scale_tracker.restart()
-        self._experience = Experience(buffer, wrap(buffer) if wrap else buffer, self.observations)
 
-    def restart(self) -> None:
-        """Count from step 0 again. Weights and replay stay."""
-        clock = self.clock
-        clock.steps = clock.episodes = clock.rollout_steps = clock.rollout_episodes = self.owed = 0
-        clock.rollout_ticks = -self.algorithm.step_offset % self._cadence[0]
-        self.episodes.recent.clear()
-        self.episodes.successes.clear()
+    def beta(self) -> float:
+        """The present exponent of the importance weights."""
+        config = self._algorithm.config
+        span = (
+            self._clock.horizon
+            if config.prioritized_replay_beta_iters is None
+            else config.prioritized_replay_beta_iters
+        )
+        first: float = config.prioritized_replay_beta0
+        return first + (1 - first) * self._clock.steps / span if self._clock.steps < span else 1.0
 
-    def begin_episodes(self, envs: int) -> None:
-        """All envs have been reset, whether or not their episodes were over."""
-        self.envs = envs
-        self.episodes.open(envs)
-        self.experience.buffer.cut_episodes()
-        self.cut_short = []
-        if self.guide:
-            self.guide.begin_episodes()
-        for lane in range(envs):
-            self.algorithm.start_episode(lane)
-
-    def act(self, leaves: Leaves, raw: Leaves) -> Array:
-        """Run the updates that are due, and choose exploring actions in model units. ``leaves`` are normalised."""
-        actions = self._choose(leaves, raw, self._forward)
-        self.settle()
-        return self.override(raw, actions) if self.override else actions
-
-    def explore(self, leaves: Leaves, raw: Leaves) -> Array:
-        """Like ``act``, but the updates that are due stay due."""
-        return self._choose(leaves, raw, lambda noise: self.updater.act(self._leaves, noise))
-
-    def _choose(self, leaves: Leaves, raw: Leaves, forward: Forward) -> Array:
-        guide = self.guide
-        self._leaves = leaves = guide.aim(raw) if guide else self.scaled(leaves)
-        actions = self.algorithm.explore(leaves, self.clock, forward)
-        return guide.vary(leaves, actions) if guide else actions
-
-    def scaled(self, leaves: Leaves) -> Leaves:
-        """Observations as the networks get them, from those that the env's normaliser, if any, has seen to."""
-        return self.scaling.observations(leaves) if self.scaling else leaves
-
-    def network_inputs(self, raw: Leaves) -> Leaves:
-        """The same from raw observations."""
-        return self.scaled(self.normalizer.normalize_leaves(raw) if self.normalizer else raw)
-
-    def _forward(self, noise: Array | None) -> Array:
-        if not self.owed:
-            return self.updater.act(self._leaves, noise)
-        owed, self.owed = self.owed, 0
-        return self.updater.run(owed, self.experience, self.normalizer, self.envs, self._leaves, noise)
-
-    def settle(self) -> None:
-        """Run the updates that are due."""
-        if self.owed:
-            owed, self.owed = self.owed, 0
-            self.train(owed)
-        self.algorithm.after_updates()
-
-    def train(self, count: int) -> None:
-        require_transitions(self.experience)
-        if self.scale_tracker:
-            self.scale_tracker.follow(self.experience)
-        self.updater.run(count, self.experience, self.normalizer, self.envs)
-
-    def observe(
-        self,
-        first: Leaves,
-        actions: Array,
-        rewards: Array,
-        second: Leaves,
-        finals: Mapping[int, Leaves],
-        infos: Sequence[dict[str, Any]],
-        filler: Array | None = None,
-        first_lane: int = 0,
-    ) -> bool:
-        """Store one step of every env, all of it or none. Returns whether that completes a rollout.
-
-        Observations are raw. ``finals`` has the last observation of each env whose episode has ended. Env i
-        writes to the lane ``first_lane + i``.
-        """
-        earned = rewards.tolist()
-        if not math.isfinite(sum(earned)):
-            require_finite(rewards, "reward")
-        self.observations.require_finite(second)
-        for final in finals.values():
-            self.observations.require_finite(tuple([part[None] for part in final]))
-
-        experience, episodes, steps = self.experience, self.episodes, 0
-        self.largest_reward = max(self.largest_reward, *map(abs, earned))
-        if self.cut_short:
-            self.cut_short = []
-        if episodes.just_ended:
-            episodes.just_ended, episodes.ended_in = [], []
-        for i, reward in enumerate(earned):
-            if filler is not None and filler[i]:
-                continue
-            steps, lane = steps + 1, first_lane + i
-            episodes.returns[lane] += reward
-            episodes.lengths[lane] += 1
-            before, info = tuple([part[i] for part in first]), infos[i]
-            if i in finals:
-                ending = TRUNCATED if info.get("TimeLimit.truncated") else TERMINATED
-                experience.store(lane, before, actions[i], reward, finals[i], ending, info)
-                episodes.end(lane, info)
-                self.algorithm.start_episode(lane)
-            else:
-                experience.store(
-                    lane, before, actions[i], reward, tuple([part[i] for part in second]), ONGOING, info
+    def _program(self, updates: int, batch_size: int, envs: int, weighted: bool) -> Program:
+        key = (updates, batch_size, envs, weighted)
+        program = self._programs.get(key)
+        if program is None:
+            if updates and not any(each.variables for each in self._algorithm.optimizers.values()):
+                raise UsageError("The model has no trainable weights: every layer is frozen.")
+            program = self._programs[key] = Program(self._algorithm, *key)
+            if self._algorithm.config.verbose >= 2:
+                print(
+                    f"{updates} updates and {envs} actions per call run {program.mode} on {self._algorithm.device}"
                 )
-        if self.guide:
-            self.guide.follow(first, second, finals, infos, filler)
-        return bool(steps) and self._advance(steps, len(finals))
+        return program
 
-    def _advance(self, steps: int, episodes: int) -> bool:
-        clock, config, (every, unit) = self.clock, self.algorithm.config, self._cadence
-        clock.steps += steps
-        clock.episodes += episodes
-        if episodes and _FEW_STEPS <= clock.steps <= 4 * _FEW_STEPS:
-            self.experience.buffer.require_room(clock.steps / clock.episodes)
-        clock.rollout_ticks += 1
-        clock.rollout_steps += steps
-        clock.rollout_episodes += episodes
-        self.algorithm.after_step(steps, clock)
-        if (clock.rollout_ticks if unit == "step" else clock.rollout_episodes) < every:
-            return False
-        if self.scale_tracker:
-            self.scale_tracker.follow(self.experience)
-        updates = config.gradient_steps if config.gradient_steps >= 0 else clock.rollout_steps
-        if clock.steps - self.algorithm.step_offset > config.learning_starts and len(self.experience):
-            self.owed += updates
-        if self.guide:
-            self.guide.optimize(updates)
-        clock.rollout_ticks = clock.rollout_steps = clock.rollout_episodes = 0
-        return True
+    def _numpy_act(self, envs: int) -> Act | None:
+        """The policy in NumPy, if it can run there.
+
+        Where it is used, it chooses every action. Otherwise an action's rounding would depend on whether its step
+        had updates due.
+        """
+        if envs not in self._numpy_acts:
+            self._numpy_acts[envs] = numpy_act(self._algorithm, envs)
+        return self._numpy_acts[envs]
+
+    @functools.cached_property
+    def _read_weights(self) -> Callable[[], list[Array]]:
+        return reader([variable.value for variable in self._algorithm.policy.variables])
+
+    @contextlib.contextmanager
+    def caching_weights(self, is_safe: bool) -> Iterator[None]:
+        """If ``is_safe``, the caller promises that in this context only updates change the weights."""
+        self._follow_changes()
+        self._is_caching = is_safe
+        try:
+            yield
+        finally:
+            self._is_caching, self._weights = False, None
+
+    def _follow_changes(self) -> None:
+        algorithm = self._algorithm
+        algorithm.follow_changes()
+        if algorithm.revision != self._revision:
+            self._revision, self._programs = algorithm.revision, {}
+
+    def forget_weights(self) -> None:
+        """Something other than an update has set the weights."""
+        self._weights = None
+
+    def _chunk(self) -> int:
+        """How many updates a call runs, if that many are due. It follows from the settings alone."""
+        config = self._algorithm.config
+        length, unit = config.cadence
+        burst = config.gradient_steps
+        if burst <= 0:
+            burst = length * self.envs if unit == "step" else _SHORT_CHUNK
+        most = min(
+            _SHORT_CHUNK if self._prioritized else _LONGEST_CHUNK,
+            _LARGEST_CHUNK_BYTES // (2 * config.batch_size * self._row_bytes),
+        )
+        return max(1, burst // math.ceil(burst / max(most, 1)))
+
+    def _scaled(self, batch: Batch) -> Batch:
+        scaling = self._algorithm.policy.scaling
+        if scaling is None:
+            return batch
+        return batch._replace(
+            observation=scaling.observations(batch.observation),
+            reward=scaling.values.rewards(batch.reward, batch.discount),
+            next_observation=scaling.observations(batch.next_observation),
+        )
+
+    def _checked(self, result: Array, program: Program | None = None, batch: Batch | None = None) -> Array:
+        if is_finite(result):
+            return result
+        found = means(self._algorithm.logged_names, program.summary(result)) if program else {}
+        bad = [f"{name} is {value}" for name, value in found.items() if not math.isfinite(value)]
+        facts = [f"learning rate {max(self.rates()):g}"]
+        if batch:
+            facts.append(f"largest |reward| in the batch {abs(batch.reward).max():g}")
+            facts.append(
+                f"largest |observation| {max(float(abs(part).max()) for part in batch.observation):g}"
+            )
+        facts += [
+            f"{name} just before {value:g}"
+            for name, value in self.metrics().items()
+            if name in ("q_mean", "ent_coef")
+        ]
+        update = self._clock.updates + (program.updates if program else 0)
+        raise NonFiniteError(
+            f"Training diverged at step {self._clock.steps}, update {update}: "
+            f"{', '.join(bad) or 'the output of the network is not finite'} ({'; '.join(facts)}). Lower the "
+            "learning rate, or scale observations and rewards, as preset='auto' does. No checkpoint was replaced."
+        )
 
     def metrics(self) -> dict[str, float]:
-        """The means of the latest updates. Values and TD errors are in the env's units, and losses are not."""
-        metrics = self.updater.metrics()
-        if self.scaling:
-            for name in metrics.keys() & {"q_mean", "q_target_mean"}:
-                metrics[name] = self.scaling.values.to_env(metrics[name])
-            for name in metrics.keys() & {"q_std", "td_error"}:
-                metrics[name] *= self.scaling.values.unit
-        return metrics
+        """Each metric's mean over the latest burst of updates that computed it."""
+        names = self._algorithm.logged_names
+        found: dict[str, float] = {}
+        for summary in reversed(self._summaries):
+            found = means(names, summary) | found
+            if len(found) == len(names):
+                break
+        return {name: found[name] for name in names if name in found}
 
-    def in_reward_units(self, values: Any) -> Any:
-        """Values that the networks gave, in the units of the env's own rewards."""
-        values = values / getattr(self.config, "reward_scale", 1.0)
-        values = self.scaling.values.to_env(values) if self.scaling else values
-        return self.normalizer.unnormalize_reward(values) if self.normalizer else values
-
-    def at_step(self, error: NonFiniteError) -> NonFiniteError:
-        return NonFiniteError(f"At step {self.clock.steps + 1}, {error}. Nothing of that step was stored.")
-
-    def get_state(self) -> State:
-        """Everything but replay and the normaliser."""
-        self.follow_wrapper_statistics()
-        return {
-            "clock": dataclasses.asdict(self.clock),
-            "owed": self.owed,
-            "streams": self.streams.get_state(),
-            "algorithm": self.algorithm.get_state(),
-            "episodes": self.episodes.get_state(),
-            "updater": self.updater.get_state(),
-            "guide": self.guide and self.guide.get_state(),
-            "cut_short": list(self.cut_short),
-            "wrapper_normalizer": self.wrapper_normalizer and self.wrapper_normalizer.describe(),
-            "scale_tracker": self.scale_tracker and self.scale_tracker.get_state(),
-        }
-
-    def set_state(self, state: State) -> None:
-        self.algorithm.set_state(state["algorithm"])
-        for field in dataclasses.fields(Clock):
-            setattr(self.clock, field.name, int(state["clock"][field.name]))
-        self.owed = int(state["owed"])
-        self.streams.set_state(state["streams"])
-        self.episodes.set_state(state["episodes"])
-        self.updater.set_state(state["updater"])
-        self.cut_short = list(state["cut_short"])
-        if state["wrapper_normalizer"]:
-            self.keep_wrapper_statistics(state["wrapper_normalizer"])
-        if self.scale_tracker and state["scale_tracker"]:
-            self.scale_tracker.set_state(state["scale_tracker"])
-        if self.guide and state["guide"]:
-            self.guide.set_state(state["guide"])
+    def set_metrics(self, metrics: Mapping[str, float]) -> None:
+        """Take back what ``metrics`` gave."""
+        names = self._algorithm.logged_names
+        sums, counts = [metrics.get(name, 0) for name in names], [name in metrics for name in names]
+        self._summaries.clear()
+        self._summaries.append(np.array(sums + counts, float))

@@ -22,7 +22,7 @@ Act = Callable[
 ]  # From the policy's weights, observations and noise.
 
 
-def numpy_act(algorithm: Algorithm[Any], envs: int) -> Act | None:
+def numpy_act(algorithm: Algorithm, envs: int) -> Act | None:
     """``algorithm.act``, or None if TensorFlow has to run it."""
     eager = algorithm.config.run_eagerly or tf.config.functions_run_eagerly()
     if eager or envs > FEW_ROWS or not is_cpu(algorithm.device):

@@ -1,4 +1,4 @@
-"""Logged transitions into a learner: its replay, its scaling, and a normaliser that has no statistics yet."""
+"""Logged transitions into a run: its replay, its scaling, and a normaliser that has no statistics yet."""
 
 from __future__ import annotations
 
@@ -9,18 +9,17 @@ from typing import Any
 import numpy as np
 
 from tf2rl_offpolicy.replay import _transitions
-from tf2rl_offpolicy.training._learner import Learner
+from tf2rl_offpolicy.training._run import Run
 
 
-def prefill(learner: Learner, source: Any, may_grow: bool = False) -> int:
+def prefill(run: Run, source: Any, may_grow: bool = False) -> int:
     """With ``may_grow``, an empty buffer that is too small for the log gives way to one with room beside it."""
-    log = _transitions.read(source, learner.observations, learner.actions)
-    experience = learner.experience
-    size = experience.buffer.buffer_size
-    if may_grow and len(log.reward) > size and experience.front is experience.buffer and not len(experience):
-        learner.use_buffer(learner.new_buffer(size + len(log.reward)))
-        learner.reconfigure({"buffer_size": size + len(log.reward)})
-    buffer, normalizer = learner.experience.buffer, learner.normalizer
+    log = _transitions.read(source, run.observations, run.actions)
+    replay, size = run.replay, run.replay.buffer.buffer_size
+    if may_grow and len(log.reward) > size and replay.outermost is replay.buffer and not len(replay):
+        run.use_buffer(run.replay.new_buffer(size + len(log.reward)))
+        run.reconfigure({"buffer_size": size + len(log.reward)})
+    buffer, normalizer = run.replay.buffer, run.normalizer
     if len(log.reward) > buffer.buffer_size:
         warnings.warn(
             f"The log has {len(log.reward):,} transitions, and replay keeps only the last "
@@ -30,10 +29,10 @@ def prefill(learner: Learner, source: Any, may_grow: bool = False) -> int:
     count = buffer.prefill(log)
     columns = (*log.observation, log.action, log.reward, *log.next_observation, log.terminated, log.truncated)
     checksums = [zlib.crc32(np.ascontiguousarray(each).data) for each in columns]
-    learner.prefilled.append(zlib.crc32(repr(checksums).encode()))
+    run.replay.prefilled.append(zlib.crc32(repr(checksums).encode()))
     if normalizer:
         normalizer.start_observations(log.observation)
         normalizer.start_returns(log.reward, log.terminated | log.truncated)
-    if learner.scale_tracker:
-        learner.scale_tracker.follow(learner.experience, at_once=True)
+    if run.scale_tracker:
+        run.scale_tracker.follow(run.replay, at_once=True)
     return count

@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from tf2rl_offpolicy._clock import crossed
 from tf2rl_offpolicy._spaces import Array, Leaves
+from tf2rl_offpolicy.logs._logger import ONLY_TENSORBOARD, Logger
 from tf2rl_offpolicy.serving._caller import Caller
-from tf2rl_offpolicy.training._hooks import crossed
-from tf2rl_offpolicy.training._learner import Learner
-from tf2rl_offpolicy.training._logger import ONLY_TENSORBOARD, Logger
+from tf2rl_offpolicy.training._run import Run
 
 _PROBES, _LONGEST_PERIOD = 50, 10_000  # In a run, and the steps between two.
 _ROWS = 128
@@ -22,20 +22,18 @@ _HORIZONS, _MOST_STEPS = 3, 1000  # Rewards are followed until γᵏ is about e�
 
 
 class Probe:
-    """One of a learner's ``reports``."""
+    """One of a run's ``reports``."""
 
-    def __init__(self, learner: Learner) -> None:
-        self._learner = learner
+    def __init__(self, run: Run) -> None:
+        self._run = run
 
     def __call__(self, logger: Logger, since: int) -> None:
-        learner, clock = self._learner, self._learner.clock
+        run, clock = self._run, self._run.clock
         period = min(max(clock.horizon // _PROBES, 1), _LONGEST_PERIOD)
-        if not (
-            logger.output_formats and crossed(since, clock.steps, period) and learner.experience.buffer.added
-        ):
+        if not (logger.output_formats and crossed(since, clock.steps, period) and run.replay.buffer.added):
             return
-        actions = learner.experience.view(self._newest(period), 1.0).action
-        columns = learner.actions.to_env(actions).reshape(len(actions), -1).T
+        actions = run.replay.buffer.view_rows(self._newest(period), 1.0, 1).action
+        columns = run.actions.to_env(actions).reshape(len(actions), -1).T
         for i, column in enumerate(columns[:_MOST_ACTION_CHARTS]):
             logger.record(
                 "rollout/actions" if len(columns) == 1 else f"rollout/actions/{i}", column, ONLY_TENSORBOARD
@@ -47,7 +45,7 @@ class Probe:
 
     def _newest(self, span: int) -> Array:
         """Rows spread over the newest ``span`` of replay."""
-        buffer = self._learner.experience.buffer
+        buffer = self._run.replay.buffer
         span = min(span, len(buffer))
         ages = np.linspace(1, span, min(span, _ROWS)).round().astype(np.intp)
         return (buffer.added - ages) % buffer.buffer_size
@@ -58,9 +56,9 @@ class Probe:
         Where the stored rewards end before the episode has, the networks' value stands in for the rest. So
         only the half of the rows counts in which that rest weighs least.
         """
-        learner, gamma = self._learner, self._learner.config.gamma
+        run, gamma = self._run, self._run.config.gamma
         steps = round(_HORIZONS / max(1 - gamma, _HORIZONS / _MOST_STEPS))
-        batch = learner.experience.view(self._newest(period + steps * learner.envs), gamma, steps)
+        batch = run.replay.buffer.view_rows(self._newest(period + steps * run.learner.envs), gamma, steps)
         predicted = self._values(batch.observation, batch.action)[0]
         earned = batch.reward + batch.discount * self._values(batch.next_observation, batch.action)[1]
         counted = batch.discount <= np.median(batch.discount)
@@ -68,12 +66,12 @@ class Probe:
 
     def _values(self, raw: Leaves, action: Array) -> list[Array]:
         """The values of ``action`` and of the greedy action, in the units of the env's rewards."""
-        learner = self._learner
-        return [learner.in_reward_units(each) for each in self._call([action, *learner.network_inputs(raw)])]
+        run = self._run
+        return [run.in_reward_units(each) for each in self._call([action, *run.network_inputs(raw)])]
 
     @functools.cached_property
     def _call(self) -> Caller:
-        algorithm = self._learner.algorithm
+        algorithm = self._run.algorithm
         actions, inputs = algorithm.actions, algorithm.policy.inputs
 
         def value(leaves: Sequence[Any], action: Any) -> Any:

@@ -16,8 +16,9 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from tf2rl_offpolicy._spaces import Array, Leaves
-from tf2rl_offpolicy.algorithms._base import Algorithm, Occasional, Step
+from tf2rl_offpolicy._spaces import Array
+from tf2rl_offpolicy.algorithms._base import Algorithm, GradientStep, Occasional, Tensor
+from tf2rl_offpolicy.exploration._explorer import Query
 from tf2rl_offpolicy.networks._calls import Feed, compile_function, flatten, is_cpu, unflatten
 from tf2rl_offpolicy.networks._keras_private import layers_in
 from tf2rl_offpolicy.replay._views import Batch
@@ -25,7 +26,7 @@ from tf2rl_offpolicy.replay._views import Batch
 _SPLIT = 1 << 24  # float32 holds whole numbers up to here, so the update count travels as two.
 
 
-def wants_xla(algorithm: Algorithm[Any]) -> bool:
+def wants_xla(algorithm: Algorithm) -> bool:
     """XLA, except for convolutions on a CPU, where TensorFlow's own kernels are faster.
 
     The rule looks at the networks and never at a clock, because a resumed run must compute the same way.
@@ -46,18 +47,14 @@ def means(names: Sequence[str], summary: Array) -> dict[str, float]:
 class Program:
     """``updates`` updates on batches of ``batch_size``, then ``algorithm.act`` for ``envs`` observations.
 
-    Either count may be 0.
+    Either count may be 0. A ``weighted`` program takes importance weights, and returns TD errors.
     """
 
     def __init__(
-        self, algorithm: Algorithm[Any], updates: int, batch_size: int, envs: int, weighted: bool
+        self, algorithm: Algorithm, updates: int, batch_size: int, envs: int, weighted: bool
     ) -> None:
-        self._algorithm, self.updates, self._batch_size, self._weighted = (
-            algorithm,
-            updates,
-            batch_size,
-            weighted,
-        )
+        self._algorithm, self.updates = algorithm, updates
+        self._batch_size, self._weighted = batch_size, weighted
         inputs, rows = algorithm.policy.inputs, updates * batch_size
         self._noise_shapes = algorithm.noise_shapes(batch_size)
 
@@ -92,10 +89,16 @@ class Program:
         self._summary_end = (batch_size + 1) * len(algorithm.logged_names) if updates else 0
         self._errors_end = self._summary_end + (rows if weighted else 0)
         self._envs = envs
-        self.complete = True  # Whether every update computes every metric.
+        self.computes_every_metric = True  # In every update. It is known once the program is traced.
         self.jit = wants_xla(algorithm) and not algorithm.config.run_eagerly
         self._call = self._compile()
-        self._proven = False
+        self._has_run = False
+
+    @property
+    def mode(self) -> str:
+        if self._algorithm.config.run_eagerly:
+            return "eagerly"
+        return "with XLA" if self.jit else "as a graph"
 
     def _compile(self) -> Any:
         eager = self._algorithm.config.run_eagerly
@@ -105,7 +108,7 @@ class Program:
 
     # Tensor code.
 
-    def _compute(self, *tensors: Any) -> list[Any]:
+    def _compute(self, *tensors: Tensor) -> list[Tensor]:
         named = self._feed.unpack(tensors)
         results = self._all_updates(named) if self.updates else []
         if self._envs:
@@ -114,7 +117,7 @@ class Program:
             )
         return [flatten(results)]
 
-    def _all_updates(self, named: dict[str, Any]) -> list[Any]:
+    def _all_updates(self, named: dict[str, Tensor]) -> list[Tensor]:
         fields = [named[name] for name in self._batched]
         if self.updates == 1:
             summary, errors = self._one_update(named, fields, 0)
@@ -122,7 +125,7 @@ class Program:
 
         stacked = [tf.reshape(field, [self.updates, self._batch_size, *field.shape[1:]]) for field in fields]
 
-        def body(i: Any, total: Any, all_errors: Any) -> tuple[Any, Any, Any]:
+        def body(i: Tensor, total: Tensor, all_errors: Tensor) -> tuple[Tensor, Tensor, Tensor]:
             summary, errors = self._one_update(named, [field[i] for field in stacked], i)
             return i + 1, total + summary, all_errors.write(i, errors) if self._weighted else all_errors
 
@@ -135,8 +138,8 @@ class Program:
         _, summary, errors = tf.while_loop(lambda i, *_: i < self.updates, body, start, parallel_iterations=1)
         return [summary, errors.stack()] if self._weighted else [summary]
 
-    def _one_update(self, named: dict[str, Any], fields: list[Any], i: Any) -> tuple[Any, Any]:
-        """Returns each metric and then whether it was computed, and the TD errors."""
+    def _one_update(self, named: dict[str, Tensor], fields: list[Tensor], i: Tensor) -> tuple[Tensor, Tensor]:
+        """Update ``i`` of the call. Returns its summary, as ``means`` reads it, and its TD errors, [batch]."""
         algorithm, count, rest = self._algorithm, len(self._current), iter(fields)
         observation = tuple(itertools.islice(rest, count))
         action, reward, discount = itertools.islice(rest, 3)
@@ -148,7 +151,7 @@ class Program:
         high, low, *rates = tf.unstack(named["scalars"])
         number = tf.cast(high, tf.int64) * _SPLIT + tf.cast(low, tf.int64) + tf.cast(i, tf.int64) + 1
         noise = unflatten(named["noise"][i], list(self._noise_shapes.values())) if self._noise_shapes else []
-        step = Step(
+        step = GradientStep(
             self._batch_size,
             number,
             dict(zip(algorithm.optimizers, rates, strict=True)),
@@ -156,10 +159,10 @@ class Program:
         )
 
         metrics, errors = algorithm.update(batch, step)
-        assert metrics.keys() <= set(algorithm.metric_names), f"metric_names lacks one of {list(metrics)}"
+        assert metrics.keys() <= set(algorithm.logged_names), f"metric_names lacks one of {list(metrics)}"
         metrics = {**metrics, "td_error": tf.abs(errors)}
         found = [metrics.get(name, Occasional(0.0, 0.0)) for name in algorithm.logged_names]
-        self.complete &= not any(isinstance(each, Occasional) for each in found)
+        self.computes_every_metric &= not any(isinstance(each, Occasional) for each in found)
         values, ran = zip(
             *(each if isinstance(each, Occasional) else (each, 1.0) for each in found), strict=True
         )
@@ -185,16 +188,16 @@ class Program:
         if self._noise is not None:
             rng.standard_normal(dtype=np.float32, out=self._noise)
 
-    def load_observation(self, leaves: Leaves, noise: Array | None) -> None:
-        for array, part in zip(self._current_arrays, leaves, strict=False):
+    def load_query(self, query: Query) -> None:
+        for array, part in zip(self._current_arrays, query.inputs, strict=False):
             array[...] = part
         if self._act_noise is not None:
-            self._act_noise[...] = noise
+            self._act_noise[...] = query.noise
 
     def run(self) -> Array:
-        """The result, for ``summary``, ``errors`` and ``action`` to read."""
-        if not self._proven:
-            self._proven = True
+        """The result, for ``summary``, ``errors`` and ``output`` to read."""
+        if not self._has_run:
+            self._has_run = True
             try:
                 return self._call(self._feed.tensors())[0]
             except (tf.errors.InvalidArgumentError, tf.errors.UnimplementedError) as error:
@@ -212,7 +215,9 @@ class Program:
         return result[: self._summary_end]
 
     def errors(self, result: Array) -> Array:
+        """The TD errors, [updates × batch]. Only a weighted program returns them."""
         return result[self._summary_end : self._errors_end]
 
-    def action(self, result: Array) -> Array:
+    def output(self, result: Array) -> Array:
+        """What ``Algorithm.act`` gave, [envs, numbers]."""
         return result[self._errors_end :].reshape(self._envs, -1)

@@ -7,9 +7,9 @@ import time
 from rich import progress
 from rich.console import Console
 
-from tf2rl_offpolicy.training._evaluation import safe_mean
+from tf2rl_offpolicy.training._episodes import safe_mean
 from tf2rl_offpolicy.training._hooks import Hook
-from tf2rl_offpolicy.training._runner import Runner
+from tf2rl_offpolicy.training._run import Run
 
 
 class ProgressBar(Hook):
@@ -31,21 +31,21 @@ class ProgressBar(Hook):
         )
         self._pause = 0.2 if self._console.is_terminal else 10.0
 
-    def on_start(self, run: Runner) -> None:
-        self._first, self._started = run.learner.clock.steps, time.monotonic()
+    def on_start(self, run: Run) -> None:
+        self._first, self._started = run.clock.steps, time.monotonic()
         self._next = self._started + self._pause
         self._task = self._bar.add_task("", total=run.total, completed=self._first)
         self._bar.start()
 
-    def on_step(self, run: Runner) -> None:
+    def on_step(self, run: Run) -> None:
         if time.monotonic() >= self._next:
             self._show(run)
 
-    def on_end(self, run: Runner) -> None:
+    def on_end(self, run: Run) -> None:
         self._show(run)
 
-    def _show(self, run: Runner) -> None:
-        now, steps, recent = time.monotonic(), run.learner.clock.steps, run.learner.episodes.recent
+    def _show(self, run: Run) -> None:
+        now, steps, recent = time.monotonic(), run.clock.steps, run.episodes.recent
         self._next = now + self._pause
         text = (
             f"{steps:,}/{run.total:,} steps  {(steps - self._first) / max(now - self._started, 1e-9):,.0f}/s"

@@ -2,42 +2,35 @@
 
 from __future__ import annotations
 
-import collections
 import contextlib
-import signal
 import sys
-import threading
-import time
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from types import FrameType
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, get_args
 
 import gymnasium as gym
 import keras
 import numpy as np
 import tensorflow as tf
 
+from tf2rl_offpolicy._clock import crossed
 from tf2rl_offpolicy._errors import InexactResumeWarning, LostReplayError, NonFiniteError, UsageError
 from tf2rl_offpolicy._settings import checked
 from tf2rl_offpolicy._version import __version__
-from tf2rl_offpolicy.envs._attributes import reports_state
+from tf2rl_offpolicy.logs._logger import Logger
 from tf2rl_offpolicy.networks._calls import is_cpu
 from tf2rl_offpolicy.replay._salvage import drop_lost_rows
 from tf2rl_offpolicy.state import _archive
 from tf2rl_offpolicy.state._files import PathLike
 from tf2rl_offpolicy.state._tree import State
-from tf2rl_offpolicy.training._hooks import Hook, crossed
+from tf2rl_offpolicy.training._hooks import Hook, StateKey
 from tf2rl_offpolicy.training._identity import LOST_REPLAY, differences, excuses, is_excused, refuse
-from tf2rl_offpolicy.training._logger import Logger
-from tf2rl_offpolicy.training._runner import Runner
+from tf2rl_offpolicy.training._run import Run
+from tf2rl_offpolicy.training._signals import DeferredSignals
 from tf2rl_offpolicy.training._stages import Bookmark, Course, Mark, decide, with_last_stage
 
 CHECKPOINT_FREQ = 10_000
-SETTINGS_HOOK = "_Changes/0"  # Its state is the settings that callbacks have changed.
-# `timeout` and many launchers pass one Ctrl-C on twice. Only one this many seconds later is a second one.
-_ECHO = 1.0
 
 
 def _versions(device: str) -> dict[str, str]:
@@ -49,24 +42,13 @@ def _versions(device: str) -> dict[str, str]:
     }
 
 
-def by_kind(things: Sequence[Any]) -> dict[str, Any]:
-    """Names that survive adding or removing a thing of another class."""
-    seen: collections.Counter[str] = collections.Counter()
-    named = {}
-    for thing in things:
-        kind = type(thing).__name__
-        named[f"{kind}/{seen[kind]}"] = thing
-        seen[kind] += 1
-    return named
-
-
 class Resume(NamedTuple):
     """How a run keeps checkpoints."""
 
     path: PathLike | None = None
     every: int | None = CHECKPOINT_FREQ
     strict: bool = False
-    despite: Any = None  # The user's `resume_despite`.
+    despite: str | Sequence[str] | None = None  # The user's `resume_despite`.
     identity: Mapping[str, Any] = {}  # What an interface adds to the model's settings.
     defaults: Mapping[str, Any] = {}  # The interface's own settings that the user left out.
 
@@ -81,7 +63,7 @@ class Checkpointer(Hook):
     def __init__(
         self,
         bookmark: Bookmark,
-        run: Runner,
+        run: Run,
         resume: Resume,
         describe: Callable[[], State],
         total: int,
@@ -90,21 +72,19 @@ class Checkpointer(Hook):
         self._bookmark, self._folder, self._run, self.describe = bookmark, bookmark.folder, run, describe
         self._every, self._strict = resume.every, resume.strict
         self._despite = checked("resume_despite", resume.despite, excuses) or []
-        self._problems = run.start_recording()
+        self._problems = run.source.start_recording()
         self._identity = {
             **resume.identity,
-            **run.env.take_settings(),
+            **run.source.identity(),
             "python": f"{sys.version_info.major}.{sys.version_info.minor}",
         }
         self._total, self._counts_on = total, counts_on
-        self._signal: int | None = None
-        self._signalled_at = 0.0
-        self._handlers: dict[int, Any] = {}
+        self._signals = DeferredSignals()
         self._written_at: tuple[int, int] | None = None
         self._started = self._env_failed = False
         self._lost_rows = 0
         self._saved: State = {}
-        self._mark = Mark.of(run.learner)
+        self._mark = Mark.of(run)
         self._decide(self._folder.head() or self._folder.load())
         if self._strict:
             self._require_exact()
@@ -118,8 +98,10 @@ class Checkpointer(Hook):
         with _archive.blaming(self._file, refusals=False):
             self._decision = decide(found, self._total, self._counts_on, self._mark, self._bookmark)
             self.course, self.end = self._decision.course, self._decision.end
-            state_names = [*self._saved.get("env_state", ()), *self._run.env.state_names()]
+            state_names = [*self._saved.get("env_state", ()), *self._run.source.state_names()]
             changes = differences(self._decision.expected, self._identity, state_names)
+            if unclaimed := self._saved.get("hooks", {}).keys() - get_args(StateKey):
+                raise ValueError(f"it has state that no part of a run claims, under {sorted(unclaimed)}")
             if self._decision.objection:
                 changes["total"] = self._decision.objection
             # A run that an error in its env has ended can only go on with a mended one.
@@ -135,12 +117,12 @@ class Checkpointer(Hook):
         before = self._saved["versions"]
         return [
             f"{name} was {before[name]}, and is now {version}"
-            for name, version in _versions(self._run.learner.algorithm.device).items()
+            for name, version in _versions(self._run.algorithm.device).items()
             if before.get(name, version) != version
         ]
 
     def _require_exact(self) -> None:
-        if not is_cpu(self._run.learner.algorithm.device):
+        if not is_cpu(self._run.algorithm.device):
             raise UsageError(
                 "strict_resume needs device='cpu'. A GPU adds numbers in an order that varies, so not even two "
                 "unbroken runs are equal bit for bit."
@@ -149,7 +131,7 @@ class Checkpointer(Hook):
             self._report([*self._problems, *self._upgrades()], "This run cannot be resumed exactly")
 
     def _load(self) -> tuple[State, Path] | None:
-        buffer = self._run.learner.experience.buffer
+        buffer = self._run.replay.buffer
         try:
             return self._folder.load(buffer.release if len(buffer) else None)
         except LostReplayError:
@@ -160,27 +142,25 @@ class Checkpointer(Hook):
         return state, self._file
 
     def _restore(self) -> list[str]:
-        """Give the learner, replay and the envs their state. Returns the reasons why the envs are not as they were."""
-        learner, saved = self._run.learner, self._saved
+        """Give the run, replay and the envs their state. Returns the reasons why the envs are not as they were."""
         with _archive.blaming(self._file):
-            learner.set_state(saved["learner"])
-            learner.experience.buffer.set_state(saved.pop("replay"))
-            if saved["replay_wrapper"] is not None:
-                learner.experience.front.set_state(saved["replay_wrapper"])
-        return self._run.set_state(saved["runner"])
+            self._run.restore(self._saved)
+        return self._run.restore_source(self._saved)
 
     def pass_over(self) -> State:
         """Leave the model as the checkpoint has it. Returns the settings that callbacks changed in this stage."""
-        bookmark, number, learner = self._bookmark, self._decision.stage, self._run.learner
+        bookmark, number, run = self._bookmark, self._decision.stage, self._run
         if not bookmark.passed:
-            self._saved["learner"]["algorithm"]["frozen"] = None  # The script has yet to come to that.
+            self._saved["learner"]["algorithm"]["frozen"] = (
+                None  # The script freezes layers itself, in later stages.
+            )
             self._restore()
-            self._say(f"Resuming from step {learner.clock.steps:,}. Calls that end before it take no step.")
+            self._say(f"Resuming from step {run.clock.steps:,}. Calls that end before it take no step.")
         stage = self._saved["stages"][number]
         bookmark.file, bookmark.passed, bookmark.lead = (
             self._file,
             number + 1,
-            learner.clock.steps - stage["reached"],
+            run.clock.steps - stage["reached"],
         )
         return stage["settings"]
 
@@ -191,15 +171,16 @@ class Checkpointer(Hook):
 
     def prepare(self, hooks: Sequence[Hook], logger: Logger) -> None:
         """Restore all that is not the hooks' own, if the run resumes."""
-        self._hooks, self._logger, logger.has_lost_row = by_kind(hooks), logger, False
-        learner, saved = self._run.learner, self._saved
+        self._hooks = {hook.state_key: hook for hook in hooks if hook.state_key}
+        self._logger, logger.has_lost_row = logger, False
+        run, saved = self._run, self._saved
         self._stages = saved.get("stages", [])
         if self.course is Course.RESUME:
             self._resume()
         else:
             self._report(self._problems, "If this run is interrupted, it cannot be resumed exactly")
         if self._decision.is_new_stage:
-            self._stages = with_last_stage(saved, learner.clock.steps, saved["hooks"].get(SETTINGS_HOOK, {}))
+            self._stages = with_last_stage(saved, run.clock.steps, saved["hooks"].get("settings", {}))
         if self.course is Course.GO_ON:
             self._go_on()
         if self._saved:
@@ -208,26 +189,26 @@ class Checkpointer(Hook):
 
     def _go_on(self) -> None:
         """The model stays as it is. Hooks and logs carry on from the checkpoint only in the same call, at its step."""
-        learner, saved = self._run.learner, self._saved
-        is_at_checkpoint = learner.clock.steps == saved["learner"]["clock"]["steps"]
+        run, saved = self._run, self._saved
+        is_at_checkpoint = run.clock.steps == saved["learner"]["clock"]["steps"]
         if self._file != self._bookmark.file:
-            self._say(f"Going on from the model's own step {learner.clock.steps:,}, to {self.end:,}.")
-            if is_at_checkpoint and not len(learner.experience) and (found := self._load()):
-                learner.experience.buffer.set_state(found[0]["replay"])  # A model's file lacks it.
-        elif learner.clock.steps >= self.end:
-            self._say(f"The model is at step {learner.clock.steps:,} of {self.end:,}, so it takes no step.")
+            self._say(f"Going on from the model's own step {run.clock.steps:,}, to {self.end:,}.")
+            if is_at_checkpoint and not len(run.replay) and (found := self._load()):
+                run.replay.buffer.set_state(found[0]["replay"])  # A model's file has no replay.
+        elif run.clock.steps >= self.end:
+            self._say(f"The model is at step {run.clock.steps:,} of {self.end:,}, so it takes no step.")
         if self._counts_on or not is_at_checkpoint:
             self._saved = {}
 
     def _resume(self) -> None:
-        learner, saved, is_own = self._run.learner, self._saved, self._file == self._bookmark.file
+        run, saved, is_own = self._run, self._saved, self._file == self._bookmark.file
         self._report(
             self._upgrades(), "The run resumes, but perhaps not exactly", "Results may be rounded otherwise."
         )
-        problems, steps = self._restore(), learner.clock.steps
+        problems, steps = self._restore(), run.clock.steps
         self._report(problems, f"The run resumed at step {steps}, but not exactly")
         if self.end == self.notes["first_step"] + saved["total"] and not (self._lost_rows or self._changes):
-            self._written_at = steps, learner.clock.updates
+            self._written_at = steps, run.clock.updates
         more = " To train on, raise the total or pass reset_num_timesteps=False." if is_own else ""
         finished = f" The run has finished, so no step is taken.{more}" if steps >= self.end else ""
         self._say(f"Resuming from step {steps:,} of {self.end:,}.{finished}")
@@ -244,7 +225,7 @@ class Checkpointer(Hook):
                 raise UsageError(f"{message} strict_resume=True refuses that.")
             warnings.warn(f"{message} {effect}", InexactResumeWarning, stacklevel=5)
 
-    def on_start(self, run: Runner) -> None:
+    def on_start(self, run: Run) -> None:
         if self._saved:
             for name in self._hooks.keys() & self._saved["hooks"].keys():
                 self._hooks[name].set_state(self._saved["hooks"][name])
@@ -254,99 +235,68 @@ class Checkpointer(Hook):
         if self.course is not Course.RESUME or self._lost_rows:
             self.save()  # A folder that cannot be written fails now, not hours from now.
         self._started = True
-        if threading.current_thread() is threading.main_thread():
-            wanted = [
-                each
-                for each in (signal.SIGINT, signal.SIGTERM)
-                if signal.getsignal(each) not in (None, signal.SIG_IGN)
-            ]
-            self._handlers = {each: signal.signal(each, self._on_signal) for each in wanted}
+        self._signals.catch()
 
-    def _on_signal(self, number: int, frame: FrameType | None) -> None:
-        if self._signal is None:
-            self._signal, self._signalled_at = number, time.monotonic()
-        elif number == signal.SIGINT and time.monotonic() - self._signalled_at >= _ECHO:
-            self._started = False  # A second Ctrl-C: the user will not wait.
-            raise KeyboardInterrupt
-
-    def on_wait(self, run: Runner) -> None:
-        if self._signal is not None:
+    def on_wait(self, run: Run) -> None:
+        if self._signals.received is not None:
             self.save()
             self._leave()
 
-    def on_step(self, run: Runner) -> None:
+    def on_step(self, run: Run) -> None:
         self.on_wait(run)
-        if crossed(run.steps_before, run.learner.clock.steps, self._every):
+        if crossed(run.steps_before, run.clock.steps, self._every):
             self.save()
 
-    def on_end(self, run: Runner) -> None:
+    def on_end(self, run: Run) -> None:
         self.save()
         self._started = False
-        if self._signal is not None:
+        if self._signals.received is not None:
             self._leave()
-        self._release_signals()
+        self._signals.release()
 
     def _leave(self) -> None:
-        number, handler = self._signal, self._handlers[self._signal or 0]
-        self._release_signals()
-        steps, folder = self._run.learner.clock.steps, self._folder.folder
+        steps, folder = self._run.clock.steps, self._folder.folder
         print(f"Stopped at step {steps}. Run the same again to resume from {folder}.", file=sys.stderr)
-        if callable(handler):
-            handler(number, None)
-        raise KeyboardInterrupt if number == signal.SIGINT else SystemExit(128 + signal.SIGTERM)
-
-    def _release_signals(self) -> None:
-        for number, handler in self._handlers.items():
-            signal.signal(number, handler)
-        self._handlers = {}
+        self._signals.deliver()
 
     def close(self) -> None:
         """If an env or a hook has raised, keep everything up to that step."""
         try:
-            error = sys.exception()
-            whole = self._started and self._run.savable and not self._logger.has_lost_row
-            if whole and error and not isinstance(error, NonFiniteError):
-                self._env_failed = self._run.env_failed and isinstance(error, Exception)
+            error, source = sys.exception(), self._run.source
+            is_whole = (self._run.is_between_steps or source.is_at_rest) and not self._logger.has_lost_row
+            is_wanted = self._started and not self._signals.is_impatient
+            if is_whole and is_wanted and error and not isinstance(error, NonFiniteError):
+                self._env_failed = source.has_failed and isinstance(error, Exception)
                 with _as_note(error):
                     self.save()
         finally:
-            self._release_signals()
-            steps = self._run.learner.clock.steps
+            self._signals.release()
+            steps = self._run.clock.steps
             self._bookmark.lead = steps - (self.end - self._total) if steps < self.end else 0
 
     def save(self) -> None:
-        run, learner = self._run, self._run.learner
-        moment = (learner.clock.steps, learner.clock.updates)
+        run = self._run
+        moment = (run.clock.steps, run.clock.updates)
         if moment == self._written_at and not self._env_failed:
             return
         model = self.describe()  # First, since that may start a random stream.
-        state = learner.get_state()
-        for name, value in state["algorithm"]["parameters"].items():
-            if not np.isfinite(value).all():
-                raise NonFiniteError(
-                    f"Training diverged by step {moment[0]}: {name} is not finite. "
-                    "No checkpoint was replaced."
-                )
-        front, buffer = learner.experience.front, learner.experience.buffer
+        state = run.checkpoint()
         self._written_at = moment  # Before the write, so that a full disk is not tried twice.
         self._bookmark.file = self._folder.save(
             {
                 "identity": self._identity,
-                "versions": _versions(learner.algorithm.device),
+                "versions": _versions(run.algorithm.device),
                 "total": self.end - self.notes["first_step"],
                 "stages": self._stages,
                 "model": model,
                 "notes": self.notes,
-                "learner": state,
-                "replay": buffer.get_state(),
-                "replay_wrapper": front.get_state() if front is not buffer and reports_state(front) else None,
-                "runner": run.get_state(),
-                "env_state": sorted(run.env.state_names()),
+                **state,
+                "env_state": run.source.state_names(),
                 "env_failed": self._env_failed,
                 "hooks": {name: hook.get_state() for name, hook in self._hooks.items()},
                 "logger": self._logger.get_state(),
             },
-            learner.clock.steps,
+            run.clock.steps,
         )
 
 

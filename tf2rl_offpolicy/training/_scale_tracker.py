@@ -16,7 +16,7 @@ from tf2rl_offpolicy.networks import _inspection
 from tf2rl_offpolicy.networks._scaling import Scaling
 from tf2rl_offpolicy.replay._goal_rules import goal_leaves
 from tf2rl_offpolicy.state._tree import State
-from tf2rl_offpolicy.training._experience import Experience
+from tf2rl_offpolicy.training._replay import Replay
 
 # The scales are renewed once replay has grown by this share of what they have seen, or by this many rows.
 _GROWTH, _MOST_ROWS = 1 / 8, 1000
@@ -24,7 +24,7 @@ _ROWS_AT_ONCE = 256  # Rows may hold images.
 
 
 class ScaleTracker:
-    def __init__(self, algorithm: Algorithm[Any], scaling: Scaling) -> None:
+    def __init__(self, algorithm: Algorithm, scaling: Scaling) -> None:
         self._algorithm, self._scaling = algorithm, scaling
         self._taken = 0  # The buffer's count of added rows, when the scales were last renewed.
 
@@ -32,10 +32,10 @@ class ScaleTracker:
         """Replay has been replaced."""
         self._taken = 0
 
-    def follow(self, experience: Experience, *, at_once: bool = False) -> None:
+    def follow(self, replay: Replay, *, at_once: bool = False) -> None:
         """Take in the rows that are new, if there are enough of them to matter."""
-        buffer, count = experience.buffer, self._scaling.values.count
-        if not buffer.added and len(experience):
+        buffer, count = replay.buffer, self._scaling.values.count
+        if not buffer.added and len(replay):
             raise UsageError(
                 "Scales are measured on the model's replay buffer, but the replay_wrapper keeps its transitions "
                 "elsewhere. Pass scale_observations=False and scale_rewards=False."
@@ -48,7 +48,7 @@ class ScaleTracker:
         self._taken = buffer.added
         rows = np.arange(buffer.added - new, buffer.added) % buffer.buffer_size
         for start in range(0, new, _ROWS_AT_ONCE):
-            batch = experience.view(rows[start : start + _ROWS_AT_ONCE], self._algorithm.config.gamma)
+            batch = buffer.view_rows(rows[start : start + _ROWS_AT_ONCE], self._algorithm.config.gamma, 1)
             self.add_observations(batch.next_observation)
             self.add_observations(batch.observation)
             self._scaling.values.add(batch.reward, batch.discount)
@@ -59,7 +59,7 @@ class ScaleTracker:
             self._spare_networks()
         for i, scale in features.items():
             scale.add(leaves[i])
-        if algorithm.config.hindsight:  # It puts achieved goals in the place of desired ones.
+        if algorithm.config.hindsight:  # Hindsight puts achieved goals in the place of desired ones.
             achieved, desired = goal_leaves(algorithm.policy.inputs.observations)
             if desired in features:
                 features[desired].add(leaves[achieved])

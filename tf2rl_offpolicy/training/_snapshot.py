@@ -1,4 +1,4 @@
-"""A learner's weights at one moment, with all else that decides how they act."""
+"""A run's weights at one moment, with all else that decides how they act."""
 
 from __future__ import annotations
 
@@ -8,30 +8,32 @@ from typing import NamedTuple
 
 from tf2rl_offpolicy._spaces import Array
 from tf2rl_offpolicy.state._tree import State
-from tf2rl_offpolicy.training._learner import Learner
+from tf2rl_offpolicy.training._run import Run
 
 
 class Snapshot(NamedTuple):
+    """The field names are keys in checkpoints."""
+
     parameters: dict[str, Array]
     statistics: State | None  # Of the env's normaliser.
 
     @classmethod
-    def of(cls, learner: Learner) -> Snapshot:
-        normalizer = learner.normalizer
-        return cls(learner.algorithm.get_parameters(), normalizer.describe() if normalizer else None)
+    def of(cls, run: Run) -> Snapshot:
+        normalizer = run.normalizer
+        return cls(run.algorithm.get_parameters(), normalizer.describe() if normalizer else None)
 
-    def restore(self, learner: Learner) -> None:
-        learner.algorithm.set_parameters(self.parameters)
-        learner.updater.forget_weights()
-        if learner.normalizer and self.statistics:
-            learner.normalizer.take_statistics(self.statistics)
+    def restore(self, run: Run) -> None:
+        run.algorithm.set_parameters(self.parameters)
+        run.learner.forget_weights()
+        if run.normalizer and self.statistics:
+            run.normalizer.take_statistics(self.statistics)
 
     @contextlib.contextmanager
-    def in_place(self, learner: Learner) -> Iterator[None]:
-        """Within this context the learner has these weights."""
-        present = Snapshot.of(learner)
-        self.restore(learner)
+    def in_place(self, run: Run) -> Iterator[None]:
+        """Within this context the run has these weights."""
+        present = Snapshot.of(run)
+        self.restore(run)
         try:
             yield
         finally:
-            present.restore(learner)
+            present.restore(run)

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 from tf2rl_offpolicy._errors import UsageError
 from tf2rl_offpolicy.state._checkpoints import Checkpoints
 from tf2rl_offpolicy.state._tree import State
-from tf2rl_offpolicy.training._learner import Learner
+from tf2rl_offpolicy.training._run import Run
 
 
 class Course(enum.Enum):
@@ -36,7 +36,7 @@ class Decision(NamedTuple):
 
 
 class Mark(NamedTuple):
-    """Numbers that change if a learner trains, or is given weights or transitions."""
+    """Numbers that change if a run trains, or is given weights or transitions."""
 
     steps: int
     updates: int
@@ -44,9 +44,9 @@ class Mark(NamedTuple):
     checksums: list[int]
 
     @classmethod
-    def of(cls, learner: Learner) -> Mark:
-        checksums = [zlib.crc32(value.tobytes()) for value in learner.algorithm.get_parameters().values()]
-        return cls(learner.clock.steps, learner.clock.updates, learner.experience.buffer.added, checksums)
+    def of(cls, run: Run) -> Mark:
+        checksums = [zlib.crc32(value.tobytes()) for value in run.algorithm.get_parameters().values()]
+        return cls(run.clock.steps, run.clock.updates, run.replay.buffer.added, checksums)
 
 
 @dataclasses.dataclass
@@ -60,8 +60,8 @@ class Bookmark:
     lead: int = 0
     passed: int = 0  # The number of stages that the script has passed over, until it comes to the last.
 
-    def note(self, learner: Learner) -> None:
-        self.mark = Mark.of(learner)
+    def note(self, run: Run) -> None:
+        self.mark = Mark.of(run)
 
 
 def identity_of(stages: list[State], number: int) -> State:
@@ -112,7 +112,7 @@ def decide(
     is_longer = is_own and end > saved_end and clock["steps"] >= saved_end
     if has_changed and steps >= clock["steps"]:
         return Decision(Course.GO_ON, end, is_new_stage=is_longer)
-    if has_changed or (not is_known and mark.updates > clock["updates"] + saved["learner"]["owed"]):
+    if has_changed or (not is_known and mark.updates > clock["updates"] + saved["learner"]["due"]):
         raise UsageError(
             f"This model has trained beyond the checkpoint in {file.parent}, so resuming would throw that work "
             "away. Choose another folder to train on, or make a new model to resume."

@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import contextlib
-import math
 import warnings
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -14,14 +13,10 @@ from tf2rl_offpolicy._errors import UsageError
 from tf2rl_offpolicy._settings import checked, integer
 from tf2rl_offpolicy.envs._base import VecEnv, layers
 from tf2rl_offpolicy.envs._description import HARMLESS_WRAPPERS
-from tf2rl_offpolicy.envs._make import as_vec_env, is_monitored
+from tf2rl_offpolicy.envs._make import as_vec_env, is_monitored, share_an_env
 from tf2rl_offpolicy.envs._normalize import VecNormalize, find_normalizer
+from tf2rl_offpolicy.trainer._trainer import Trainer
 from tf2rl_offpolicy.training._episodes import success_in
-
-
-def safe_mean(values: Collection[float]) -> float:
-    """The mean, or NaN of nothing."""
-    return math.fsum(values) / len(values) if len(values) else math.nan
 
 
 class Successes(list[bool]):
@@ -44,14 +39,14 @@ def _frozen(env: VecEnv) -> Iterator[None]:
             layer.training = True
 
 
-def _preparation(model: Any, env: VecEnv) -> Callable[[Any], Any]:
+def _preparation(model: Any, trainer: Trainer | None, env: VecEnv) -> Callable[[Any], Any]:
     """The function from ``env``'s latest observations to those that ``model.predict`` takes."""
     takes_raw, of_env = hasattr(model, "takes_raw_observations"), find_normalizer(env)
-    of_wrapper = getattr(model, "_wrapper_normalizer", None)
-    undoes_wrapper = of_wrapper or getattr(model, "has_wrapper_statistics", False)
-    normalizers = (
-        [] if takes_raw else list(filter(None, [of_wrapper, of_env or getattr(model, "_normalizer", None)]))
+    of_wrapper, of_model = (
+        (trainer.run.wrapper_normalizer, trainer.run.normalizer) if trainer else (None, None)
     )
+    undoes_wrapper = of_wrapper or getattr(model, "has_wrapper_statistics", False)
+    normalizers = [] if takes_raw else [each for each in (of_wrapper, of_env or of_model) if each]
 
     def prepare(observations: Any) -> Any:
         if of_env and not (takes_raw or undoes_wrapper):
@@ -87,7 +82,7 @@ def evaluate_policy(
     under ``VecNormalize``. ``callback(locals, globals)`` follows each step of each env.
     """
     n_eval_episodes = checked("n_eval_episodes", n_eval_episodes, integer(1))
-    if not hasattr(model, "predict") or hasattr(model, "predict_on_batch"):  # The second is Keras's.
+    if not hasattr(model, "predict") or hasattr(model, "predict_on_batch"):  # A Keras model has both.
         raise UsageError(f"model must be a model such as SAC(...), or an ActWrapper, but is {model!r}.")
     given, env = env, as_vec_env(env, monitor=False)
     monitored, normalizer = is_monitored(env), find_normalizer(env)
@@ -98,9 +93,10 @@ def evaluate_policy(
             "Monitor before those, or pass warn=False.",
             stacklevel=2,
         )
-    prepare = _preparation(model, env)
-    if hasattr(model, "_note_play"):
-        model._note_play(env)
+    trainer = found if isinstance(found := getattr(model, "trainer", None), Trainer) else None
+    prepare = _preparation(model, trainer, env)
+    if trainer and trainer.env and share_an_env(env, trainer.env):  # Perhaps through other wrappers.
+        trainer.env.unwrapped.call_count += 1  # Training then knows that its episodes were broken off.
 
     quotas = [(n_eval_episodes + i) // env.num_envs for i in range(env.num_envs)]
     episode_rewards: list[float] = []

@@ -6,11 +6,11 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from tf2rl_offpolicy.models import _portable
 from tf2rl_offpolicy.networks._architecture import normal_policy_kwargs
 from tf2rl_offpolicy.state._checkpoints import Checkpoints
 from tf2rl_offpolicy.state._files import PathLike
 from tf2rl_offpolicy.state._tree import State
+from tf2rl_offpolicy.trainer import _portable
 
 # The keys in a checkpoint's notes: the model's defaults, and those of an interface with a config of its own.
 OF_MODEL, OF_INTERFACE = "defaults", "interface_defaults"

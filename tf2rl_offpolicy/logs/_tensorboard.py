@@ -14,10 +14,10 @@ from typing import Any
 import numpy as np
 
 from tf2rl_offpolicy._errors import UsageError
+from tf2rl_offpolicy.logs._video import Video, as_bytes, gif
+from tf2rl_offpolicy.logs._writers import Writer, scalar
 from tf2rl_offpolicy.state._files import cut, naming, sync
 from tf2rl_offpolicy.state._tree import State
-from tf2rl_offpolicy.training._video import Video, as_bytes, gif
-from tf2rl_offpolicy.training._writers import Writer, scalar
 
 _OURS = re.compile(r"events\.out\.tfevents\.(\d+)\.tf2rl_offpolicy\.(\d+)\.\w+")
 

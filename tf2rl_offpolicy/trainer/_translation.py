@@ -1,4 +1,4 @@
-"""A config in another library's words, as the settings of a model."""
+"""A config in another library's words, as the settings of a trainer."""
 
 from __future__ import annotations
 

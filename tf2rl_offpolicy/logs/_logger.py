@@ -12,11 +12,9 @@ from typing import Any
 import numpy as np
 
 from tf2rl_offpolicy._errors import UsageError, suggest
-from tf2rl_offpolicy.state._files import PathLike, local, naming
-from tf2rl_offpolicy.state._tree import ARRAY_KINDS, State
-from tf2rl_offpolicy.training._tensorboard import HParam, Image, TensorBoardWriter
-from tf2rl_offpolicy.training._video import Video
-from tf2rl_offpolicy.training._writers import (
+from tf2rl_offpolicy.logs._tensorboard import HParam, Image, TensorBoardWriter
+from tf2rl_offpolicy.logs._video import Video
+from tf2rl_offpolicy.logs._writers import (
     CsvWriter,
     JsonWriter,
     TableFileWriter,
@@ -24,6 +22,8 @@ from tf2rl_offpolicy.training._writers import (
     Writer,
     scalar,
 )
+from tf2rl_offpolicy.state._files import PathLike, local, naming
+from tf2rl_offpolicy.state._tree import ARRAY_KINDS, State
 
 _IN_FOLDER: dict[str, Callable[[Path], Writer]] = {
     "log": TableFileWriter,

@@ -1,8 +1,8 @@
-"""From modules and a config to one of the core's models."""
+"""The description of one of the core's models, to which an agent's modules add."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from tf2rl_offpolicy._errors import UsageError
@@ -12,7 +12,6 @@ from tf2rl_offpolicy.goals import CuriosityAlphaMixtureModule, QAchievedGoalCuri
 from tf2rl_offpolicy.goals._part import Part
 from tf2rl_offpolicy.models._model import OffPolicyAlgorithm
 from tf2rl_offpolicy.modular._config import COUNTERS, STANDARD_DEFAULTS
-from tf2rl_offpolicy.modular._module import Module
 
 _AGENTS_OWN = ("parent_folder", "agent_name", "seed", *COUNTERS)
 # By a part's name: the config keys that are attributes of it, and a class whose constructor checks them.
@@ -43,24 +42,24 @@ def own_keys(module: Any) -> dict[str, Any]:
     return dict(module.config_defaults)
 
 
-class Plan:
-    """Each module adds to this. ``plan[key]`` reads the config, and notes that the key has had an effect."""
+class Blueprint:
+    """Each module adds to this. ``blueprint[key]`` reads the config, and notes that the key has had an effect."""
 
     def __init__(self, modules: Mapping[str, Any], config: Mapping[str, Any], given: set[str]) -> None:
         self.modules, self._config = modules, config
         self.given = given  # The keys that the user has set.
         self._read = {*_AGENTS_OWN, *(key for module in modules.values() for key in own_keys(module))}
         self.model_class: type[OffPolicyAlgorithm] | None = None
-        self.wrap_env: Any = None  # A function of the vector env.
+        self.wrap_env: Callable[[VecEnv], VecEnv] | None = None
         self.settings: dict[str, Any] = {"seed": config["seed"]}
         self.policy_kwargs: dict[str, Any] = {}
         self.buffer_kwargs: dict[str, Any] = {}
         self.derived: dict[str, Any] = {}  # Config entries that follow from the modules.
         self._attributes: list[tuple[Part, str, Any]] = []
 
-        for module in modules.values():
-            if isinstance(module, Module):
-                module._translate(self)
+    def complete(self) -> None:
+        """Once all modules have added to it: add the parts of a curiosity, and refuse keys that nothing has read."""
+        modules, config, given = self.modules, self._config, self.given
         if parts := [module for module in modules.values() if guides_goals(module)]:
             self.settings["goal_curiosity"] = parts
         for name in _KEYS_BY_PART.keys() & modules.keys():
@@ -106,7 +105,7 @@ class Plan:
         }
         if self.buffer_kwargs:
             settings["replay_buffer_kwargs"] = self.buffer_kwargs
-        return {**algorithm._defaults(self), **_joined(type(algorithm).__name__, settings, own)}
+        return {**algorithm.default_settings(self), **_joined(type(algorithm).__name__, settings, own)}
 
     def set_attributes(self) -> None:
         for part, key, value in self._attributes:
@@ -118,9 +117,9 @@ class Plan:
 
 
 def _joined(owner: str, planned: Mapping[str, Any], own: Mapping[str, Any]) -> dict[str, Any]:
-    for name in planned.keys() & checked(owner, own, dict).keys():
+    if both := sorted(planned.keys() & checked(owner, own, dict).keys()):
         raise UsageError(
-            f"{owner} was given {name}, which the agent's config and modules decide. docs/modular.md has the "
+            f"{owner} was given {both[0]}, which the agent's config and modules decide. docs/modular.md has the "
             "config's key for it."
         )
     return {**planned, **own}
