@@ -64,13 +64,13 @@ class Stopwatch(rl.BaseCallback):
         self.actors, self.seconds, self.times, self.ready = actors, seconds, [], None
 
     def _on_step(self):
-        now, runner = time.perf_counter(), self.model._runner
+        now, source = time.perf_counter(), self.model.trainer.run.source
         if self.ready is None:
             compiled = self.model.learning_starts == NEVER or self.model.trainer.run.clock.updates > 1
-            if compiled and (not self.actors or runner._pool.playing == self.actors):
+            if compiled and (not self.actors or source._pool.playing == self.actors):
                 self.ready = now + 1  # The chunks that have piled up meanwhile do not count.
         elif now > self.ready:
-            waited = runner._waited if self.actors else 0.0
+            waited = source._waited if self.actors else 0.0
             if not self.times:
                 self.waited = waited
             self.times.append(now)

@@ -105,18 +105,18 @@ def differences(name, theirs):
     def inject(dtype, out):
         out[...] = noise.reshape(1, -1)[:, : out.size]
 
-    learner = model.trainer.run
-    learner.updater._rng = mock.Mock(standard_normal=inject)
+    run = model.trainer.run
+    run.learner._rng = mock.Mock(standard_normal=inject)
     actions, discount = (
-        batch["actions"].reshape(BATCH, *learner.actions.shape),
+        batch["actions"].reshape(BATCH, *run.actions.shape),
         0.99 * (1 - batch["dones"].ravel()),
     )
     first, second = (batch["observations"],), (batch["next_observations"],)
-    learner.updater.run_on(Batch(first, actions, batch["rewards"].ravel(), discount, second, np.ones(BATCH)))
+    run.learner.update_on(Batch(first, actions, batch["rewards"].ravel(), discount, second, np.ones(BATCH)))
 
-    found = {loss: abs(learner.updater.metrics()[loss] - theirs[loss]) for loss in LOSSES[name]}
-    for network in learner.algorithm.networks:  # After one step, Adam's mean is a tenth of the gradient.
-        means = learner.algorithm.optimizers[network].get_state()["mean"]
+    found = {loss: abs(run.learner.metrics()[loss] - theirs[loss]) for loss in LOSSES[name]}
+    for network in run.algorithm.networks:  # After one step, Adam's mean is a tenth of the gradient.
+        means = run.algorithm.optimizers[network].get_state()["mean"]
         found[f"{network} gradients"] = max(
             abs(10 * m - theirs[f"gradient {network} {i}"]).max() for i, m in enumerate(means)
         )

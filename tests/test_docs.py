@@ -1,21 +1,26 @@
 """The docs match the code. To write docs/settings.md anew, run this file."""
 
+import inspect
 import re
 import tomllib
 from pathlib import Path
 
+import pytest
+from command_line import succeeds
 from gymnasium import spaces
 from hand_made import linear, put
 
-from tf2rl_offpolicy import DDPG, DQN, SAC, TD3, TQC, CrossQ
+import tf2rl_offpolicy
+from tf2rl_offpolicy import _registry, algorithms
 from tf2rl_offpolicy._sac_learner._config import SACLearnerConfig
 from tf2rl_offpolicy.algorithms._actor_critic import ActorCriticConfig
 from tf2rl_offpolicy.algorithms._config import Config
-from tf2rl_offpolicy.algorithms._soft import SoftConfig
+from tf2rl_offpolicy.algorithms._sac_config import SoftConfig
 from tf2rl_offpolicy.cli._config import RunSettings
 from tf2rl_offpolicy.deepq._config import DeepqConfig
 from tf2rl_offpolicy.networks._architecture import PolicyOptions
 from tf2rl_offpolicy.replay._hindsight import HindsightSettings
+from tf2rl_offpolicy.training._run import Run
 
 ROOT = Path(__file__).parents[1]
 INTRODUCTION = """# Settings
@@ -42,7 +47,7 @@ def section(title, *columns, leave_out=(), marks=False):
 
 def settings_page():
     dqn, sac, tqc, crossq, td3, ddpg = (
-        (each.__name__, each._algorithm_class.config_class) for each in (DQN, SAC, TQC, CrossQ, TD3, DDPG)
+        (name, _registry.algorithm_class(name).config_class) for name in _registry.ALGORITHMS
     )
 
     def beyond(parent):
@@ -104,17 +109,35 @@ def test_the_code_of_the_goals_page_runs(capsys):
     assert capsys.readouterr().out.startswith("-3.0 [")
 
 
-def test_the_algorithm_of_the_architecture_page_computes_its_target():
-    names = {"__name__": "tf2rl_offpolicy"}
-    exec(
-        "\n".join(
-            re.findall(
-                r"```python\n(.*?)```", (ROOT / "docs" / "architecture.md").read_text("utf-8"), re.DOTALL
-            )
-        ),
-        names,
-    )
-    model = linear(names["ExpectedSarsa"], spaces.Discrete(2), target_eps=0.5, learning_rate=0.0, gamma=1.0)
+@pytest.fixture
+def expected_sarsa(tmp_path, monkeypatch):
+    """The model class that the architecture page's one file and one line give."""
+    page = (ROOT / "docs" / "architecture.md").read_text("utf-8")
+    (tmp_path / "_expected_sarsa.py").write_text(*re.findall(r"(?s)```python\n(.*?)```", page), "utf-8")
+    monkeypatch.setattr(algorithms, "__path__", [*algorithms.__path__, str(tmp_path)])
+    (line,) = re.findall(r'(?m)^"\w+": Entry.*', page)
+    monkeypatch.setitem(_registry.ALGORITHMS, *eval(f"{{{line}}}", vars(_registry)).popitem())
+    return tf2rl_offpolicy.ExpectedSarsa
+
+
+def test_the_architecture_page_shows_the_step_as_it_is():
+    shown = re.search(r"(?s)```text\n(.*?)```", (ROOT / "docs" / "architecture.md").read_text("utf-8"))[1]
+    source = inspect.getsource(Run.step)
+    assert re.search("(?s)" + ".*".join(map(re.escape, shown.splitlines())), source)
+    assert len(source.splitlines()) <= 40
+
+
+def test_a_new_algorithm_works_from_the_command_line_and_loads(expected_sarsa, tmp_path):
+    settings = ["target_eps=0.3", "learning_starts=10", "eval_episodes=1", "jit_compile=false"]
+    line = ["train", "expectedsarsa", "CartPole-v1", "--steps=30", "--run-dir", tmp_path / "run"]
+    succeeds(*line, *(f"--set={each}" for each in settings))
+    model = expected_sarsa.load(tmp_path / "run" / "model.zip", "CartPole-v1")
+    assert (type(model).__name__, model.target_eps, model.n_updates) == ("ExpectedSarsa", 0.3, 5)
+    assert model.learn(8, reset_num_timesteps=False).n_updates == 7
+
+
+def test_the_algorithm_of_the_architecture_page_computes_its_target(expected_sarsa):
+    model = linear(expected_sarsa, spaces.Discrete(2), target_eps=0.5, learning_rate=0.0, gamma=1.0)
     put(model, q_net_target__1__bias=[4, 0])
     model.observe([0.0], 0, 1, [0.0], False, False)
     assert model.train(1) == {"loss": 1 + 0.5 * 4 + 0.5 * 2 - 0.5, "td_error": 4}

@@ -6,8 +6,7 @@ import pytest
 from command_line import as_json, refusal, succeeds
 from gymnasium import spaces
 
-import tf2rl_offpolicy
-from tf2rl_offpolicy import _presets
+from tf2rl_offpolicy import _presets, _registry
 from tf2rl_offpolicy._presets import _catalog
 from tf2rl_offpolicy.cli import _config, _preset_list
 from tf2rl_offpolicy.state import _yaml
@@ -26,8 +25,7 @@ def test_every_preset_has_settings_that_its_algorithms_take(name):
     for algo in preset.algos:
         _, model = _config._split(preset.settings)
         arguments = {key: _presets.as_object(key, value) for key, value in model.items()}
-        model_class = getattr(tf2rl_offpolicy, _config.ALGORITHMS[algo])
-        model_class._algorithm_class.config_class.create(algo, arguments)
+        _registry.algorithm_class(_registry.command_names()[algo]).config_class.create(algo, arguments)
     for score in preset.scores:
         assert score.keys() - {"mean_return", "success_rate"} == {"algo", "env", "steps", "seeds"}
         assert len(score) > 4 and score["algo"] in preset.algos

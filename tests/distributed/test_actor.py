@@ -20,8 +20,9 @@ from tf2rl_offpolicy import (
     make_vec_env,
 )
 from tf2rl_offpolicy.distributed import Actors
+from tf2rl_offpolicy.distributed._actors import settings_of_actor
 from tf2rl_offpolicy.distributed._host import Host
-from tf2rl_offpolicy.distributed._runner import RemoteRunner
+from tf2rl_offpolicy.distributed._source import RemoteActors
 
 CASES = {
     **ALGORITHMS,
@@ -35,25 +36,25 @@ def test_an_actor_explores_as_its_learner_would_and_holds_no_more(name):
     cls, settings = CASES[name]
     make = functools.partial(Cue, discrete=cls is DQN or name in DISCRETE, length=100)
     model = small(cls, make(), learning_starts=0, **{**settings, "train_freq": 1})
-    learner, rng = model.trainer.run, np.random.default_rng(0)
+    run, rng = model.trainer.run, np.random.default_rng(0)
     model.set_parameters({k: v + rng.uniform(-0.3, 0.3, v.shape) for k, v in model.get_parameters().items()})
-    learner.clock.steps = learner.clock.horizon
-    runner = RemoteRunner(learner, model.env, None, Actors(1, env=make, chunk_size=12), model.logger)
-    request, host = pickle.loads(pickle.dumps(runner._request(0, new=True))), Host()
+    run.clock.steps = run.clock.horizon
+    source = RemoteActors(run, model.env, None, Actors(1, env=make, chunk_size=12), model.logger)
+    request, host = pickle.loads(pickle.dumps(source._request(0, new=True))), Host()
     chunk = host.collect(request)
 
-    learner.streams.reseed(request.start[2])
-    expected = [learner.explore((each,), (each,)).copy() for each in chunk.observations[0][:-1]]
+    run.streams.reseed(request.start[2])
+    expected = [run.explore((each,)).copy() for each in chunk.observations[0][:-1]]
     np.testing.assert_array_equal(chunk.actions, expected)
-    light = host._actor._learner
-    assert light._experience is None and not light.algorithm.optimizers
+    light = host._actor._run
+    assert not light.replay.has_buffer and not light.algorithm.optimizers
     assert list(light.algorithm.networks.values()) == [light.algorithm.policy.network]
     assert list(light.algorithm.targets) == ["actor"] * (name == "target actor")
 
 
 def test_rates_are_spread_around_the_models_as_in_ape_x():
     def rates(actors, **settings):
-        return [actors._exploration(index, settings) for index in range(actors.count)]
+        return [settings_of_actor(actors, index, settings) for index in range(actors.count)]
 
     many = [each["exploration_final_eps"] for each in rates(Actors(1000), exploration_final_eps=0.4**4.5)]
     assert (many[0], many[-1]) == pytest.approx((0.4, 0.4**8), rel=0.01)
@@ -120,7 +121,7 @@ def test_curiosity_is_refused():
 
 def test_a_worker_with_another_release_is_refused():
     model = idle("CartPole-v1")
-    request = RemoteRunner(model.trainer.run, model.env, "CartPole-v1", Actors(1), model.logger)._request(
+    request = RemoteActors(model.trainer.run, model.env, "CartPole-v1", Actors(1), model.logger)._request(
         0, True
     )
     request.start = ("0.0.1", *request.start[1:])

@@ -34,7 +34,7 @@ from tf2rl_offpolicy import (
     WorkerError,
     make_vec_env,
 )
-from tf2rl_offpolicy.distributed import Actors, _cluster, _runner
+from tf2rl_offpolicy.distributed import Actors, _cluster, _source
 from tf2rl_offpolicy.replay._storage import ONGOING
 
 
@@ -189,7 +189,7 @@ def test_the_code_of_the_manual_runs(client, tmp_path, monkeypatch):
         asked.append((scheduler, workers))
         return contextlib.nullcontext(client if scheduler in (None, "tls://127.0.0.1:8786") else scheduler)
 
-    monkeypatch.setattr(_runner, "connect", connect)
+    monkeypatch.setattr(_source, "connect", connect)
     monkeypatch.chdir(tmp_path)
     page = (Path(__file__).parents[2] / "docs" / "distributed.md").read_text("utf-8")
     code = "".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)).replace("10.0.0.5", "127.0.0.1")

@@ -11,6 +11,7 @@ from model_tasks import assert_same, differ
 from typer.testing import CliRunner
 
 from tf2rl_offpolicy import DQN, UsageError, mlp
+from tf2rl_offpolicy._registry import algorithm_class
 from tf2rl_offpolicy.cli import _config, _jobs, _search_spaces, _sweep, _train, _tune
 from tf2rl_offpolicy.cli._app import _print, app
 
@@ -37,7 +38,7 @@ def test_a_sweep_gives_the_runs_of_train_and_goes_on_past_a_failure(client, tmp_
     # One run has been cut off.
     plan, runs = base("gamma=0.9").plan(), tmp_path / "gamma=0.9"
     with pytest.MonkeyPatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(_train._CatchUp, "before_step", stop_at_30)
+        patch.setattr(_train.Evaluations, "before_step", stop_at_30)
         _train.train(plan, runs / "seed0", quiet=True)
     first_row = (runs / "seed0" / "monitor.csv").read_text().splitlines()[0]
 
@@ -77,7 +78,7 @@ def test_a_seed_fixes_the_weights_though_a_workers_threads_draw_random_numbers()
 
 
 def stop_at_30(self, run):
-    if run.learner.clock.steps == 30:
+    if run.clock.steps == 30:
         raise KeyboardInterrupt
 
 
@@ -199,7 +200,7 @@ def test_each_default_space_gives_valid_settings_and_leaves_out_what_is_set(algo
     assert "learning_rate" in space and "gamma" not in space
     study = optuna.create_study(sampler=optuna.samplers.RandomSampler(0))
     plan = given.plan(drawn := _search_spaces.draw(study.ask(), space))
-    config = plan.model_class._algorithm_class.config_class.create(algo, plan.model_arguments())
+    config = algorithm_class(plan.model_name).config_class.create(algo, plan.model_arguments())
     assert (config.learning_rate, config.gamma) == (drawn["learning_rate"], 0.9)
 
 

@@ -8,8 +8,8 @@ import pytest
 from modular_agents import idle_agent
 
 from tf2rl_offpolicy import modular
-from tf2rl_offpolicy.modular._config import COUNTERS, STANDARD_DEFAULTS, StandardKeys
 from tf2rl_offpolicy.modular._blueprint import PART_KEYS
+from tf2rl_offpolicy.modular._config import COUNTERS, STANDARD_DEFAULTS, StandardKeys
 
 PAGE = (Path(__file__).parents[2] / "docs" / "modular.md").read_text("utf-8")
 

@@ -175,10 +175,9 @@ def test_each_step_is_stored_with_the_goal_of_its_own_episode_and_the_policy_see
     model = model_with("minq", values=(-1, -2, -2.5), env=Line(2, offset=50))
     goal_by_episode, shown = iter([[7.0], None, [9.0]]), []
     model.ag_curiosity._choose = lambda state: (goal := next(goal_by_episode)) and np.array(goal)
-    explore = model.trainer.run.algorithm.explore
-    model.trainer.run.algorithm.explore = lambda leaves, *rest: (
-        shown.append(leaves[1].item()) or explore(leaves, *rest)
-    )
+    explorer = model.trainer.run.explorer
+    query = explorer._query
+    explorer._query = lambda inputs: shown.append(inputs[1].item()) or query(inputs)
     assert played(model, 6) == shown == [7, 7, -1000, -1000, 9, 9]
     assert set(model.replay_buffer.to_arrays()["observation.desired_goal"][3:, 0]) == {-1000}
 

@@ -149,7 +149,9 @@ def test_values_of_goals_are_those_of_the_greedy_action_and_your_own_loop_pursue
             model.observe(observation, action, reward, following, *ends)
             observation, over = following, any(ends)
     assert model.replay_buffer._behavioural.present[:13].tolist() == [False] * 12 + [True]
-    values = model.trainer.run.explorer.guide._scene.values(tuple(observation.values()), np.array([[490.0], [510.0]]))
+    values = model.trainer.run.explorer.guide._scene.values(
+        tuple(observation.values()), np.array([[490.0], [510.0]])
+    )
     expected = model.q_values([{**observation, "desired_goal": [goal]} for goal in (490, 510)]).max(1)
     assert values == pytest.approx(expected, rel=1e-5)
 

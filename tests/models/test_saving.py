@@ -62,7 +62,7 @@ def test_a_loaded_model_has_the_settings_but_no_env_and_no_buffer(file, capsys):
     assert "tensorflow 2." in capsys.readouterr().out
     assert (model.gradient_steps, model.target_update_interval, model.train_freq) == (2, 3, (1, "episode"))
     assert model.predict(CUES)[0].shape == (2, 1)
-    assert (model.get_env(), model.trainer.run._experience) == (None, None)
+    assert (model.get_env(), model.trainer.run.replay.has_buffer) == (None, False)
     with pytest.raises(ValueError, match="set_env"):
         model.learn(1)
 

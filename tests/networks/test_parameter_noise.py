@@ -70,7 +70,7 @@ def test_training_acts_greedily_with_one_copy_for_each_episode():
     episodes = np.reshape(env.actions, (30, 10))
     assert (episodes == episodes[:, :1]).all()
     assert set(episodes[:, 0]) == {0, 1, 2}
-    assert learner._algorithm.noise.threshold == pytest.approx(-np.log(1 - 0.1 + 0.1 / 3))
+    assert learner._run.explorer.noise.threshold == pytest.approx(-np.log(1 - 0.1 + 0.1 / 3))
 
 
 def test_a_filter_that_chooses_nothing_or_goes_unused_is_refused():

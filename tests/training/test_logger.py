@@ -12,7 +12,8 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from tensorboard.plugins.hparams import metadata
 
 import tf2rl_offpolicy as rl
-from tf2rl_offpolicy.training import _reports, _tensorboard
+from tf2rl_offpolicy.logs import _tensorboard
+from tf2rl_offpolicy.training import _reports
 
 FILES = ["log", "csv", "json", "tensorboard"]
 

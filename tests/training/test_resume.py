@@ -30,7 +30,7 @@ from resumable_runs import (
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import tf2rl_offpolicy as rl
-from tf2rl_offpolicy.training import _resume
+from tf2rl_offpolicy.training import _signals
 
 pytestmark = pytest.mark.filterwarnings("error::tf2rl_offpolicy.InexactResumeWarning")
 TESTS = Path(__file__).parents[1]
@@ -139,7 +139,7 @@ def test_a_signal_writes_a_checkpoint_and_exits_even_if_it_comes_twice(
 
 
 def test_a_second_ctrl_c_leaves_at_once_with_the_earlier_checkpoint(tmp_path, unbroken, monkeypatch):
-    monkeypatch.setattr(_resume, "_ECHO", 0.0)
+    monkeypatch.setattr(_signals, "_ECHO_SECONDS", 0.0)
     with pytest.raises(KeyboardInterrupt):
         learn(dqn(tmp_path), tmp_path, At(72, lambda: [signal.raise_signal(signal.SIGINT) for _ in range(2)]))
     assert finish(tmp_path, 51) == unbroken

@@ -46,12 +46,13 @@ class Actors:
         for name, check in _CHECKS.items():
             object.__setattr__(self, name, checked(name, getattr(self, name), check))
 
-    def settings_of(self, index: int, settings: dict[str, Any]) -> dict[str, Any]:
-        """``settings`` as actor ``index`` has them. The first explores most, and the middle one as they say."""
-        calmness = self.exploration_spread * ((2 * index + 1) / self.count - 1)  # Between -1 and 1.
-        own = {name: settings[name] ** (1 + _POWER_RANGE * calmness) for name in _CHANCES if name in settings}
-        noise = settings.get("action_noise")
-        if isinstance(noise, (NormalActionNoise, OrnsteinUhlenbeckActionNoise)):
-            own["action_noise"] = scaled = copy.copy(noise)
-            scaled.sigma = noise.sigma / _NOISE_RANGE**calmness
-        return {**settings, **own}
+
+def settings_of_actor(actors: Actors, index: int, settings: dict[str, Any]) -> dict[str, Any]:
+    """``settings`` as actor ``index`` has them. The first explores most, and the middle one as they say."""
+    calmness = actors.exploration_spread * ((2 * index + 1) / actors.count - 1)  # Between -1 and 1.
+    own = {name: settings[name] ** (1 + _POWER_RANGE * calmness) for name in _CHANCES if name in settings}
+    noise = settings.get("action_noise")
+    if isinstance(noise, (NormalActionNoise, OrnsteinUhlenbeckActionNoise)):
+        own["action_noise"] = scaled = copy.copy(noise)
+        scaled.sigma = noise.sigma / _NOISE_RANGE**calmness
+    return {**settings, **own}

@@ -18,7 +18,7 @@ import numpy as np
 from tf2rl_offpolicy._errors import NonFiniteError, UsageError
 from tf2rl_offpolicy._spaces import Array
 from tf2rl_offpolicy._version import __version__
-from tf2rl_offpolicy.distributed._actors import Actors
+from tf2rl_offpolicy.distributed._actors import Actors, settings_of_actor
 from tf2rl_offpolicy.distributed._cluster import connect
 from tf2rl_offpolicy.distributed._messages import Request
 from tf2rl_offpolicy.distributed._pool import Pool
@@ -104,7 +104,7 @@ class RemoteActors(EnvSource):
             [variable.numpy() for variable in run.algorithm.acting_variables()],
             self.normalizer.describe() if self.normalizer else None,
             run.scaling.get_parameters() if run.scaling else None,
-            packed("A setting", self._actors.settings_of(index, acting_settings(run.config))),
+            packed("A setting", settings_of_actor(self._actors, index, acting_settings(run.config))),
             *(clock.steps, clock.horizon, clock.updates),
         )
 

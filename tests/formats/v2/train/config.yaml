@@ -15,21 +15,18 @@ eval_max_steps: 10000
 eval_video: false
 checkpoint_freq: 10000
 strict_resume: false
-policy: MlpPolicy
-learning_rate: {start: 0.01}
-buffer_size: 32
 learning_starts: 8
-batch_size: 4
-tau: 0.005
-gamma: 0.99
 train_freq: 1
 gradient_steps: 1
+schedule_timesteps: null
+use_sde: false
+sde_sample_freq: -1
+use_sde_at_warmup: false
+sde_support: false
+buffer_size: 32
+batch_size: 4
+gamma: 0.99
 n_steps: 1
-scale_observations: false
-scale_rewards: false
-target_clip: null
-max_grad_norm: null
-gradient_clip_value: null
 prioritized_replay: false
 prioritized_replay_alpha: 0.6
 prioritized_replay_beta0: 0.4
@@ -40,15 +37,12 @@ replay_buffer_class: null
 replay_buffer_kwargs: null
 goal_curiosity: null
 optimize_memory_usage: false
-schedule_timesteps: null
-use_sde: false
-sde_sample_freq: -1
-use_sde_at_warmup: false
-sde_support: false
+policy: MlpPolicy
 policy_kwargs:
   net_arch: [4]
 convolve_float_images: true
-seed: 0
+scale_observations: false
+scale_rewards: false
 device: auto
 precision: float32
 jit_compile: false
@@ -57,6 +51,12 @@ verbose: 0
 full_tensorboard_log: false
 stats_window_size: 100
 support_multi_env: true
+learning_rate: {start: 0.01}
+tau: 0.005
+target_clip: null
+max_grad_norm: null
+gradient_clip_value: null
+seed: 0
 action_noise: 0.2
 varied_action_noise: false
 random_exploration: 0.0

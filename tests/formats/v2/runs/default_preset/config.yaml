@@ -15,21 +15,18 @@ eval_max_steps: 10000
 eval_video: false
 checkpoint_freq: 30
 strict_resume: false
-policy: MlpPolicy
-learning_rate: {start: 0.002, end: 0}
-buffer_size: 32
 learning_starts: 8
-batch_size: 128
-tau: 1.0
-gamma: 0.99
 train_freq: 16
 gradient_steps: 8
+schedule_timesteps: null
+use_sde: false
+sde_sample_freq: -1
+use_sde_at_warmup: false
+sde_support: false
+buffer_size: 32
+batch_size: 128
+gamma: 0.99
 n_steps: 5
-scale_observations: auto
-scale_rewards: auto
-target_clip: null
-max_grad_norm: 10.0
-gradient_clip_value: null
 prioritized_replay: false
 prioritized_replay_alpha: 0.6
 prioritized_replay_beta0: 0.4
@@ -40,16 +37,13 @@ replay_buffer_class: null
 replay_buffer_kwargs: null
 goal_curiosity: null
 optimize_memory_usage: false
-schedule_timesteps: null
-use_sde: false
-sde_sample_freq: -1
-use_sde_at_warmup: false
-sde_support: false
+policy: MlpPolicy
 policy_kwargs:
   net_arch: [4]
   layer_norm: true
 convolve_float_images: true
-seed: 0
+scale_observations: auto
+scale_rewards: auto
 device: auto
 precision: float32
 jit_compile: false
@@ -58,10 +52,16 @@ verbose: 0
 full_tensorboard_log: false
 stats_window_size: 100
 support_multi_env: true
-target_update_interval: 250
+learning_rate: {start: 0.002, end: 0}
+tau: 1.0
+target_clip: null
+max_grad_norm: 10.0
+gradient_clip_value: null
+seed: 0
 exploration_fraction: 0.1
 exploration_initial_eps: 1.0
 exploration_final_eps: 0.02
+target_update_interval: 250
 double_q: true
 dueling: false
 noisy: false
