@@ -65,7 +65,7 @@ class Assembly:
         for module in modules:
             defaults = own_keys(module)
             # A part's keys are its attributes, so they replace those of a part that had its place.
-            known = self.given if isinstance(module, Part) else self.config
+            known = self.config.keys() & self.given if isinstance(module, Part) else self.config.keys()
             self.config.put_unchecked({key: value for key, value in defaults.items() if key not in known})
         own = {name: each for name, each in self.modules.items() if isinstance(each, Module)}
         self.optimize_hooks = _hooks(own.values(), "_optimize")
