@@ -13,7 +13,7 @@ from gymnasium import spaces
 from model_tasks import Cue, Sampled, assert_same, differ, idle, small
 
 import tf2rl_offpolicy as rl
-from tf2rl_offpolicy.networks import _calls
+from tf2rl_offpolicy.networks import _tensorflow_private
 from tf2rl_offpolicy.replay import _buffers
 from tf2rl_offpolicy.state._memory import memory_limit
 
@@ -84,7 +84,7 @@ def test_a_dropped_model_leaves_no_graph_and_a_later_one_reuses_what_xla_compile
         weights = small(rl.SAC, Cue(), jit_compile=True, **settings).learn(12).get_parameters()
         gc.collect()
         graphs = sum(type(each) is tf.__internal__.FuncGraph for each in gc.get_objects())
-        return weights, (graphs, len(_calls._compiled_names))
+        return weights, (graphs, len(_tensorflow_private._compiled_names))
 
     first, kept = train()
     other, kept_later = train(seed=1)

@@ -7,7 +7,8 @@ from pathlib import Path
 
 import tensorflow as tf
 
-from tf2rl_offpolicy.networks._calls import CPU, resolve_device
+from tf2rl_offpolicy.networks._calls import resolve_device
+from tf2rl_offpolicy.networks._tensorflow_private import CPU
 
 
 def test_a_device_with_memory_of_its_own_gives_the_cpus_results():

@@ -9,7 +9,7 @@ from gymnasium import spaces
 from serving_tools import Task, batch_of, box
 
 from tf2rl_offpolicy import DQN, SAC, TD3, TQC, ActWrapper, CrossQ
-from tf2rl_offpolicy.networks import _calls
+from tf2rl_offpolicy.networks import _tensorflow_private
 from tf2rl_offpolicy.serving._caller import Caller
 from tf2rl_offpolicy.serving._graph_file import serialize
 from tf2rl_offpolicy.serving._numpy_graph import in_numpy
@@ -120,7 +120,7 @@ def test_every_dense_policy_acts_in_numpy_as_in_tensorflow(kind, observations, a
 @pytest.mark.parametrize("direct", [True, False])
 def test_a_call_sees_the_weights_as_they_are_now_and_leaves_earlier_results_alone(direct, monkeypatch):
     if not direct:
-        monkeypatch.setattr(_calls, "_direct_works", False)
+        monkeypatch.setattr(_tensorflow_private, "_direct_calls_work", lambda: False)
     model = TD3("MlpPolicy", Task(box(1), box(1)), buffer_size=8, policy_kwargs={"net_arch": []})
     model.actor.set_weights([np.float32([[0.5]]), np.zeros(1)])
     model.act.save(file := io.BytesIO())
@@ -128,4 +128,4 @@ def test_a_call_sees_the_weights_as_they_are_now_and_leaves_earlier_results_alon
     model.actor.weights[1].assign_add([0.25])
     found = [first, model.act([1.0], stochastic=False), ActWrapper.load(file)([1.0], stochastic=False)]
     np.testing.assert_allclose(np.ravel(found), np.tanh([0.5, 0.75, 0.5]), rtol=1e-6)
-    assert model.act._greedy._weights.__name__ == ("direct" if direct else "public")
+    assert (model.act._greedy._weights.__name__ == "direct") == direct

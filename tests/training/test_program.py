@@ -6,7 +6,7 @@ import pytest
 import tensorflow as tf
 
 from tf2rl_offpolicy import DQN, SAC, TD3, NormalActionNoise
-from tf2rl_offpolicy.networks import _calls
+from tf2rl_offpolicy.networks import _calls, _tensorflow_private
 
 SMALL = {
     "policy_kwargs": {"net_arch": [8]},
@@ -53,15 +53,16 @@ def test_a_loop_of_updates_equals_single_updates():
 
 def test_the_public_call_stands_in_if_the_private_one_is_gone(monkeypatch):
     direct = MODELS["dqn"](train_freq=1).learn(30)
-    assert _calls._can_call_directly()
+    works = _tensorflow_private._direct_calls_work
+    assert works()
 
-    def gone(traced):
+    def gone(traced, jit):
         raise AttributeError("TFE_Py_Execute")
 
-    monkeypatch.setattr(_calls, "_direct", gone)
-    monkeypatch.setattr(_calls, "_direct_works", None)
+    monkeypatch.setattr(_tensorflow_private, "_direct_call", gone)
+    monkeypatch.setattr(_tensorflow_private, "_direct_calls_work", works.__wrapped__)
     assert_same(direct, MODELS["dqn"](train_freq=1).learn(30), 0)
-    assert not _calls._can_call_directly()
+    assert not _tensorflow_private._direct_calls_work()
 
 
 @pytest.mark.skipif(bool(tf.config.list_physical_devices("GPU")), reason="there is a GPU")

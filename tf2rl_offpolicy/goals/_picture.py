@@ -12,7 +12,7 @@ from tf2rl_offpolicy.logs._logger import ONLY_TENSORBOARD, Logger
 from tf2rl_offpolicy.logs._tensorboard import Image
 from tf2rl_offpolicy.replay import HerReplayBuffer
 
-if TYPE_CHECKING:
+if TYPE_CHECKING:  # Env workers import this package, and must not load TensorFlow.
     from tf2rl_offpolicy.training._run import Run
 
 _EVERY = 10_000  # Steps.
@@ -35,9 +35,9 @@ def draw(achieved: Array, desired: Array, chosen: Array) -> Array:
 
 def report(run: Run, logger: Logger, since: int) -> None:
     buffer = run.replay.buffer
-    if not (isinstance(buffer, HerReplayBuffer) and len(buffer) and crossed(since, run.clock.steps, _EVERY)):
+    if not isinstance(buffer, HerReplayBuffer) or not crossed(since, run.clock.steps, _EVERY):
         return
-    if buffer._codec.leaves[buffer._desired].shape != (2,):
+    if not len(buffer) or buffer.stored_goals("dg", np.arange(1)).shape != (1, 2):
         return
     spread = np.linspace(0, len(buffer) - 1, min(_ACHIEVED, len(buffer))).astype(np.intp)
     recent = (buffer.pos - 1 - np.arange(min(_RECENT, len(buffer)))) % len(buffer)

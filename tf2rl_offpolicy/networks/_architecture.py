@@ -28,6 +28,7 @@ from tf2rl_offpolicy._settings import (
     sizes,
 )
 from tf2rl_offpolicy._spaces import Space
+from tf2rl_offpolicy.networks import _foreign_names
 from tf2rl_offpolicy.networks._inputs import Inputs
 from tf2rl_offpolicy.networks._layers import (
     LEAKY,
@@ -44,11 +45,6 @@ Layers = Sequence[int] | Mapping[str, Sequence[int]]  # Like `net_arch`.
 
 POLICIES = ("MlpPolicy", "LnMlpPolicy", "CnnPolicy", "LnCnnPolicy", "MultiInputPolicy")
 
-_ALIASES = {"layers": "net_arch", "act_fun": "activation_fn"}  # Stable Baselines 2's names.
-_ELSEWHERE = {
-    "features_extractor_class": "Pass encoder=f instead, where f(input_shape) returns a keras.Model.",
-    "optimizer_class": "The optimiser is Adam. optimizer_kwargs takes its eps, betas and weight_decay.",
-}
 _COMMON = (
     "net_arch",
     "activation_fn",
@@ -61,6 +57,7 @@ _COMMON = (
     "features_extractor_kwargs",
     "optimizer_kwargs",
 )
+_NOT_ACTIVATIONS = ("get", "serialize", "deserialize")
 OWN_NETWORK_KEYS = ("actor", "critic")
 SDE_KEYS = ("log_std_init", "full_std", "use_expln", "clip_mean")
 BATCH_NORM_KEYS = ("batch_norm", "batch_norm_momentum", "batch_norm_eps", "renorm_warmup_steps")
@@ -87,20 +84,20 @@ def convolutions(value: Any) -> list[list[int]]:
 def activation(value: Any) -> Any:
     """The name of a Keras activation where there is one. Classes such as ``ReLU`` are known by their name."""
     name = value if isinstance(value, str) else getattr(value, "__name__", "")
-    theirs = isinstance(value, str) or getattr(value, "__module__", "").startswith(
-        ("keras", "tensorflow", "torch")
+    module = getattr(value, "__module__", "")
+    is_known_by_name = isinstance(value, str) or module.startswith(
+        ("keras", "tensorflow", _foreign_names.TORCH)
     )
     if re.fullmatch(rf"{LEAKY}\d*\.?\d+", name):
         return name
-    if theirs and name == "LeakyReLU":  # Keras's layer and PyTorch's have other slopes than Keras's function.
-        return LEAKY + ("0.3" if "keras" in getattr(value, "__module__", "") else "0.01")
-    known = {
-        key.replace("_", ""): key
-        for key in dir(keras.activations)
-        if key not in ("get", "serialize", "deserialize")
-    }
-    if theirs and not name.startswith("_") and (key := name.lower().replace("_", "")) in known:
-        return known[key]
+    if (
+        is_known_by_name and name == "LeakyReLU"
+    ):  # The layers' default slopes are not that of Keras's function.
+        return f"{LEAKY}{0.3 if 'keras' in module else _foreign_names.TORCH_LEAKY_SLOPE}"
+    if is_known_by_name and not name.startswith("_"):
+        for known in dir(keras.activations):
+            if known.replace("_", "") == name.lower().replace("_", "") and known not in _NOT_ACTIVATIONS:
+                return known
     if callable(value) and not isinstance(value, type):
         return value
     raise Expected("a Keras activation such as 'relu' or 'tanh', or a function of a tensor")
@@ -115,16 +112,7 @@ def policy_name(value: Any) -> str:
 
 def normal_policy_kwargs(value: Any) -> dict[str, Any]:
     """A copy with one spelling for each key and value, so that two can be compared and saved."""
-    given = {} if value is None else mapping(value)
-    for alias, name in _ALIASES.items():
-        if alias in given:
-            if name in given:
-                raise UsageError(
-                    f"policy_kwargs has both {alias!r} and {name!r}, which mean the same. Give one."
-                )
-            given[name] = given.pop(alias)
-    for name in _ELSEWHERE.keys() & given.keys():
-        raise UsageError(f"policy_kwargs cannot take {name!r}. {_ELSEWHERE[name]}")
+    given = _foreign_names.with_our_keys({} if value is None else mapping(value))
     options = PolicyOptions.create("policy_kwargs", given)
     return {name: getattr(options, name) for name in given}
 

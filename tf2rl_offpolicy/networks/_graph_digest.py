@@ -7,28 +7,29 @@ import hashlib
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-# Attributes that hold nothing but names.
-_NAMING = ("_class", "_user_specified_name")
+import tensorflow as tf
+
+_NAMING = ("_class", "_user_specified_name")  # Attributes that hold nothing but names.
 
 
-def graph_digest(graph_def: Any, inputs: Sequence[str], outputs: Sequence[str]) -> str:
+def graph_digest(graph_def: tf.compat.v1.GraphDef, interface: Sequence[str]) -> str:
     """Equal for two graphs with the same ops, in the same order, on the same constants.
 
     Keras numbers its layers and TensorFlow its functions, so two traces of one computation never share names.
-    ``inputs`` and ``outputs`` name tensors of ``graph_def``.
+    ``interface`` has the names of the graph's input and output tensors.
     """
     library = {function.signature.name: function for function in graph_def.library.function}
 
     @functools.cache
     def of_function(name: str) -> str:
-        if name not in library:  # It is an op.
+        if name not in library:  # The name of an op.
             return name
         function = library[name]
         arguments = [argument.name for argument in function.signature.input_arg]
         results = [function.ret[result.name] for result in function.signature.output_arg]
         return _digest(arguments, function.node_def, results, of_function)
 
-    return _digest([], graph_def.node, [*inputs, *outputs], of_function)
+    return _digest([], graph_def.node, interface, of_function)
 
 
 def _digest(

@@ -12,6 +12,7 @@ import tensorflow as tf
 from tf2rl_offpolicy._spaces import Array
 from tf2rl_offpolicy.networks._calls import trace
 from tf2rl_offpolicy.networks._inputs import Inputs
+from tf2rl_offpolicy.networks._keras_private import layers_in
 
 # Ops that only move numbers about.
 _MOVES = {
@@ -72,11 +73,6 @@ def has_linear_output(call: Callable[[Any], Any], inputs: Inputs) -> bool:
     return is_linear(trace(lambda: call(inputs.zeros(2)), []).outputs[0].op)
 
 
-def layers_of(layer: keras.Layer) -> list[keras.Layer]:
-    """``layer`` and all layers inside it."""
-    return list(layer._flatten_layers())
-
-
 def is_untrained(model: keras.Layer) -> bool:
     """Whether nothing is frozen, and the weights are still those that the layers' initialisers give.
 
@@ -84,7 +80,7 @@ def is_untrained(model: keras.Layer) -> bool:
     initialiser may be pretrained for all that can be told.
     """
     checked = False
-    for layer in layers_of(model):
+    for layer in layers_in(model):
         if not layer.trainable and layer.weights:
             return False
         for name in ("kernel", "embeddings"):

@@ -4,54 +4,32 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-import random
-import sys
-import threading
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import keras
 
 from tf2rl_offpolicy._errors import UsageError
-from tf2rl_offpolicy.networks._calls import require_unforked
 from tf2rl_offpolicy.networks._inputs import InputShape
+from tf2rl_offpolicy.networks._keras_private import global_settings_lock, layer_seeds_from
 from tf2rl_offpolicy.networks._random_layers import NoisyDense
 from tf2rl_offpolicy.networks._renormalization import BatchRenormalization
+from tf2rl_offpolicy.networks._tensorflow_private import require_unforked
 
 Convolutions = Sequence[Sequence[int]]  # Filters, kernel size and stride of each layer.
 
 NATURE_CONVOLUTIONS = ((32, 8, 4), (64, 4, 2), (64, 3, 1))  # Mnih et al. 2015.
 _POLICIES = {"float32": "float32", "bfloat16": "mixed_bfloat16"}  # Keras's names for our precisions.
 _CHANNELS_LAST = "channels_last"
-
-
 LEAKY = "leaky_relu_"  # With a slope after it, this names an activation.
-
-_one_at_a_time = threading.RLock()  # What `building` changes belongs to the whole process.
-
-
-class _SeedsOfThisThread:
-    """Stands in for the module ``random``, from which Keras draws the seeds of unseeded layers."""
-
-    def __init__(self, seed: int) -> None:
-        self._thread, self._own = threading.get_ident(), random.Random(seed)
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._own if threading.get_ident() == self._thread else random, name)
 
 
 @contextlib.contextmanager
 def building(seed: int, precision: str) -> Iterator[None]:
-    """Layers made in here follow from ``seed`` and ``precision``, and not from Keras's global settings."""
+    """A context in which new layers follow from ``seed`` and ``precision``, and not from Keras's global settings."""
     require_unforked()
     config = keras.config
-    with _one_at_a_time, contextlib.ExitStack() as undo:
-        undo.callback(random.setstate, random.getstate())
-        random.seed(seed)
-        # Other threads may draw from there too, as a Dask worker's do. So Keras gets a generator of its own.
-        seeds = getattr(sys.modules.get("keras.src.random.seed_generator"), "__dict__", {})
-        undo.callback(seeds.update, python_random=seeds.get("python_random"))
-        seeds["python_random"] = _SeedsOfThisThread(seed)
+    with global_settings_lock, layer_seeds_from(seed), contextlib.ExitStack() as undo:
         for read, write, value in (
             (config.dtype_policy, config.set_dtype_policy, _POLICIES[precision]),
             (config.floatx, config.set_floatx, "float32"),

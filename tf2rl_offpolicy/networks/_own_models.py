@@ -12,6 +12,7 @@ import keras
 import tensorflow as tf
 
 from tf2rl_offpolicy._errors import UsageError
+from tf2rl_offpolicy.networks._keras_private import layers_in
 
 
 def own_model(name: str, factory: Any, arguments: dict[str, Any], **options: Any) -> keras.Model:
@@ -30,10 +31,10 @@ def own_model(name: str, factory: Any, arguments: dict[str, Any], **options: Any
         model = factory(*arguments.values(), **options)
     if not isinstance(model, keras.Layer):
         raise UsageError(f"{name} must return a keras.Model, but returned {model!r}.")
-    for layer in model._flatten_layers():
+    for layer in layers_in(model):
         _refuse_loose_variables(name, layer)
         _inline_methods(layer)
-        if not layer.trainable and all(each.trainable for each in layer._flatten_layers(include_self=False)):
+        if not layer.trainable and all(each.trainable for each in layers_in(layer)[1:]):
             layer.trainable = True  # As a constructor's argument, False does not reach the layers inside.
             layer.trainable = False
     return model

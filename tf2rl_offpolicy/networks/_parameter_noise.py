@@ -12,6 +12,7 @@ import tensorflow as tf
 
 from tf2rl_offpolicy._spaces import Array, Leaves
 from tf2rl_offpolicy.networks._calls import compile_function, flatten, unflatten
+from tf2rl_offpolicy.networks._keras_private import layers_in
 from tf2rl_offpolicy.state._tree import State, same_shape
 
 
@@ -24,12 +25,8 @@ def perturbable(model: keras.Model, choose: Callable[[Any], bool] | None) -> lis
     """For each of ``model.weights``, whether it gets noise: by default, Dense kernels and biases do."""
     if choose:
         return [variable.trainable and bool(choose(variable)) for variable in model.weights]
-    dense = {
-        id(v)
-        for layer in model._flatten_layers()
-        if isinstance(layer, keras.layers.Dense)
-        for v in layer.weights
-    }
+    layers = [layer for layer in layers_in(model) if isinstance(layer, keras.layers.Dense)]
+    dense = {id(weight) for layer in layers for weight in layer.weights}
     return [id(variable) in dense and variable.trainable for variable in model.weights]
 
 

@@ -15,6 +15,8 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from tf2rl_offpolicy.networks._keras_private import layers_in
+
 _GIVEN: contextvars.ContextVar[Mapping[int, Any] | None] = contextvars.ContextVar("noise", default=None)
 
 
@@ -27,7 +29,7 @@ class RandomLayers:
     """Those of one model. Together they take ``size`` numbers."""
 
     def __init__(self, model: keras.Model) -> None:
-        self._layers = [layer for layer in model._flatten_layers() if getattr(layer, "noise_size", 0)]
+        self._layers = [layer for layer in layers_in(model) if getattr(layer, "noise_size", 0)]
         self.size: int = sum(layer.noise_size for layer in self._layers)
 
     @contextlib.contextmanager

@@ -11,7 +11,8 @@ import tensorflow as tf
 
 from tf2rl_offpolicy._errors import UsageError
 from tf2rl_offpolicy._spaces import Array
-from tf2rl_offpolicy.networks._calls import Call, compile_function, is_cpu, is_forked, reader
+from tf2rl_offpolicy.networks._calls import Call, compile_function, is_cpu, reader
+from tf2rl_offpolicy.networks._tensorflow_private import is_forked
 from tf2rl_offpolicy.serving._acting import Acting
 from tf2rl_offpolicy.serving._graph_file import graphs_of
 from tf2rl_offpolicy.serving._numpy_graph import in_numpy

@@ -15,7 +15,7 @@ import tensorflow as tf
 from tf2rl_offpolicy._errors import ExportError, UsageError
 from tf2rl_offpolicy._settings import checked, one_of
 from tf2rl_offpolicy._spaces import Leaves
-from tf2rl_offpolicy.networks._calls import CPU, require_unforked
+from tf2rl_offpolicy.networks._tensorflow_private import CPU, require_unforked
 from tf2rl_offpolicy.serving import _assets, _formats, _saved_model
 from tf2rl_offpolicy.serving._acting import Acting
 from tf2rl_offpolicy.serving._signatures import GREEDY

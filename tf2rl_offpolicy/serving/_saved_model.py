@@ -14,10 +14,10 @@ from pathlib import Path
 from typing import Any
 
 import tensorflow as tf
-from tensorflow.core.protobuf import saved_model_pb2
 
 from tf2rl_offpolicy._spaces import Array
-from tf2rl_offpolicy.networks._calls import require_unforked, trace
+from tf2rl_offpolicy.networks._calls import trace
+from tf2rl_offpolicy.networks._tensorflow_private import parse_saved_model, require_unforked
 from tf2rl_offpolicy.serving._acting import Acting
 from tf2rl_offpolicy.serving._graph_file import all_nodes
 from tf2rl_offpolicy.serving._signatures import Arithmetic, Run, Signature, signatures
@@ -44,7 +44,7 @@ def save(module: Any, signatures: dict[str, Signature], folder: Path) -> None:
     )
 
     file = folder / "saved_model.pb"
-    model = saved_model_pb2.SavedModel.FromString(file.read_bytes())
+    model = parse_saved_model(file.read_bytes())
     _rename_inputs(model.meta_graphs[0], {argument: name for name, argument in arguments.items()})
     _leave_xla_to_the_server(model.meta_graphs[0].graph_def)
     file.write_bytes(model.SerializeToString(deterministic=True))
@@ -106,7 +106,7 @@ def runner(folder: Path, name: str) -> Run:
 
 
 def _meta_graph(folder: Path) -> Any:
-    return saved_model_pb2.SavedModel.FromString((folder / "saved_model.pb").read_bytes()).meta_graphs[0]
+    return parse_saved_model((folder / "saved_model.pb").read_bytes()).meta_graphs[0]
 
 
 def tensors_of(folder: Path, name: str) -> dict[str, str]:

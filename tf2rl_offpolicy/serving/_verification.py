@@ -11,7 +11,8 @@ import tensorflow as tf
 
 from tf2rl_offpolicy._errors import ExportError
 from tf2rl_offpolicy._spaces import Array, Leaf, Leaves, Observations
-from tf2rl_offpolicy.networks._calls import CPU, compile_function
+from tf2rl_offpolicy.networks._calls import compile_function
+from tf2rl_offpolicy.networks._tensorflow_private import CPU
 from tf2rl_offpolicy.serving import _formats
 from tf2rl_offpolicy.serving._acting import Acting
 from tf2rl_offpolicy.serving._conversion import cause, silence
