@@ -1,14 +1,14 @@
-"""Adam (Kingma and Ba 2015, arXiv 1412.6980) on packed slots.
+"""Adam (Kingma and Ba 2015, arXiv 1412.6980), with its moments packed into few variables.
 
 Keras's optimiser keeps two variables per weight and updates them one by one, which takes longer than the rest
-of a small network's step. This one follows the paper and PyTorch in adding ``eps`` after the bias correction.
+of a small network's step. As in the paper and in PyTorch, ``eps`` is added after the bias correction.
 """
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
+import keras
 import numpy as np
 import tensorflow as tf
 
@@ -17,17 +17,17 @@ from tf2rl_offpolicy.networks._weights import Packing
 from tf2rl_offpolicy.state._tree import State, same_shape
 
 
-def _scale_to(limit: float, norm: Any) -> Any:
-    """Exactly 1 within the limit, so that a limit which is never reached changes no bit."""
+def _clip_factor(limit: float, norm: tf.Tensor) -> tf.Tensor:
+    """The factor that clips ``norm``. Within the limit it is exactly 1, so an unreached limit changes no bit."""
     return tf.where(norm > limit, limit / (norm + 1e-6), 1.0)
 
 
 class Adam:
-    """Trains those of ``variables`` that are not frozen. The others keep their moments for later."""
+    """Trains those of ``variables`` that are not frozen. A frozen weight's moments are kept until it thaws."""
 
     def __init__(
         self,
-        variables: Sequence[Any],
+        variables: Sequence[keras.Variable],
         *,
         eps: float = 1e-8,
         betas: Sequence[float] = (0.9, 0.999),
@@ -38,11 +38,8 @@ class Adam:
     ) -> None:
         self.candidates = list(variables)
         self._eps, self._betas, self._weight_decay = eps, tuple(betas), weight_decay
-        self._clip_global_norm, self._clip_each_norm, self._clip_value = (
-            clip_global_norm,
-            clip_each_norm,
-            clip_value,
-        )
+        self._clip_global_norm, self._clip_each_norm = clip_global_norm, clip_each_norm
+        self._clip_value = clip_value
         self._allocate([i for i, variable in enumerate(self.candidates) if variable.trainable])
 
     def train_only(self, positions: list[int]) -> None:
@@ -55,25 +52,22 @@ class Adam:
 
     def _allocate(self, positions: list[int]) -> None:
         self._positions, self.variables = positions, [self.candidates[i] for i in positions]
-        self._resting: dict[int, tuple[Array, Array]] = {}  # The moments of frozen candidates, by position.
+        self._frozen_moments: dict[int, tuple[Array, Array]] = {}  # By position among the candidates.
         self._packing = packing = Packing([variable.shape for variable in self.variables])
-        # The means of the gradient and of its square: two variables for each large weight, and one for the rest.
+        # The moments are the running means of the gradient and of its square. Each large weight has two variables.
         self._large = [
             [tf.Variable(tf.zeros(packing.shapes[i]), trainable=False) for _ in range(2)]
             for i in packing.large
         ]
-        # Its last column averages a gradient that is always 1, which gives the bias corrections 1 − β^t for free.
+        # The small weights share one. Its last column averages a gradient of 1, giving the bias corrections 1 − β^t.
         self._small = tf.Variable(tf.zeros([2, packing.small_size + 1]), trainable=False)
 
-    def tape(self) -> Any:
+    def tape(self) -> tf.GradientTape:
         """A tape that watches this optimiser's variables alone, so that no other gradient is computed."""
         return _Tape([variable.value for variable in self.variables])
 
-    def minimize(self, loss: Any, tape: Any, rate: Any) -> Any:
-        """Take a step down the mean of ``loss``, which is a scalar or has a value per sample.
-
-        Returns the gradient's norm, from before any clipping.
-        """
+    def minimize(self, loss: tf.Tensor, tape: tf.GradientTape, rate: tf.Tensor) -> tf.Tensor:
+        """Step down the mean of ``loss``, a scalar or ``[batch]``. Returns the gradient's norm before any clipping."""
         if not self.variables:
             return tf.zeros(())
         values = [variable.value for variable in self.variables]
@@ -85,15 +79,13 @@ class Adam:
         self.apply(dense, rate)
         return tf.sqrt(2 * tf.add_n([tf.nn.l2_loss(each) for each in self._packing.pack(dense)]))
 
-    def _prepare(self, gradients: list[Any]) -> list[Any]:
-        """The gradients, clipped and packed."""
+    def _clipped_and_packed(self, gradients: list[tf.Tensor]) -> list[tf.Tensor]:
         if self._clip_each_norm:
-            gradients = [g * _scale_to(self._clip_each_norm, tf.norm(g)) for g in gradients]
+            gradients = [g * _clip_factor(self._clip_each_norm, tf.norm(g)) for g in gradients]
         packed = self._packing.pack(gradients)
         if self._clip_global_norm:
-            scale = _scale_to(
-                self._clip_global_norm, tf.sqrt(tf.add_n([2 * tf.nn.l2_loss(g) for g in packed]))
-            )
+            norm = tf.sqrt(tf.add_n([2 * tf.nn.l2_loss(g) for g in packed]))
+            scale = _clip_factor(self._clip_global_norm, norm)
             packed = [g * scale for g in packed]
         if self._clip_value:
             packed = [tf.clip_by_value(g, -self._clip_value, self._clip_value) for g in packed]
@@ -102,17 +94,17 @@ class Adam:
             packed = [g + self._weight_decay * weight for g, weight in zip(packed, weights, strict=True)]
         return packed
 
-    def apply(self, gradients: list[Any], rate: Any) -> None:
-        packed, packing = self._prepare(gradients), self._packing
+    def apply(self, gradients: list[tf.Tensor], rate: tf.Tensor) -> None:
+        packed, packing = self._clipped_and_packed(gradients), self._packing
         gradient = tf.concat([packed[-1], [1.0]], 0) if packing.small else tf.ones([1])
         betas = np.array(self._betas)[:, None]
         powers = tf.where([[True], [False]], gradient, gradient * gradient)
         small = self._small * betas.astype(np.float32) + powers * (1 - betas).astype(np.float32)
         self._small.assign(small, read_value=False)
-        first, second = small[0, -1], small[1, -1]
+        mean_bias, square_bias = small[0, -1], small[1, -1]
 
         if packing.small:
-            change = rate * (small[0, :-1] / first) / (tf.sqrt(small[1, :-1] / second) + self._eps)
+            change = rate * (small[0, :-1] / mean_bias) / (tf.sqrt(small[1, :-1] / square_bias) + self._eps)
             changes = packing.unpack([*packed[:-1], change])
             for index in packing.small:
                 self.variables[index].value.assign_sub(changes[index], read_value=False)
@@ -123,10 +115,10 @@ class Adam:
                 v=square.handle,
                 beta1_power=0.0,  # The bias correction is in the rate and in epsilon.
                 beta2_power=0.0,
-                lr=rate * tf.sqrt(second) / first,
+                lr=rate * tf.sqrt(square_bias) / mean_bias,
                 beta1=self._betas[0],
                 beta2=self._betas[1],
-                epsilon=self._eps * tf.sqrt(second),
+                epsilon=self._eps * tf.sqrt(square_bias),
                 grad=gradient,
             )
         for variable in self.variables:
@@ -134,12 +126,13 @@ class Adam:
                 variable.assign(variable.constraint(variable.value))
 
     def get_state(self) -> State:
-        """Weight by weight, so that saved state does not depend on the packing."""
+        """The moments weight by weight, so that saved state does not depend on the packing."""
         small = self._small.numpy()
         packed = ([*(pair[row] for pair in self._large), small[row, :-1]] for row in range(2))
         with tf.device(self._small.device):
             means, squares = ([each.numpy() for each in self._packing.unpack(parts)] for parts in packed)
-        moments = dict(zip(self._positions, zip(means, squares, strict=True), strict=True)) | self._resting
+        moments = dict(zip(self._positions, zip(means, squares, strict=True), strict=True))
+        moments.update(self._frozen_moments)
         positions = sorted(moments)
         return {
             "corrections": small[:, -1].copy(),
@@ -149,11 +142,9 @@ class Adam:
         }
 
     def set_state(self, state: State) -> None:
-        """A weight that ``state`` has no moments for starts from none."""
+        """A weight that has no moments in ``state`` starts from zeros."""
         positions = state.get("positions", self._positions)
-        if len(positions) != len(
-            state["mean"]
-        ):  # Format 1 has no positions, and its layers were frozen later.
+        if len(positions) != len(state["mean"]):  # A file of format 1, whose frozen weights cannot be told.
             return
         moments = {
             i: (self._checked(mean, i), self._checked(square, i))
@@ -167,24 +158,21 @@ class Adam:
             ]
             for pair, index in zip(self._large, self._packing.large, strict=True):
                 pair[row].assign(slots[index])
-            rows.append(
-                np.concatenate(
-                    [*(slots[i].ravel() for i in self._packing.small), [state["corrections"][row]]]
-                )
-            )
+            small = [slots[i].ravel() for i in self._packing.small]
+            rows.append(np.concatenate([*small, [state["corrections"][row]]]))
         self._small.assign(np.array(rows, np.float32))
-        self._resting = {i: pair for i, pair in moments.items() if i not in self._positions}
+        self._frozen_moments = {i: pair for i, pair in moments.items() if i not in self._positions}
 
-    def _checked(self, slot: Any, position: int) -> Array:
+    def _checked(self, slot: Array, position: int) -> Array:
         return same_shape("An optimiser slot", slot, self.candidates[position]).astype(np.float32)
 
 
 class _Tape(tf.GradientTape):
-    def __init__(self, watched: list[Any]) -> None:
+    def __init__(self, watched: list[tf.Variable]) -> None:
         super().__init__(watch_accessed_variables=False)
         self._to_watch = watched
 
-    def __enter__(self) -> Any:
+    def __enter__(self) -> tf.GradientTape:
         super().__enter__()
         self.watch(self._to_watch)
         return self

@@ -41,29 +41,27 @@ from tf2rl_offpolicy.networks._layers import (
 )
 from tf2rl_offpolicy.networks._own_models import own_model, require_float32
 
-Layers = Sequence[int] | Mapping[str, Sequence[int]]  # Like `net_arch`.
+Layers = Sequence[int] | Mapping[str, Sequence[int]]  # Hidden sizes, as in `net_arch`.
+Trunk = Callable[[Any], keras.KerasTensor]  # From a network's inputs to `[batch, features]`.
 
 POLICIES = ("MlpPolicy", "LnMlpPolicy", "CnnPolicy", "LnCnnPolicy", "MultiInputPolicy")
 
-_COMMON = (
+_BUILT_IN_NETWORK_KEYS = (
     "net_arch",
     "activation_fn",
     "layer_norm",
     "initializer",
     "encoder",
     "fourier_frequencies",
-    "observation_keys",
-    "normalize_images",
-    "features_extractor_kwargs",
-    "optimizer_kwargs",
 )
+_OTHER_COMMON_KEYS = ("observation_keys", "normalize_images", "features_extractor_kwargs", "optimizer_kwargs")
 _NOT_ACTIVATIONS = ("get", "serialize", "deserialize")
 OWN_NETWORK_KEYS = ("actor", "critic")
 SDE_KEYS = ("log_std_init", "full_std", "use_expln", "clip_mean")
 BATCH_NORM_KEYS = ("batch_norm", "batch_norm_momentum", "batch_norm_eps", "renorm_warmup_steps")
 
 
-def _net_arch(value: Any) -> Any:
+def _net_arch(value: Any) -> list[int] | dict[str, list[int]]:
     if not isinstance(value, Mapping):
         return list(sizes(value))
     if set(value) != {"pi", "qf"}:
@@ -81,7 +79,7 @@ def convolutions(value: Any) -> list[list[int]]:
     return convs
 
 
-def activation(value: Any) -> Any:
+def activation(value: Any) -> str | Callable[..., Any]:
     """The name of a Keras activation where there is one. Classes such as ``ReLU`` are known by their name."""
     name = value if isinstance(value, str) else getattr(value, "__name__", "")
     module = getattr(value, "__module__", "")
@@ -117,7 +115,7 @@ def normal_policy_kwargs(value: Any) -> dict[str, Any]:
     return {name: getattr(options, name) for name in given}
 
 
-def _keys(**checks: Callable[[Any], Any]) -> Callable[[Any], Any]:
+def _dict_of(**checks: Callable[[Any], Any]) -> Callable[[Any], Any]:
     def check(value: Any) -> dict[str, Any]:
         if not mapping(value).keys() <= checks.keys():
             raise Expected(f"a dict with keys among {', '.join(checks)}")
@@ -144,7 +142,7 @@ def _names(value: Any) -> list[str]:
     return list(value)
 
 
-def _momentum(value: Any) -> Any:
+def _momentum(value: Any) -> float:
     try:
         return number(0, 0.5, above=True)(value)
     except Expected as wanted:
@@ -155,10 +153,10 @@ def _momentum(value: Any) -> Any:
 class PolicyOptions(Settings):
     """The keys of ``policy_kwargs``."""
 
-    net_arch: Any = setting(
+    net_arch: Layers | None = setting(
         None, optional(_net_arch), "Hidden layer sizes, or `dict(pi=, qf=)`. Also `layers`."
     )
-    activation_fn: Any = setting(
+    activation_fn: str | Callable[..., Any] = setting(
         "relu", activation, "A Keras activation, or `'leaky_relu_0.1'` for that slope. Also `act_fun`."
     )
     layer_norm: bool = setting(False, flag, "Layer norm before each hidden activation.")
@@ -183,25 +181,25 @@ class PolicyOptions(Settings):
         "SAC, TD3, DDPG: all critics, `critic(input_shape, action_size)`. It takes `[observation, action]`, and "
         "gives a column for each critic.",
     )
-    observation_keys: Any = setting(
+    observation_keys: list[str] | None = setting(
         None, optional(_names), "The keys of a Dict observation that the networks read. None: all."
     )
-    fourier_frequencies: Any = setting(
+    fourier_frequencies: list[float] | None = setting(
         None,
         optional(_frequencies),
         "Replace each feature x by sin(fx) and cos(fx) for each f. For a few coordinates on which values change "
         "sharply. Keep the lowest f below π over their range.",
     )
     normalize_images: bool = setting(True, flag, "Divide uint8 images by 255.")
-    features_extractor_kwargs: Any = setting(
+    features_extractor_kwargs: dict[str, Any] | None = setting(
         None,
-        optional(_keys(features_dim=integer(1), cnn_output_dim=integer(1), convolutions=convolutions)),
+        optional(_dict_of(features_dim=integer(1), cnn_output_dim=integer(1), convolutions=convolutions)),
         "The Nature network's output size: `features_dim` (512), or in `MultiInputPolicy` "
         "`cnn_output_dim` (256). `convolutions` replaces its `[filters, kernel, stride]` triples.",
     )
-    optimizer_kwargs: Any = setting(
+    optimizer_kwargs: dict[str, Any] | None = setting(
         None,
-        optional(_keys(eps=positive, betas=_betas, weight_decay=number(0))),
+        optional(_dict_of(eps=positive, betas=_betas, weight_decay=number(0))),
         "Adam's `eps` (1e-8), `betas` (0.9, 0.999) and `weight_decay` (0; an L2 term in the gradient).",
     )
     n_critics: int | None = setting(None, optional(integer(1)), "None: 1 for DDPG, else 2.")
@@ -228,23 +226,18 @@ class PolicyOptions(Settings):
     def __post_init__(self) -> None:
         super().__post_init__()
         self.refuse_unused("batch_norm", *BATCH_NORM_KEYS[1:])
-        idle = ["share_features_extractor"] * bool(self.actor or self.critic)
-        idle += ["n_critics", "dropout_rate"] * bool(self.critic)
-        idle += [
-            "net_arch",
-            "activation_fn",
-            "layer_norm",
-            "initializer",
-            "encoder",
-            "fourier_frequencies",
-        ] * bool(self.actor and self.critic)
-        for name in idle:
+        unused = ["share_features_extractor"] if self.actor or self.critic else []
+        if self.critic:
+            unused += ["n_critics", "dropout_rate"]
+        if self.actor and self.critic:
+            unused += _BUILT_IN_NETWORK_KEYS
+        for name in unused:
             if getattr(self, name) != self.fields()[name].default:
                 raise UsageError(f"{name} has no effect on an actor or critic of your own. Leave it out.")
 
 
 class Architecture:
-    """Makes the networks of one model. ``extra`` names the keys of ``policy_kwargs`` that only it takes."""
+    """Makes one model's networks. ``extra`` names the keys of ``policy_kwargs`` that are special to its algorithm."""
 
     def __init__(
         self,
@@ -258,7 +251,8 @@ class Architecture:
         noisy_std: float | None = None,
         float_images: bool = True,
     ) -> None:
-        refuse_unknown("This model's policy_kwargs", policy_kwargs, [*_COMMON, *extra])
+        known = [*_BUILT_IN_NETWORK_KEYS, *_OTHER_COMMON_KEYS, *extra]
+        refuse_unknown("This model's policy_kwargs", policy_kwargs, known)
         self.options = options = PolicyOptions(**policy_kwargs)
         self.inputs = Inputs(space, options.normalize_images, options.observation_keys)
         renormalization = {
@@ -284,22 +278,20 @@ class Architecture:
             raise UsageError(
                 "encoder must be a function that makes a new keras.Model: each network gets its own."
             )
-        used = (
-            {"features_dim", "convolutions"}
-            if "Cnn" in policy
-            else {"cnn_output_dim", "convolutions"}
-            if policy == "MultiInputPolicy"
-            else set()
-        )
-        for name in (options.features_extractor_kwargs or {}).keys() - (set() if options.encoder else used):
-            raise UsageError(f"features_extractor_kwargs has {name!r}, which this policy does not use.")
+        if "Cnn" in policy:
+            used = {"features_dim", "convolutions"}
+        else:
+            used = {"cnn_output_dim", "convolutions"} if policy == "MultiInputPolicy" else set()
+        if unused := [
+            key for key in options.features_extractor_kwargs or () if options.encoder or key not in used
+        ]:
+            raise UsageError(f"features_extractor_kwargs has {unused[0]!r}, which this policy does not use.")
         arch = _net_arch(layers) if options.net_arch is None else options.net_arch
-        self.actor_layers, self.critic_layers = (
-            (arch["pi"], arch["qf"]) if isinstance(arch, dict) else (arch, arch)
-        )
+        self.actor_layers = arch["pi"] if isinstance(arch, Mapping) else arch
+        self.critic_layers = arch["qf"] if isinstance(arch, Mapping) else arch
 
     def own_model(self, name: str, factory: Any, **arguments: Any) -> keras.Model:
-        """The model that the user's ``factory`` makes, or is. With an ``action_size``, it takes an action too."""
+        """The checked model from the user's ``factory``. With an ``action_size``, it takes an action too."""
         model = own_model(name, factory, {"input_shape": self.inputs.shape, **arguments})
         zeros, size = self.inputs.zeros(2), arguments.get("action_size")
         try:
@@ -313,16 +305,14 @@ class Architecture:
         self.made.setdefault(name, model)
         return model
 
-    def trunk(self) -> Callable[[Any], Any]:
-        """A function from a network's inputs to a vector of features. Calling it again shares its weights."""
+    def trunk(self) -> Trunk:
+        """A new trunk. All networks that are built on one trunk share its weights."""
         features, frequencies = self._features(), self.options.fourier_frequencies
-        return (
-            (lambda inputs: FourierFeatures(frequencies, dtype="float32")(features(inputs)))
-            if frequencies
-            else features
-        )
+        if not frequencies:
+            return features
+        return lambda inputs: FourierFeatures(frequencies, dtype="float32")(features(inputs))
 
-    def _features(self) -> Callable[[Any], Any]:
+    def _features(self) -> Trunk:
         if self.options.encoder:
             encoder = self.own_model("encoder", self.options.encoder)
             return lambda inputs: flat(encoder(inputs))
@@ -344,6 +334,7 @@ class Architecture:
         return keras.Model(inputs, flat(parts))
 
     def q_network(self, actions: int, dueling: bool, quantiles: int | None = None) -> keras.Model:
+        """Observations to ``[batch, actions]``, or to ``[batch, actions, quantiles]``."""
         if self.options.q_func is None:
             if isinstance(self.options.net_arch, dict):
                 raise UsageError("DQN has one network, so net_arch must be a list such as [64, 64].")
@@ -360,7 +351,8 @@ class Architecture:
             )
         return model
 
-    def actor(self, trunk: Callable[[Any], Any], outputs: int, with_features: bool = False) -> keras.Model:
+    def actor(self, trunk: Trunk, outputs: int, with_features: bool = False) -> keras.Model:
+        """Observations to ``[batch, outputs]``. ``with_features`` adds the last hidden layer as a second output."""
         if self.options.actor is not None:
             if with_features:
                 raise UsageError(
@@ -378,6 +370,6 @@ class Architecture:
         head = self.style.head(features, outputs)
         return keras.Model(inputs, [head, features] if with_features else head)
 
-    def value_network(self, trunk: Callable[[Any], Any]) -> keras.Model:
+    def value_network(self, trunk: Trunk) -> keras.Model:
         inputs = placeholders(self.inputs.shape)
         return keras.Model(inputs, self.style.head(self.style.hidden(trunk(inputs), self.critic_layers), 1))

@@ -1,25 +1,24 @@
 """Several critics as one network, whose weights have a leading axis with an entry per critic.
 
-That takes half the ops and variables of twin networks, and with small layers the time goes by their number.
+One network has half the ops and variables of twin networks, and with small layers their number sets the time.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Any
 
 import keras
 import tensorflow as tf
 
 from tf2rl_offpolicy._errors import UsageError
-from tf2rl_offpolicy.networks._architecture import Architecture
+from tf2rl_offpolicy.networks._architecture import Architecture, Trunk
 from tf2rl_offpolicy.networks._layers import flat, placeholders
 from tf2rl_offpolicy.networks._random_layers import dropout, noise_of
 
 
-@keras.saving.register_keras_serializable("tf2rl_offpolicy")
+@keras.saving.register_keras_serializable("tf2rl_offpolicy", "EnsembleDense")
 class EnsembleDense(keras.layers.Layer):
-    """``count`` dense layers side by side: (batch, in) or (count, batch, in) to (count, batch, units).
+    """``count`` dense layers side by side: ``[batch, in]`` or ``[count, batch, in]`` to ``[count, batch, units]``.
 
     Dropout and then layer norm may follow, as in DroQ (Hiraoka et al. 2022, arXiv 2110.02034).
     """
@@ -39,26 +38,25 @@ class EnsembleDense(keras.layers.Layer):
 
     def build(self, input_shape: tuple[int, ...]) -> None:
         fan_in, row = input_shape[-1], (self.count, 1, self.units)
-        torch_like = self.initializer == "fan_in"
+        by_fan_in = self.initializer == "fan_in"
 
-        def draw(shape: tuple[int, ...], dtype: Any = None) -> Any:
-            """Each critic from an initialiser of its own, or they would all start out equal."""
-            limit = fan_in**-0.5
-            makers = (
-                keras.initializers.RandomUniform(-limit, limit)
-                if torch_like
-                else keras.initializers.get(self.initializer)
-                for _ in range(self.count)
-            )
-            return tf.stack([make(shape[1:], dtype) for make in makers])
+        def draw(shape: tuple[int, ...], dtype: str | None = None) -> tf.Tensor:
+            """A new initialiser for each critic, since one Keras initialiser always gives the same numbers."""
+            limit, values = fan_in**-0.5, []
+            for _ in range(self.count):
+                initializer = (
+                    keras.initializers.RandomUniform(-limit, limit) if by_fan_in else self.initializer
+                )
+                values.append(keras.initializers.get(initializer)(shape[1:], dtype))
+            return tf.stack(values)
 
         self.kernel = self.add_weight((self.count, fan_in, self.units), draw, name="kernel")
-        self.bias = self.add_weight(row, draw if torch_like else "zeros", name="bias")
+        self.bias = self.add_weight(row, draw if by_fan_in else "zeros", name="bias")
         if self.layer_norm:
             self.gamma = self.add_weight(row, "ones", name="gamma", autocast=False)
             self.beta = self.add_weight(row, "zeros", name="beta", autocast=False)
 
-    def call(self, x: Any) -> Any:
+    def call(self, x: tf.Tensor) -> tf.Tensor:
         x = x if x.shape.rank == 3 else tf.stack([x] * self.count)
         x = tf.matmul(x, tf.convert_to_tensor(self.kernel)) + self.bias
         if (noise := noise_of(self)) is not None:
@@ -67,16 +65,20 @@ class EnsembleDense(keras.layers.Layer):
             return x
         x = tf.cast(x, tf.float32)
         mean, variance = tf.nn.moments(x, [2], keepdims=True)
-        return tf.cast(
-            (x - mean) * tf.math.rsqrt(variance + 1e-5) * self.gamma + self.beta, self.compute_dtype
-        )
+        x = (x - mean) * tf.math.rsqrt(variance + 1e-5) * self.gamma + self.beta
+        return tf.cast(x, self.compute_dtype)
 
     def compute_output_shape(self, input_shape: tuple[int, ...]) -> tuple[int, ...]:
         return (self.count, input_shape[-2], self.units)
 
     def get_config(self) -> dict[str, Any]:
-        names = ("count", "units", "initializer", "layer_norm", "dropout_rate")
-        return {**super().get_config(), **{name: getattr(self, name) for name in names}}
+        dense = {"count": self.count, "units": self.units, "initializer": self.initializer}
+        return {
+            **super().get_config(),
+            **dense,
+            "layer_norm": self.layer_norm,
+            "dropout_rate": self.dropout_rate,
+        }
 
 
 def _own_critics(architecture: Architecture, action_size: int) -> keras.Model:
@@ -94,9 +96,9 @@ def _own_critics(architecture: Architecture, action_size: int) -> keras.Model:
 
 
 def critics(
-    architecture: Architecture, trunk: Callable[[Any], Any], action_size: int, count: int, outputs: int = 1
+    architecture: Architecture, trunk: Trunk, action_size: int, count: int, outputs: int = 1
 ) -> keras.Model:
-    """``[observation, action]`` to values of shape (count, batch, outputs). The critics share the trunk.
+    """``[observation, action]`` to values ``[count, batch, outputs]``. The critics share the trunk.
 
     With an ``action_size`` of 0 they take the observation alone.
     """
@@ -109,9 +111,8 @@ def critics(
         action = keras.Input((action_size,), dtype="float32")
         inputs, x = [inputs, action], flat([x, action])
     for units in architecture.critic_layers:
-        x = EnsembleDense(count, units, style.initializer, style.layer_norm, rate)(
-            style.renormalized(x, count)
-        )
+        dense = EnsembleDense(count, units, style.initializer, style.layer_norm, rate)
+        x = dense(style.renormalized(x, count))
         x = keras.layers.Activation(style.new_activation())(x)
     head = EnsembleDense(count, outputs, style.initializer, dtype="float32")
     return keras.Model(inputs, head(style.renormalized(x, count)))

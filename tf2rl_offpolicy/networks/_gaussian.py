@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import importlib
 import math
 from collections.abc import Sequence
+from types import ModuleType
 from typing import Any, NamedTuple
 
 import keras
@@ -15,27 +17,25 @@ from tf2rl_offpolicy.networks._inputs import Inputs
 from tf2rl_offpolicy.networks._policies import Policy
 
 
-def _tfp() -> Any:
-    """Importing it takes seconds, which only SAC should pay."""
-    import tensorflow_probability
-
-    return tensorflow_probability
+def _tfp() -> ModuleType:
+    """TensorFlow Probability. Its import takes seconds, so only a Gaussian policy asks for it."""
+    return importlib.import_module("tensorflow_probability")
 
 
 class Draw(NamedTuple):
-    action: Any
-    log_prob: Any  # In the [-1, 1] scale.
-    entropy: Any  # Of the Gaussian before squashing.
+    action: tf.Tensor  # [batch, action size], in [-1, 1].
+    log_prob: tf.Tensor  # [batch]: the log density of that action.
+    entropy: tf.Tensor  # [batch]: that of the Gaussian before squashing.
 
 
-def squash(unsquashed: Any, standardized: Any, log_std: Any) -> Draw:
-    """tanh(u) and its log-probability, given u, (u − μ)/σ and log σ.
+def squash(unsquashed: tf.Tensor, standardized: tf.Tensor, log_std: tf.Tensor) -> Draw:
+    """tanh(u) and its log-probability, given u, (u − μ)/σ and log σ, each ``[batch, action size]``.
 
-    From the action itself it would be NaN once tanh rounds to 1, and from u − μ it would be noise once σ is
-    far smaller than μ.
+    A log-probability computed from the action would be NaN once tanh rounds to 1. One computed from u − μ would
+    be rounding noise once σ is far smaller than μ.
     """
     normal = _tfp().distributions.Normal(0.0, 1.0)
-    # log(1 − tanh²u). TFP's Tanh has it too, but would keep every graph that it is traced in for ever.
+    # log(1 − tanh²u). TFP's Tanh bijector is not used, since its cache keeps every traced graph alive.
     log_slope = 2.0 * (math.log(2.0) - unsquashed - tf.math.softplus(-2.0 * unsquashed))
     log_prob = normal.log_prob(standardized) - log_std - log_slope
     return Draw(tf.tanh(unsquashed), tf.reduce_sum(log_prob, 1), tf.reduce_sum(normal.entropy() + log_std, 1))
@@ -50,28 +50,25 @@ class GaussianPolicy(Policy):
         self, inputs: Inputs, actions: Actions, network: keras.Model, softplus: bool, extra_variance: float
     ) -> None:
         super().__init__(inputs, actions, network)
-        _tfp()  # Now, and not in the middle of a trace.
+        _tfp()  # Imported now, and not in the middle of a trace.
         self._softplus, self._extra_variance = softplus, extra_variance
 
     def noise_shape(self, rows: int, shared: bool) -> tuple[int, ...]:
-        """The shape of the standard normal noise that ``draw`` takes for this many rows."""
+        """The shape of the standard normal noise for ``draw``. ``shared`` asks gSDE for one draw for all rows."""
         return (rows, self.actions.size)
 
-    def _distribution(self, leaves: Sequence[Any], training: bool) -> tuple[Any, Any, Any]:
-        """μ, log σ, and whatever ``_deviation`` needs."""
+    def _distribution(self, leaves: Sequence[tf.Tensor], training: bool) -> tuple[tf.Tensor, tf.Tensor, Any]:
+        """μ and log σ, each ``[batch, action size]``, and a context for ``_deviation``."""
         mean, spread = tf.split(self.forward(leaves, training), 2, axis=1)
-        log_std = (
-            tf.math.log(tf.nn.softplus(spread) + 1e-5)
-            if self._softplus
-            else tf.clip_by_value(spread, -20.0, 2.0)
-        )
-        return mean, log_std, None
+        if self._softplus:
+            return mean, tf.math.log(tf.nn.softplus(spread) + 1e-5), None
+        return mean, tf.clip_by_value(spread, -20.0, 2.0), None
 
-    def _deviation(self, log_std: Any, context: Any, noise: Any) -> tuple[Any, Any]:
-        """u − μ, and the same over σ."""
+    def _deviation(self, log_std: tf.Tensor, context: Any, noise: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        """u − μ and (u − μ)/σ."""
         return tf.exp(log_std) * noise, noise
 
-    def draw(self, leaves: Sequence[Any], noise: Any, training: bool = False) -> Draw:
+    def draw(self, leaves: Sequence[tf.Tensor], noise: tf.Tensor, training: bool = False) -> Draw:
         mean, log_std, context = self._distribution(leaves, training)
         deviation, standardized = self._deviation(log_std, context, noise)
         if self._extra_variance:
@@ -79,10 +76,10 @@ class GaussianPolicy(Policy):
             standardized = deviation * tf.exp(-log_std)
         return squash(mean + deviation, standardized, log_std)
 
-    def greedy(self, leaves: Sequence[Any], training: bool = False) -> dict[str, Any]:
+    def greedy(self, leaves: Sequence[tf.Tensor], training: bool = False) -> dict[str, tf.Tensor]:
         return {"action": tf.tanh(self._distribution(leaves, training)[0])}
 
-    def sample(self, leaves: Sequence[Any], uniform: Any, exploration: Any) -> Any:
+    def sample(self, leaves: Sequence[tf.Tensor], uniform: tf.Tensor, exploration: tf.Tensor) -> tf.Tensor:
         mean, log_std, _ = self._distribution(leaves, False)
         return tf.tanh(_tfp().distributions.Normal(mean, tf.exp(log_std)).quantile(uniform))
 
@@ -105,24 +102,23 @@ class StateDependentPolicy(GaussianPolicy):
         self.log_std = keras.Variable(tf.fill(shape, options.log_std_init), name="log_std", autocast=False)
 
     @property
-    def variables(self) -> list[Any]:
+    def variables(self) -> list[keras.Variable]:
         return [*super().variables, self.log_std]
 
     def noise_shape(self, rows: int, shared: bool) -> tuple[int, ...]:
         return (self._features, self.actions.size) if shared else (rows, self._features, self.actions.size)
 
-    def scales(self) -> Any:
-        """S, of shape (features, action size)."""
+    def scales(self) -> tf.Tensor:
+        """S, the standard deviations of W: ``[features, action size]``."""
         log_std = tf.convert_to_tensor(self.log_std.value)
         if self._options.use_expln:
-            scales = tf.where(
-                log_std > 0, 1 + tf.math.log1p(tf.nn.relu(log_std)), tf.exp(tf.minimum(log_std, 0.0))
-            )
+            above_one = 1 + tf.math.log1p(tf.nn.relu(log_std))
+            scales = tf.where(log_std > 0, above_one, tf.exp(tf.minimum(log_std, 0.0)))
         else:
             scales = tf.exp(log_std)
         return tf.broadcast_to(scales, (self._features, self.actions.size))
 
-    def _distribution(self, leaves: Sequence[Any], training: bool) -> tuple[Any, Any, Any]:
+    def _distribution(self, leaves: Sequence[tf.Tensor], training: bool) -> tuple[tf.Tensor, tf.Tensor, Any]:
         mean, features = self.forward(leaves, training)
         if self._options.clip_mean:
             mean = tf.clip_by_value(mean, -self._options.clip_mean, self._options.clip_mean)
@@ -130,7 +126,7 @@ class StateDependentPolicy(GaussianPolicy):
         variance = (features * features) @ (scales * scales) + 1e-6
         return mean, 0.5 * tf.math.log(variance), (features, scales)
 
-    def _deviation(self, log_std: Any, context: Any, noise: Any) -> tuple[Any, Any]:
+    def _deviation(self, log_std: tf.Tensor, context: Any, noise: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         features, scales = context
         if noise.shape.rank == 2:
             deviation = features @ (scales * noise)

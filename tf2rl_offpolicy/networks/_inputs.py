@@ -19,7 +19,8 @@ InputShape = Shape | dict[str, Shape]
 class Inputs:
     """One-hot encodes discrete leaves, scales images to [0, 1] with channels last, and casts to float32.
 
-    A network gets one tensor, or for Dict and Tuple observations a flat dict of them: those under ``keys``.
+    Leaves are ``[batch, *leaf.shape]``. A network gets one tensor, or for Dict and Tuple observations a flat dict.
+    ``keys`` limits it to those parts of a Dict.
     """
 
     def __init__(
@@ -29,19 +30,20 @@ class Inputs:
         self._normalize_images = normalize_images
         self.leaves = self.observations.leaves
         names = [leaf.key for leaf in self.leaves]
-        for name in (name for name in names if names.count(name) > 1):
-            raise UsageError(f"Two parts of the observation are both named {name!r}. Rename a Dict key.")
+        if twice := [name for name in names if names.count(name) > 1]:
+            raise UsageError(f"Two parts of the observation are both named {twice[0]!r}. Rename a Dict key.")
         if keys is not None and not isinstance(space, spaces.Dict):
             raise UsageError(f"observation_keys needs Dict observations, but the env's are {space}.")
         known = list(getattr(space, "spaces", ()))
-        for key in (key for key in keys or () if key not in known):
-            raise UsageError(
-                f"observation_keys has {key!r}, which the observation lacks. {suggest(key, known)}"
-            )
+        for key in keys or ():
+            if key not in known:
+                raise UsageError(
+                    f"observation_keys has {key!r}, which the observation lacks. {suggest(key, known)}"
+                )
         # The leaves that networks read, by their index among all.
         self.read = {i: leaf for i, leaf in enumerate(self.leaves) if keys is None or leaf.path[0] in keys}
         self.shape: InputShape = self._structure([_shape(leaf) for leaf in self.read.values()])
-        # What a compiled step is handed: floats arrive as float32, so that they can share one tensor.
+        # The leaves' dtypes in a compiled step. All but images and discrete leaves are float32, to share one tensor.
         self.dtypes = [
             np.dtype(np.float32) if not leaf.is_image and not hasattr(leaf.space, "start") else leaf.dtype
             for leaf in self.leaves
@@ -52,13 +54,13 @@ class Inputs:
             return parts[0]
         return {leaf.key: part for leaf, part in zip(self.read.values(), parts, strict=True)}
 
-    def __call__(self, leaves: Sequence[Any]) -> Any:
+    def __call__(self, leaves: Sequence[tf.Tensor]) -> tf.Tensor | dict[str, tf.Tensor]:
         return self._structure([self._encode(leaves[i], leaf) for i, leaf in self.read.items()])
 
-    def zeros(self, count: int) -> Any:
+    def zeros(self, count: int) -> tf.Tensor | dict[str, tf.Tensor]:
         return self._structure([tf.zeros((count, *_shape(leaf))) for leaf in self.read.values()])
 
-    def _encode(self, part: Any, leaf: Leaf) -> Any:
+    def _encode(self, part: tf.Tensor, leaf: Leaf) -> tf.Tensor:
         space = leaf.space
         if isinstance(space, spaces.Discrete):
             return tf.one_hot(tf.cast(part, tf.int64) - int(space.start), int(space.n))
@@ -75,7 +77,7 @@ class Inputs:
 
 
 def _holds_pixels(leaf: Leaf) -> bool:
-    """Grey frames and stacks of colour frames do. A uint8 grid of flags or small counts does not."""
+    """True for grey frames and stacks of colour frames too, but not for a uint8 grid of flags or small counts."""
     is_box = isinstance(leaf.space, spaces.Box)
     return is_box and leaf.dtype == np.uint8 and len(leaf.shape) >= 2 and leaf.space.high.max() == 255
 

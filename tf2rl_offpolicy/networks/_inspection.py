@@ -14,8 +14,8 @@ from tf2rl_offpolicy.networks._calls import trace
 from tf2rl_offpolicy.networks._inputs import Inputs
 from tf2rl_offpolicy.networks._keras_private import layers_in
 
-# Ops that only move numbers about.
-_MOVES = {
+# Ops whose outputs are their inputs' numbers in another layout.
+_REARRANGEMENTS = {
     *("Identity", "Reshape", "Squeeze", "ExpandDims", "Transpose", "Cast", "GatherV2"),
     *("StridedSlice", "Slice", "Split", "SplitV", "Unpack", "Pack", "ConcatV2"),
 }
@@ -25,22 +25,22 @@ _PRODUCTS = {"MatMul", "BatchMatMulV2", "BatchMatMulV3", "Einsum"}
 _SUMS = {"BiasAdd", "AddV2", "Add", "Sub"}
 
 
-def _moves_floats(op: Any) -> bool:
-    return op.type in _MOVES and all(output.dtype.is_floating for output in op.outputs)
+def _rearranges_floats(op: tf.Operation) -> bool:
+    return op.type in _REARRANGEMENTS and all(output.dtype.is_floating for output in op.outputs)
 
 
-def _otherwise_used(tensor: Any) -> Iterator[Any]:
-    """The tensors, ``tensor`` or moved parts of it, that go into anything but a matrix product."""
+def _used_outside_products(tensor: tf.Tensor) -> Iterator[tf.Tensor]:
+    """``tensor`` or rearranged parts of it, each time that one goes into an op other than a matrix product."""
     for op in tensor.consumers():
-        if _moves_floats(op):
+        if _rearranges_floats(op):
             for output in op.outputs:
-                yield from _otherwise_used(output)
+                yield from _used_outside_products(output)
         elif op.type not in _PRODUCTS | _READS_SHAPE:
             yield tensor
 
 
 def features_read_raw(call: Callable[[Any], Any], inputs: Inputs, leaves: Sequence[int]) -> dict[int, Array]:
-    """For each of the float ``leaves``, which features ``call`` uses in any way but through a dense layer.
+    """For the float leaves at these indices: a mask of the features that ``call`` uses outside dense layers.
 
     Such a feature may be an id for an embedding, a mask, or a reading that the model normalises itself.
     """
@@ -48,25 +48,25 @@ def features_read_raw(call: Callable[[Any], Any], inputs: Inputs, leaves: Sequen
         tf.constant(np.zeros((2, *leaf.shape), dtype) + getattr(leaf.space, "start", 0), dtype)
         for leaf, dtype in zip(inputs.leaves, inputs.dtypes, strict=True)
     ]
-    wanted: list[int] = []
+    raw_leaves: list[int] = []
 
-    def traced(*parts: Any) -> list[Any]:
+    def traced(*parts: tf.Tensor) -> list[tf.Tensor]:
         call(inputs(parts))
-        uses = {i: list(_otherwise_used(parts[i])) for i in leaves}
-        wanted.extend(i for i in leaves if uses[i])
-        # The gradient of a sum of moved numbers counts how often each feature is among them.
-        return [tf.convert_to_tensor(tf.gradients(uses[i], parts[i])[0]) for i in wanted]
+        uses = {i: list(_used_outside_products(parts[i])) for i in leaves}
+        raw_leaves.extend(i for i in leaves if uses[i])
+        # The gradient of a sum of rearranged numbers counts how often each feature is among them.
+        return [tf.convert_to_tensor(tf.gradients(uses[i], parts[i])[0]) for i in raw_leaves]
 
     function = trace(traced, rows)
-    counts = function(*rows) if wanted else []
-    return {i: count.numpy().any(0) for i, count in zip(wanted, counts, strict=True)}
+    counts = function(*rows) if raw_leaves else []
+    return {i: count.numpy().any(0) for i, count in zip(raw_leaves, counts, strict=True)}
 
 
 def has_linear_output(call: Callable[[Any], Any], inputs: Inputs) -> bool:
     """Whether ``call`` ends in a product or a sum. After tanh or a factor, values have the user's own range."""
 
-    def is_linear(op: Any) -> bool:
-        if _moves_floats(op):
+    def is_linear(op: tf.Operation) -> bool:
+        if _rearranges_floats(op):
             return all(is_linear(each.op) for each in op.inputs if each.dtype.is_floating)
         return op.type in _PRODUCTS | _SUMS
 
@@ -77,7 +77,7 @@ def is_untrained(model: keras.Layer) -> bool:
     """Whether nothing is frozen, and the weights are still those that the layers' initialisers give.
 
     A Keras initialiser keeps its seed, so it gives the same numbers again. A model whose layers show no
-    initialiser may be pretrained for all that can be told.
+    initialiser counts as trained, since it cannot be checked.
     """
     checked = False
     for layer in layers_in(model):

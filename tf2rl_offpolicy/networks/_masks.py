@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -13,7 +12,7 @@ from tf2rl_offpolicy._spaces import Actions, Array, Leaves, Observations
 
 
 class ActionMask:
-    """A mask of only zeros, as many envs show at the end of an episode, counts as one of only ones."""
+    """The leaf named ``key``. A mask of all zeros, as many envs show when an episode ends, allows every action."""
 
     def __init__(self, observations: Observations, actions: Actions, key: str) -> None:
         keys = [leaf.key for leaf in observations.leaves]
@@ -31,12 +30,12 @@ class ActionMask:
                 f"MultiBinary({actions.size}), but its space is {leaf.space}."
             )
 
-    def legal(self, leaves: Sequence[Any]) -> Any:
-        """Tensor code: float32 ones and zeros, of shape (batch, actions)."""
+    def legal(self, leaves: Sequence[tf.Tensor]) -> tf.Tensor:
+        """Ones and zeros in float32: ``[batch, actions]``."""
         legal = tf.cast(tf.cast(leaves[self.index], tf.float32) > 0, tf.float32)
         return legal + (1 - tf.reduce_max(legal, 1, keepdims=True))
 
     def legal_array(self, leaves: Leaves) -> Array:
-        """The same on the host, as booleans."""
+        """``legal`` in NumPy, as booleans."""
         legal = np.asarray(leaves[self.index]) > 0
         return legal | ~legal.any(1, keepdims=True)

@@ -1,4 +1,4 @@
-"""Making the user's own Keras models, and fitting them for use."""
+"""Making the user's own Keras models, checking them, and adapting them to run inside a compiled step."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import contextlib
 import functools
 import inspect
 import types
+from collections.abc import Callable
 from typing import Any
 
 import keras
@@ -16,7 +17,7 @@ from tf2rl_offpolicy.networks._keras_private import layers_in
 
 
 def own_model(name: str, factory: Any, arguments: dict[str, Any], **options: Any) -> keras.Model:
-    """The model that ``factory`` is, or that it makes from ``arguments``, which it is given by position."""
+    """``factory`` if it is a model, else ``factory(*arguments.values(), **options)``. ``name`` is for messages."""
     model = factory
     if not isinstance(factory, keras.Layer):
         try:
@@ -26,7 +27,7 @@ def own_model(name: str, factory: Any, arguments: dict[str, Any], **options: Any
                 f"{name} is called as {name}({', '.join([*arguments, *options])}) and must return a "
                 f"keras.Model, but it does not take those arguments: {error}."
             ) from None
-        except ValueError:  # It has no signature to check.
+        except ValueError:  # A built-in, which has no signature to check.
             pass
         model = factory(*arguments.values(), **options)
     if not isinstance(model, keras.Layer):
@@ -35,20 +36,22 @@ def own_model(name: str, factory: Any, arguments: dict[str, Any], **options: Any
         _refuse_loose_variables(name, layer)
         _inline_methods(layer)
         if not layer.trainable and all(each.trainable for each in layers_in(layer)[1:]):
-            layer.trainable = True  # As a constructor's argument, False does not reach the layers inside.
+            layer.trainable = (
+                True  # Unlike the setter, `trainable=False` in a constructor skips inner layers.
+            )
             layer.trainable = False
     return model
 
 
 def require_float32(name: str, model: keras.Model) -> None:
-    for variable in (each for each in model.trainable_weights if each.dtype != "float32"):
+    if others := [weight for weight in model.trainable_weights if weight.dtype != "float32"]:
         raise UsageError(
-            f"The model from {name} has the {variable.dtype} weight {variable.path}, but training is in "
+            f"The model from {name} has the {others[0].dtype} weight {others[0].path}, but training is in "
             "float32. Leave the layer's dtype out; observations are converted for it."
         )
 
 
-def _refuse_loose_variables(name: str, layer: Any) -> None:
+def _refuse_loose_variables(name: str, layer: keras.Layer) -> None:
     for attribute, value in vars(layer).items():
         if isinstance(value, tf.Variable) and value.trainable and value.dtype.is_floating:
             raise UsageError(
@@ -57,10 +60,10 @@ def _refuse_loose_variables(name: str, layer: Any) -> None:
             )
 
 
-def _inline_methods(layer: Any) -> None:
+def _inline_methods(layer: keras.Layer) -> None:
     """Undo ``@tf.function`` on a layer's methods. They are compiled as part of every step anyway.
 
-    A trace of their own would keep the weights that it first saw, while the target network, the noisy copy
+    A method with a trace of its own would keep the weights that it first saw, while the target network, the noisy copy
     and exports all run the same model on other weights.
     """
     for kind in type(layer).__mro__:
@@ -71,14 +74,14 @@ def _inline_methods(layer: Any) -> None:
                 object.__setattr__(layer, name, types.MethodType(inlined, layer))
 
 
-def _inlined(function: Any) -> Any:
-    with contextlib.suppress(Exception):  # Its source may be out of reach, as at a prompt.
-        function = tf.autograph.to_graph(function)  # It may branch on a tensor.
+def _inlined(function: Callable[..., Any]) -> Callable[..., Any]:
+    with contextlib.suppress(Exception):  # AutoGraph needs the source, which a prompt does not keep.
+        function = tf.autograph.to_graph(function)  # For code that branches on a tensor.
 
     @functools.wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
         before = tf.config.functions_run_eagerly()
-        tf.config.run_functions_eagerly(True)  # For what it reaches through super().
+        tf.config.run_functions_eagerly(True)  # Inlines the `tf.function`s of base classes too.
         try:
             return function(*args, **kwargs)
         finally:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import keras
 import numpy as np
@@ -15,13 +14,15 @@ from tf2rl_offpolicy.networks._calls import compile_function, flatten, unflatten
 from tf2rl_offpolicy.networks._keras_private import layers_in
 from tf2rl_offpolicy.state._tree import State, same_shape
 
+OnWeights = Callable[[list[tf.Tensor], Sequence[tf.Tensor]], tf.Tensor]  # Tensor code of (weights, leaves).
+
 
 def threshold_for(epsilon: float, actions: int) -> float:
-    """The KL divergence between a greedy policy and its ε-greedy twin."""
+    """The KL divergence between a greedy policy and the same policy with ε-greedy exploration."""
     return -math.log(1 - epsilon + epsilon / actions)
 
 
-def perturbable(model: keras.Model, choose: Callable[[Any], bool] | None) -> list[bool]:
+def perturbable(model: keras.Model, choose: Callable[[keras.Variable], bool] | None) -> list[bool]:
     """For each of ``model.weights``, whether it gets noise: by default, Dense kernels and biases do."""
     if choose:
         return [variable.trainable and bool(choose(variable)) for variable in model.weights]
@@ -31,22 +32,22 @@ def perturbable(model: keras.Model, choose: Callable[[Any], bool] | None) -> lis
 
 
 class ParameterNoise:
-    """``q_values(weights, leaves)`` is tensor code; ``variables`` hold the network's own weights.
+    """A copy of ``variables`` with Gaussian noise on those that are ``chosen``, and the actions that it takes.
 
-    The perturbed copy keeps the weights that it was drawn from. With ``follow``, it keeps only the noise.
-    ``choose`` takes the same arguments and gives actions; by default, those with the highest value.
+    ``q_values`` gives ``[batch, actions]``, and ``choose`` the actions ``[batch]``, by default the best ones. The copy
+    keeps the weights that it was drawn from. With ``follow``, it keeps only the noise, and follows the weights.
     """
 
     def __init__(
         self,
-        q_values: Callable[[list[Any], Sequence[Any]], Any],
-        variables: Sequence[Any],
+        q_values: OnWeights,
+        variables: Sequence[tf.Variable],
         chosen: Sequence[bool],
-        specs: Sequence[Any],
+        specs: Sequence[tf.TensorSpec],
         device: str,
         rng: np.random.Generator,
         follow: bool = False,
-        choose: Callable[[list[Any], Sequence[Any]], Any] | None = None,
+        choose: OnWeights | None = None,
     ) -> None:
         self.scale, self.threshold = 0.01, 0.05
         self.chosen = list(chosen)
@@ -58,25 +59,26 @@ class ParameterNoise:
         self._copy: Array | None = None
         self._follow = follow
 
-        def own() -> Any:
+        def unperturbed() -> tf.Tensor:
             return flatten([variables[i] for i in copied])
 
-        def weights_of(flat: Any) -> list[Any]:
+        def weights_of(flat: tf.Tensor) -> list[tf.Tensor]:
             replaced = dict(zip(copied, unflatten(flat, shapes), strict=True))
             return [replaced.get(i, variable) for i, variable in enumerate(variables)]
 
-        def distance(noise: Any, *leaves: Any) -> list[Any]:
+        def distance(noise: tf.Tensor, *leaves: tf.Tensor) -> list[tf.Tensor]:
             plain, noisy = (
-                tf.nn.log_softmax(q_values(weights_of(flat), leaves)) for flat in (own(), own() + noise)
+                tf.nn.log_softmax(q_values(weights_of(flat), leaves))
+                for flat in (unperturbed(), unperturbed() + noise)
             )
             return [tf.reduce_mean(tf.reduce_sum(tf.exp(plain) * (plain - noisy), 1))]
 
-        def choices(flat: Any, *leaves: Any) -> list[Any]:
-            weights = weights_of(own() + flat if follow else flat)
+        def choices(flat: tf.Tensor, *leaves: tf.Tensor) -> list[tf.Tensor]:
+            weights = weights_of(unperturbed() + flat if follow else flat)
             return [choose(weights, leaves) if choose else tf.argmax(q_values(weights, leaves), 1)]
 
         specs = [tf.TensorSpec([self._size]), *specs]
-        self._own = compile_function(lambda: [own()], [], device)
+        self._unperturbed = compile_function(lambda: [unperturbed()], [], device)
         self._choices = compile_function(choices, specs, device)
         self._distance = compile_function(distance, specs, device)
 
@@ -85,12 +87,12 @@ class ParameterNoise:
         noise[self._noisy] = self.scale * self._rng.standard_normal(len(self._noisy), np.float32)
         return noise
 
-    def _tensors(self, flat: Array, leaves: Leaves) -> list[Any]:
+    def _tensors(self, flat: Array, leaves: Leaves) -> list[tf.Tensor]:
         parts = (np.asarray(part, dtype) for part, dtype in zip(leaves, self._dtypes, strict=True))
         return [tf.constant(each) for each in (flat, *parts)]
 
     def forget(self) -> None:
-        """Have the next call redraw the copy from the weights as they then are."""
+        """Drop the copy, so that ``choices`` draws a new one."""
         self._copy = None
 
     def adapt(self, leaves: Leaves) -> float:
@@ -102,7 +104,7 @@ class ParameterNoise:
     def choices(self, leaves: Leaves) -> Array:
         """The perturbed copy's actions."""
         if self._copy is None:
-            self._copy = self._noise() if self._follow else self._own([])[0] + self._noise()
+            self._copy = self._noise() if self._follow else self._unperturbed([])[0] + self._noise()
         return self._choices(self._tensors(self._copy, leaves))[0]
 
     def get_state(self) -> State:

@@ -16,32 +16,34 @@ from tf2rl_offpolicy.networks._scaling import Scaling
 
 
 class Policy(abc.ABC):
+    """``leaves`` are the parts of a batch of observations, each ``[batch, *leaf.shape]``."""
+
     outputs: tuple[str, ...] = ("action",)  # The keys of what `greedy` returns.
     stochastic = True  # Whether `predict` samples unless it is told not to.
-    adjustable = True  # Whether `sample` has a use for `exploration`.
+    adjustable = True  # Whether `sample` reads `exploration`.
     mask: ActionMask | None = None
-    scaling: Scaling | None = None  # The host applies it before and after the tensor code here.
+    scaling: Scaling | None = None  # Applied in NumPy, before and after the tensor code here.
 
     def __init__(self, inputs: Inputs, actions: Actions, network: keras.Model) -> None:
         self.inputs, self.actions, self.network = inputs, actions, network
-        self.exploration = 0.0  # ε or a noise scale. Training sets it; `sample` is handed it as a tensor.
+        self.exploration = 0.0  # ε or a noise scale. Training sets it, and passes it to `sample`.
         self.randoms = actions.size  # How many random numbers `sample` needs per row.
 
     @property
-    def variables(self) -> list[Any]:
+    def variables(self) -> list[keras.Variable]:
         """Every Keras variable that acting reads."""
         return list(self.network.weights)
 
-    def forward(self, leaves: Sequence[Any], training: bool = False) -> Any:
+    def forward(self, leaves: Sequence[tf.Tensor], training: bool = False) -> tf.Tensor:
         return float32(self.network(self.inputs(leaves), training=training))
 
     @abc.abstractmethod
-    def greedy(self, leaves: Sequence[Any], training: bool = False) -> dict[str, Any]:
-        """``"action"``, and whatever else an export returns with it."""
+    def greedy(self, leaves: Sequence[tf.Tensor], training: bool = False) -> dict[str, tf.Tensor]:
+        """The tensors named in ``outputs``. ``"action"`` is ``[batch, action size]``, or ``[batch]`` if discrete."""
 
     @abc.abstractmethod
-    def sample(self, leaves: Sequence[Any], uniform: Any, exploration: Any) -> Any:
-        """An exploring action, made from ``uniform``: numbers in (0, 1) of shape (batch, ``randoms``)."""
+    def sample(self, leaves: Sequence[tf.Tensor], uniform: tf.Tensor, exploration: tf.Tensor) -> tf.Tensor:
+        """An exploring action, from ``uniform``: ``[batch, randoms]`` in (0, 1). ``exploration`` is a scalar."""
 
 
 def float32(outputs: Any) -> Any:
@@ -53,10 +55,9 @@ class DeterministicPolicy(Policy):
 
     stochastic = False
 
-    def greedy(self, leaves: Sequence[Any], training: bool = False) -> dict[str, Any]:
+    def greedy(self, leaves: Sequence[tf.Tensor], training: bool = False) -> dict[str, tf.Tensor]:
         return {"action": tf.tanh(self.forward(leaves, training))}
 
-    def sample(self, leaves: Sequence[Any], uniform: Any, exploration: Any) -> Any:
-        return tf.clip_by_value(
-            self.greedy(leaves)["action"] + exploration * tf.math.ndtri(uniform), -1.0, 1.0
-        )
+    def sample(self, leaves: Sequence[tf.Tensor], uniform: tf.Tensor, exploration: tf.Tensor) -> tf.Tensor:
+        action = self.greedy(leaves)["action"]
+        return tf.clip_by_value(action + exploration * tf.math.ndtri(uniform), -1.0, 1.0)

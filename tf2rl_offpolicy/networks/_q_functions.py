@@ -12,16 +12,15 @@ import keras
 from tf2rl_offpolicy._errors import UsageError, suggest
 from tf2rl_offpolicy._settings import checked, flag, integer, refuse_unknown, sizes
 from tf2rl_offpolicy.networks import _architecture
+from tf2rl_offpolicy.networks._architecture import Trunk
 from tf2rl_offpolicy.networks._inputs import InputShape
-from tf2rl_offpolicy.networks._layers import Style, flat, placeholders
+from tf2rl_offpolicy.networks._layers import NATURE_CONVOLUTIONS, Convolutions, Style, flat, placeholders
 from tf2rl_offpolicy.networks._own_models import own_model
 
 QFunction = Callable[[InputShape, int], keras.Model]
 
 
-def _q_function(
-    trunk: Callable[[Any], Any], hiddens: Sequence[int], dueling: bool, layer_norm: bool
-) -> QFunction:
+def _q_function(trunk: Trunk, hiddens: Sequence[int], dueling: bool, layer_norm: bool) -> QFunction:
     hiddens, dueling = checked("hiddens", hiddens, sizes), checked("dueling", dueling, flag)
     style = Style(layer_norm=checked("layer_norm", layer_norm, flag))
 
@@ -29,11 +28,12 @@ def _q_function(
         inputs = placeholders(input_shape)
         return keras.Model(inputs, style.q_head(flat(trunk(inputs)), hiddens, int(num_actions), dueling))
 
+    # Whether the trunk is the user's model, as `build_q_func` binds it. `DeepqLearner` reads this.
     q_func.has_own_layers = isinstance(trunk, functools.partial)  # type: ignore[attr-defined]
     return q_func
 
 
-def _single(inputs: Any) -> Any:
+def _one_image(inputs: Any) -> Any:
     if isinstance(inputs, dict):
         raise UsageError(
             "This network takes one image. For Dict observations, use DQN('MultiInputPolicy', env)."
@@ -42,7 +42,7 @@ def _single(inputs: Any) -> Any:
 
 
 def mlp(hiddens: Sequence[int] = (), layer_norm: bool = False) -> QFunction:
-    """Dense layers, each with optional layer norm and a ReLU, then a linear head. None: a linear model."""
+    """Dense layers, each with optional layer norm and a ReLU, then a linear head. No ``hiddens``: a linear model."""
     return _q_function(lambda inputs: inputs, hiddens, False, layer_norm)
 
 
@@ -53,23 +53,23 @@ def cnn_to_mlp(
     return _q_function(_conv_only(convs), hiddens, dueling, layer_norm)
 
 
-def _conv_only(convs: Sequence[Sequence[int]] = ((32, 8, 4), (64, 4, 2), (64, 3, 1))) -> Callable[[Any], Any]:
+def _conv_only(convs: Convolutions = NATURE_CONVOLUTIONS) -> Trunk:
     convs = checked("convs", convs, _architecture.convolutions)
-    return lambda inputs: Style().convolutions(_single(inputs), convs, "same")
+    return lambda inputs: Style().convolutions(_one_image(inputs), convs, "same")
 
 
-def _cnn(features_dim: int = 512) -> Callable[[Any], Any]:
+def _cnn(features_dim: int = 512) -> Trunk:
     features_dim = checked("features_dim", features_dim, integer(1))
-    return lambda inputs: Style().nature(_single(inputs), features_dim)
+    return lambda inputs: Style().nature(_one_image(inputs), features_dim)
 
 
-def _mlp(num_layers: int = 2, num_hidden: int = 64, activation: Any = "tanh") -> Callable[[Any], Any]:
+def _mlp(num_layers: int = 2, num_hidden: int = 64, activation: Any = "tanh") -> Trunk:
     layers = [checked("num_hidden", num_hidden, integer(1))] * checked("num_layers", num_layers, integer())
     style = Style(checked("activation", activation, _architecture.activation))
     return lambda inputs: style.hidden(flat(inputs), layers)
 
 
-_TRUNKS: dict[str, Callable[..., Callable[[Any], Any]]] = {"mlp": _mlp, "cnn": _cnn, "conv_only": _conv_only}
+_TRUNKS: dict[str, Callable[..., Trunk]] = {"mlp": _mlp, "cnn": _cnn, "conv_only": _conv_only}
 
 
 def build_q_func(
@@ -88,9 +88,8 @@ def build_q_func(
     if isinstance(network, keras.Layer) and network_kwargs:
         raise UsageError(f"The network is built already, so {next(iter(network_kwargs))} has no effect.")
     if callable(network):
-        return _q_function(
-            functools.partial(_own_trunk, network, network_kwargs), hiddens, dueling, layer_norm
-        )
+        trunk = functools.partial(_own_trunk, network, network_kwargs)
+        return _q_function(trunk, hiddens, dueling, layer_norm)
     if not isinstance(network, str) or network not in _TRUNKS:
         note = "Recurrent networks are not supported. " if "lstm" in str(network) else ""
         raise UsageError(f"There is no network {network!r}. {note}{suggest(network, _TRUNKS)}")

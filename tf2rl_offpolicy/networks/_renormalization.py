@@ -7,10 +7,10 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-_LARGEST_RATIO, _LARGEST_SHIFT = 3.0, 5.0  # The paper's last r_max and d_max.
+_LARGEST_RATIO, _LARGEST_SHIFT = 3.0, 5.0  # The final values of r_max and d_max in the paper.
 
 
-@keras.saving.register_keras_serializable("tf2rl_offpolicy")
+@keras.saving.register_keras_serializable("tf2rl_offpolicy", "BatchRenormalization")
 class BatchRenormalization(keras.layers.Layer):
     """Batch norm for ``warmup_steps`` training calls. From then on, its outputs follow the running statistics
     and only its gradients those of the batch.
@@ -26,17 +26,19 @@ class BatchRenormalization(keras.layers.Layer):
         self.momentum, self.epsilon, self.warmup_steps, self.count = momentum, epsilon, warmup_steps, count
 
     def build(self, input_shape: tuple[int, ...]) -> None:
-        row = (*input_shape[:-2], 1, input_shape[-1])
-        own = (self.count, *row[-2:]) if self.count else row
-        self.gamma = self.add_weight(own, "ones", name="gamma")
-        self.beta = self.add_weight(own, "zeros", name="beta")
-        self.moving_mean = self.add_weight(row, "zeros", trainable=False, name="moving_mean")
-        self.moving_variance = self.add_weight(row, "ones", trainable=False, name="moving_variance")
+        statistics_shape = (*input_shape[:-2], 1, input_shape[-1])
+        learned_shape = (self.count, *statistics_shape[-2:]) if self.count else statistics_shape
+        self.gamma = self.add_weight(learned_shape, "ones", name="gamma")
+        self.beta = self.add_weight(learned_shape, "zeros", name="beta")
+        self.moving_mean = self.add_weight(statistics_shape, "zeros", trainable=False, name="moving_mean")
+        self.moving_variance = self.add_weight(
+            statistics_shape, "ones", trainable=False, name="moving_variance"
+        )
         self.steps = self.add_weight((), "zeros", trainable=False, name="steps")
 
-    def call(self, x: Any, training: bool = False) -> Any:
-        held = (self.gamma, self.beta, self.moving_mean, self.moving_variance)
-        gamma, beta, moving_mean, moving_variance = map(tf.convert_to_tensor, held)
+    def call(self, x: tf.Tensor, training: bool = False) -> tf.Tensor:
+        weights = (self.gamma, self.beta, self.moving_mean, self.moving_variance)
+        gamma, beta, moving_mean, moving_variance = map(tf.convert_to_tensor, weights)
         moving_scale = tf.math.rsqrt(moving_variance + self.epsilon)
         if not (training and self.trainable):
             return (x - moving_mean) * (moving_scale * gamma) + beta
@@ -56,5 +58,5 @@ class BatchRenormalization(keras.layers.Layer):
         return (self.count, *input_shape[-2:]) if self.count else input_shape
 
     def get_config(self) -> dict[str, Any]:
-        names = ("momentum", "epsilon", "warmup_steps", "count")
-        return {**super().get_config(), **{name: getattr(self, name) for name in names}}
+        running = {"momentum": self.momentum, "epsilon": self.epsilon, "warmup_steps": self.warmup_steps}
+        return {**super().get_config(), **running, "count": self.count}

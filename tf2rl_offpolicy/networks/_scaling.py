@@ -15,12 +15,12 @@ import numpy as np
 
 from tf2rl_offpolicy._spaces import Array, Leaves
 
-PREFIX = "scaling/"  # Of the names among a model's parameters.
+PREFIX = "scaling/"  # The start of the statistics' names among a model's parameters.
 
 _CLIP = 10.0  # Standard deviations.
 _NO_CLIP = float(np.finfo(np.float32).max)
 _ROUNDING = 1e-6  # A spread below this share of the rewards' size is float32's noise.
-_LARGEST_REWARD = 30.0  # In spreads. A rare reward would otherwise be hundreds of standard deviations.
+_LARGEST_REWARD = 30.0  # A cap on the largest reward, in spreads. A rare one would otherwise be hundreds.
 _SPREADS_PER_UNIT = 3.0  # A value adds up many rewards. With 3, most TD errors are within Huber's bend at 1.
 
 
@@ -41,7 +41,7 @@ class FeatureScale:
         self._derive_map()
 
     def _derive_map(self) -> None:
-        """A feature that has never changed becomes 0, since nothing tells how large a change of it is."""
+        """Set ``shift`` and ``divisor``. A constant feature maps to 0, since the size of its changes is unknown."""
         raw, varies = (self._raw > 0) | (self.count == 0), self._variance > 0
         self.shift: Array = np.where(raw, 0.0, self._mean)
         self.divisor: Array = np.where(raw | ~varies, 1.0, np.sqrt(self._variance))
@@ -55,11 +55,11 @@ class FeatureScale:
         self._derive_map()
 
     def add(self, values: Array) -> None:
-        """Take in values of shape (rows, *leaf), by Chan's formula for joining two sets of moments."""
-        first = values[0].astype(np.float64)
-        offsets = values - first  # Exactly 0 for a constant, whose variance then is too.
+        """Count ``values`` ``[rows, *leaf.shape]``, by Chan's formula for joining two sets of moments."""
+        origin = values[0].astype(np.float64)
+        offsets = values - origin  # Exactly 0 for a constant feature, so its variance is exactly 0 too.
         total = self.count + len(values)
-        share, change = len(values) / total, first + offsets.mean(0) - self._mean
+        share, change = len(values) / total, origin + offsets.mean(0) - self._mean
         self._variance = (1 - share) * (self._variance + share * change**2) + share * offsets.var(0)
         self._mean, self.count = self._mean + share * change, total
         self._derive_map()
@@ -70,10 +70,10 @@ class FeatureScale:
 
 
 class ValueScale:
-    """The ``offset`` and ``unit`` of values, from running sums over rewards r and horizons' inverses d = 1 − Γ.
+    """The ``offset`` and ``unit`` of values, from running sums over the rewards r and over d = 1 − Γ.
 
     The offset Σr / Σd is the value of an average state (Naik et al. 2024, arXiv 2405.09999), so the network need
-    not spend its first updates on a constant. The unit follows the spread of the rewards that the offset leaves.
+    not spend its first updates on a constant. The unit follows the spread of the centred rewards r − d·offset.
     """
 
     def __init__(self) -> None:
@@ -82,13 +82,13 @@ class ValueScale:
         )
 
     def get_parameters(self) -> dict[str, Any]:
-        own = {"raw": self._raw, "sums": self._sums, "largest": self._largest}
-        return {"offset": self.offset, "unit": self.unit, **own}
+        statistics = {"raw": self._raw, "sums": self._sums, "largest": self._largest}
+        return {"offset": self.offset, "unit": self.unit, **statistics}
 
     def set_parameters(self, parameters: Mapping[str, Any]) -> None:
         self.offset, self.unit = float(parameters["offset"]), float(parameters["unit"])
         self._raw, self._largest = float(parameters["raw"]), float(parameters["largest"])
-        self._sums: Array = parameters["sums"]  # Of the products of each two among 1, r and d.
+        self._sums: Array = parameters["sums"]  # [3, 3]: the sum of xxᵀ, for x = (1, r, d).
 
     @property
     def count(self) -> float:
@@ -102,7 +102,7 @@ class ValueScale:
         self.offset, self.unit, self._raw = 0.0, 1.0, 1.0
 
     def add(self, reward: Array, discount: Array) -> None:
-        """Take in one-step transitions."""
+        """Count one-step transitions. ``reward`` and ``discount`` are ``[rows]``."""
         columns = np.stack([np.ones(len(reward)), reward, 1 - discount.astype(np.float64)])
         self._sums = self._sums + (columns[:, None] * columns).sum(2)
         self._largest = max(self._largest, float(abs(reward).max()))
@@ -142,7 +142,7 @@ class Scaling:
 
     @property
     def is_new(self) -> bool:
-        """Whether it has seen no data. It changes nothing until then."""
+        """Whether no data has been counted yet. Until then, the scaling is the identity."""
         return not any(part.count for part in self._parts().values())
 
     @property
@@ -154,7 +154,7 @@ class Scaling:
             part.leave_raw()
 
     def maps(self) -> dict[int, tuple[Array, Array]]:
-        """What is subtracted from each leaf that is changed, and what it is then divided by."""
+        """The shift and the divisor of each leaf that is scaled, by the leaf's index."""
         return {i: (each.shift, each.divisor) for i, each in self.features.items() if not each.is_identity}
 
     def observations(self, leaves: Leaves) -> Leaves:

@@ -7,7 +7,7 @@ import functools
 import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import tensorflow as tf
 
@@ -15,7 +15,7 @@ from tf2rl_offpolicy._errors import UsageError
 from tf2rl_offpolicy._spaces import Array
 from tf2rl_offpolicy.networks._graph_digest import graph_digest
 
-Traced = tf.types.experimental.ConcreteFunction
+Traced: TypeAlias = tf.types.experimental.ConcreteFunction
 
 CPU = "/job:localhost/replica:0/task:0/device:CPU:0"
 _API_CHANGED = (ImportError, AttributeError, TypeError)

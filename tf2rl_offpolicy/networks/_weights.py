@@ -1,4 +1,4 @@
-"""Copies of a network's weights: target networks, and room for optimiser slots.
+"""Copies of a network's weights, packed into few variables: target networks, and the layout of Adam's moments.
 
 The Keras variables are the only home of the online weights, so a user's model is always current. Copies are
 packed, because every variable that a compiled call touches costs about as much as a small matrix product.
@@ -22,16 +22,16 @@ from tf2rl_offpolicy.networks._calls import flatten, unflatten
 _LARGE = 1 << 14
 
 
-def named(variables: Sequence[Any]) -> dict[str, Any]:
+def named(variables: Sequence[keras.Variable]) -> dict[str, keras.Variable]:
     """Names that are the same in every process, unlike Keras's, which count the layers made so far."""
     return {f"{i}/{re.sub(r'_[0-9]+$', '', variable.name)}": variable for i, variable in enumerate(variables)}
 
 
-def floats(variables: Sequence[Any]) -> list[Any]:
+def floats(variables: Sequence[keras.Variable]) -> list[keras.Variable]:
     return [variable for variable in variables if variable.dtype == "float32"]
 
 
-def using(variables: Sequence[Any], values: Sequence[Any]) -> Any:
+def using(variables: Sequence[keras.Variable], values: Sequence[tf.Tensor]) -> keras.StatelessScope:
     """A context in which Keras models read ``values`` in place of ``variables``."""
     return keras.StatelessScope(list(zip(variables, values, strict=True)))
 
@@ -45,11 +45,11 @@ class Packing:
         self.small = [i for i in range(len(shapes)) if i not in self.large]
         self.small_size = sum(math.prod(self.shapes[i]) for i in self.small)
 
-    def pack(self, tensors: Sequence[Any]) -> list[Any]:
+    def pack(self, tensors: Sequence[tf.Tensor]) -> list[tf.Tensor]:
         small = [flatten([tensors[i] for i in self.small])] if self.small else []
         return [tensors[i] for i in self.large] + small
 
-    def unpack(self, packed: Sequence[Any]) -> list[Any]:
+    def unpack(self, packed: Sequence[tf.Tensor]) -> list[tf.Tensor]:
         tensors = dict(zip(self.large, packed, strict=False))
         if self.small:
             parts = unflatten(packed[-1], [self.shapes[i] for i in self.small])
@@ -66,14 +66,14 @@ class Target:
         self._packing = Packing([variable.shape for variable in self.sources])
         self.variables = [tf.Variable(each, trainable=False) for each in self._packed_sources()]
 
-    def _packed_sources(self) -> list[Any]:
+    def _packed_sources(self) -> list[tf.Tensor]:
         return self._packing.pack([tf.convert_to_tensor(variable) for variable in self.sources])
 
     def __call__(self, inputs: Any) -> Any:
-        with using(self.sources, self._packing.unpack(self.variables)):
+        with using(self.sources, self.tensors()):
             return self.model(inputs, training=False)
 
-    def tensors(self) -> list[Any]:
+    def tensors(self) -> list[tf.Tensor]:
         """The target's value for each of ``sources``."""
         return self._packing.unpack(self.variables)
 
@@ -84,7 +84,7 @@ class Target:
 
     def get_weights(self) -> list[Array]:
         with tf.device(self.variables[0].device):
-            return [np.array(tensor) for tensor in self._packing.unpack(self.variables)]
+            return [np.array(tensor) for tensor in self.tensors()]
 
     def set_weights(self, weights: Sequence[Array]) -> None:
         with tf.device(self.variables[0].device):
