@@ -175,7 +175,7 @@ def test_a_buffer_that_cannot_fit_is_refused_with_both_figures(monkeypatch, stac
     buffer = ReplayBuffer(10**6, spaces.Box(0, 255, (84, 84, 4), np.uint8), spaces.Discrete(2))
     buffer._stacking = stacking
     with pytest.raises(UsageError, match=rf"needs {needed} GB.*has 4\.0 GB"):
-        buffer._open()
+        buffer._create_storage()
 
 
 def test_a_state_that_does_not_fit_changes_nothing():
@@ -268,8 +268,8 @@ def test_a_limit_keeps_that_many_episodes(first_is_marked, limit, steps, episode
 @pytest.mark.parametrize("randomize", [True, False])
 def test_an_epoch_covers_the_training_part_once(randomize):
     dataset, rng = ExpertDataset(None, demonstrations(), 0.7, 3, -1, randomize, 0), np.random.default_rng(0)
-    training, validation = dataset._split(rng)
-    batches = list(dataset._batches(training, rng))
+    training, validation = dataset.split_rows(rng)
+    batches = list(dataset.row_batches(training, rng))
     order = np.concatenate([*batches, validation]).tolist()
     assert [len(batch) for batch in batches] == [3, 3, 1]
     assert sorted(order) == list(range(10))

@@ -1,12 +1,13 @@
-"""How common a goal is among those in replay."""
+"""Density models of the goals in replay, which tell how common a goal is."""
 
 from __future__ import annotations
 
 import abc
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from tf2rl_offpolicy._clock import crossed
 from tf2rl_offpolicy._errors import UsageError
@@ -18,11 +19,14 @@ from tf2rl_offpolicy.goals._part import Part
 from tf2rl_offpolicy.goals._scene import Scene
 from tf2rl_offpolicy.state._tree import State
 
-_item = one_of("ag", "dg", "bg", "previous_ag")
+if TYPE_CHECKING:  # Env workers import this package, and must not load TensorFlow.
+    from tf2rl_offpolicy.goals._networks import Scorer
+
+_check_item = one_of("ag", "dg", "bg", "previous_ag")
 _ENTROPY_SAMPLES = 500
 
 
-def _rows(goals: Any) -> Array:
+def _rows(goals: ArrayLike) -> Array:
     array = np.asarray(goals, np.float64)
     return array.reshape(len(array), -1)
 
@@ -31,7 +35,7 @@ class RawJointKernelDensity(Part):
     """A kernel density of several ``items`` of one step, side by side. It is named as in ``bgag_kde``.
 
     An item is ``"ag"`` (the achieved goal), ``"dg"`` (the env's) or ``"bg"`` (the one pursued). A fit draws
-    ``samples`` of them. One falls due every ``optimize_every`` updates, and waits until it is needed.
+    ``samples`` of them. The fit expires every ``optimize_every`` updates, and is redone on its next use.
     """
 
     def __init__(
@@ -48,7 +52,7 @@ class RawJointKernelDensity(Part):
     ) -> None:
         if isinstance(items, str) or not items:
             raise UsageError(f"items must be a list such as ['bg', 'ag'], but is {items!r}.")
-        self.items = [checked("item", each, _item) for each in items]
+        self.items = [checked("item", each, _check_item) for each in items]
         self.optimize_every: int = checked("optimize_every", optimize_every, integer(1))
         self.samples: int = checked("samples", samples, integer(1))
         self.kernel: str = checked("kernel", kernel, one_of(*_kernels.KERNELS))
@@ -59,8 +63,8 @@ class RawJointKernelDensity(Part):
         self.buffer_name: str = checked("buffer_name", buffer_name, one_of("replay_buffer"))
         self.module_name = f"{''.join(self.items)}_kde{tag}"
 
-    def evaluate_log_density(self, samples: Any) -> Array:
-        """For each row. With ``normalize``, it is the density of the standardised goals."""
+    def evaluate_log_density(self, samples: ArrayLike) -> Array:
+        """``[goals]``, for ``[goals, size]``. With ``normalize``, it is the density of the standardised goals."""
         queries = self._standardise(_rows(samples))
         return _kernels.log_density(self._fitted()["points"], queries, self.kernel, self.bandwidth)
 
@@ -99,10 +103,8 @@ class RawJointKernelDensity(Part):
         spread = points.std(0) + 1e-4 if self.normalize else np.ones(points.shape[1])
         points /= spread
         queries = points[:: max(1, len(points) // _ENTROPY_SAMPLES)]
-        entropy = (
-            np.log(spread).sum() - _kernels.log_density(points, queries, self.kernel, self.bandwidth).mean()
-        )
-        return {f"Explore/{self.module_name}_entropy": float(entropy)}
+        log_densities = _kernels.log_density(points, queries, self.kernel, self.bandwidth)
+        return {f"Explore/{self.module_name}_entropy": float(np.log(spread).sum() - log_densities.mean())}
 
     def get_state(self) -> State:
         return {"fit": self._fit}
@@ -134,20 +136,20 @@ class RawKernelDensity(RawJointKernelDensity):
 
 class _LearnedDensity(Part, abc.ABC):
     def __init__(self, item: str, kind: str, optimize_every: int, batch_size: int) -> None:
-        self.item: str = checked("item", item, _item)
+        self.item: str = checked("item", item, _check_item)
         self.optimize_every: int = checked("optimize_every", optimize_every, integer(1))
         self.batch_size: int = checked("batch_size", batch_size, integer(1))
         self.module_name = f"{item}_{kind}"
 
     @abc.abstractmethod
-    def _build(self, scene: Scene) -> Any: ...
+    def _build(self, scene: Scene) -> Scorer: ...
 
-    def _prepare(self, rows: Array, learning: bool) -> Array:
+    def _network_inputs(self, rows: Array, learning: bool) -> Array:
         return rows
 
-    def evaluate_log_density(self, samples: Any) -> Array:
+    def evaluate_log_density(self, samples: ArrayLike) -> Array:
         rows = np.reshape(samples, (-1, self._scene.goal_size))
-        return self._network.evaluate(self._prepare(rows, learning=False))
+        return self._network.evaluate(self._network_inputs(rows, learning=False))
 
     def _join(self, scene: Scene) -> None:
         super()._join(scene)
@@ -155,7 +157,9 @@ class _LearnedDensity(Part, abc.ABC):
 
     def _optimize(self, before: int, after: int) -> None:
         for _ in range(after // self.optimize_every - before // self.optimize_every):
-            self._network.train(self._prepare(self._scene.draw([self.item], self.batch_size), learning=True))
+            self._network.train(
+                self._network_inputs(self._scene.draw([self.item], self.batch_size), learning=True)
+            )
 
     def get_state(self) -> State:
         return {"network": self._network.get_state()}
@@ -175,7 +179,7 @@ class RandomNetworkDensity(_LearnedDensity):
         if not self.layers:
             raise UsageError("layers needs at least one size, as in (256, 256).")
 
-    def _build(self, scene: Scene) -> Any:
+    def _build(self, scene: Scene) -> Scorer:
         from tf2rl_offpolicy.goals._networks import Distillation
 
         return Distillation(scene.run, self.module_name, scene.goal_size, self.layers)
@@ -198,13 +202,13 @@ class FlowDensity(_LearnedDensity):
         self.num_layer_pairs: int = checked("num_layer_pairs", num_layer_pairs, integer(1))
         self.normalize: bool = checked("normalize", normalize, flag)
 
-    def _build(self, scene: Scene) -> Any:
+    def _build(self, scene: Scene) -> Scorer:
         from tf2rl_offpolicy.goals._networks import Flow
 
         self._moments = RunningMeanStd((scene.goal_size,))
         return Flow(scene.run, self.module_name, scene.goal_size, self.num_layer_pairs, self.lr)
 
-    def _prepare(self, rows: Array, learning: bool) -> Array:
+    def _network_inputs(self, rows: Array, learning: bool) -> Array:
         if not self.normalize:
             return rows
         if learning:

@@ -22,29 +22,26 @@ from tf2rl_offpolicy.training._run import Run
 
 
 class GreedyValues:
-    """Q(s, μ(s)) for a batch of observations."""
+    """Q(s, μ(s)) ``[batch]``, for observations as the networks get them."""
 
     def __init__(self, algorithm: Algorithm) -> None:
-        def values(*leaves: Any) -> list[Any]:
+        def values(*leaves: tf.Tensor) -> list[tf.Tensor]:
             action = algorithm.policy.greedy(leaves)["action"]
             q_values = algorithm.q_values(leaves, action)
             return [tf.gather(q_values, action, batch_dims=1) if algorithm.actions.discrete else q_values]
 
         inputs = algorithm.policy.inputs
         self._dtypes = inputs.dtypes
-        specs = [
-            tf.TensorSpec((None, *leaf.shape), t) for leaf, t in zip(inputs.leaves, self._dtypes, strict=True)
-        ]
+        pairs = zip(inputs.leaves, self._dtypes, strict=True)
+        specs = [tf.TensorSpec((None, *leaf.shape), dtype) for leaf, dtype in pairs]
         self._call = compile_function(values, specs, algorithm.device)
 
     def __call__(self, leaves: Leaves) -> Array:
-        return self._call(
-            [tf.constant(part.astype(t)) for part, t in zip(leaves, self._dtypes, strict=True)]
-        )[0]
+        return self._call([tf.constant(part) for part in map(np.asarray, leaves, self._dtypes)])[0]
 
 
-class _Scorer(abc.ABC):
-    """Networks that give each row of a float matrix a score, and learn from such matrices."""
+class Scorer(abc.ABC):
+    """Networks that give rows ``[batch, width]`` scores ``[batch]``, and learn from ``[batch, width + labels]``."""
 
     _adam: Adam | None = None
 
@@ -52,19 +49,18 @@ class _Scorer(abc.ABC):
         self._name, device = name, run.algorithm.device
         with tf.device(device), building(int(run.streams.fresh(name).integers(2**63)), "float32"):
             self._models = self._build(width)
-        self._evaluate = compile_function(lambda x: [self._score(x)], [tf.TensorSpec((None, width))], device)
-        self._train = compile_function(
-            lambda x: [self._step(x)], [tf.TensorSpec((None, width + labels))], device
-        )
+        rows, labelled_rows = tf.TensorSpec((None, width)), tf.TensorSpec((None, width + labels))
+        self._evaluate = compile_function(lambda x: [self._score(x)], [rows], device)
+        self._train = compile_function(lambda x: [self._step(x)], [labelled_rows], device)
 
     @abc.abstractmethod
     def _build(self, width: int) -> list[keras.Model]: ...
 
     @abc.abstractmethod
-    def _score(self, rows: Any) -> Any: ...
+    def _score(self, rows: tf.Tensor) -> tf.Tensor: ...
 
     @abc.abstractmethod
-    def _step(self, rows: Any) -> Any:
+    def _step(self, rows: tf.Tensor) -> tf.Tensor:
         """Learn from ``rows``, and return the loss."""
 
     def evaluate(self, rows: Array) -> Array:
@@ -76,21 +72,19 @@ class _Scorer(abc.ABC):
             raise NonFiniteError(f"the loss of {self._name} is {loss}")
         return loss
 
-    def _minimize(self, loss: Callable[[], Any], rate: float) -> Any:
+    def _minimize(self, loss: Callable[[], tf.Tensor], rate: float) -> tf.Tensor:
         assert self._adam
         with self._adam.tape() as tape:
             mean = tf.reduce_mean(loss())
         self._adam.minimize(mean, tape, tf.constant(rate))
         return mean
 
-    def _variables(self) -> list[Any]:
+    def _variables(self) -> list[keras.Variable]:
         return [variable for model in self._models for variable in model.variables]
 
     def get_state(self) -> State:
-        return {
-            "weights": [each.numpy() for each in self._variables()],
-            "adam": self._adam and self._adam.get_state(),
-        }
+        weights = [each.numpy() for each in self._variables()]
+        return {"weights": weights, "adam": self._adam and self._adam.get_state()}
 
     def set_state(self, state: State) -> None:
         for variable, value in zip(self._variables(), state["weights"], strict=True):
@@ -104,7 +98,7 @@ def _mlp(width: int, hidden: Sequence[int], outputs: int, layer_norm: bool = Tru
     return keras.Model(inputs, style.head(style.hidden(inputs, hidden), outputs))
 
 
-class Distillation(_Scorer):
+class Distillation(Scorer):
     """Random network distillation (Burda et al. 2018, arXiv 1810.12894)."""
 
     _RATE, _DECAY = 0.1, 1e-5
@@ -116,11 +110,11 @@ class Distillation(_Scorer):
     def _build(self, width: int) -> list[keras.Model]:
         return [_mlp(width, self._layers[:-1], self._layers[-1]) for _ in ("fixed", "predictor")]
 
-    def _score(self, rows: Any) -> Any:
+    def _score(self, rows: tf.Tensor) -> tf.Tensor:
         fixed, predictor = self._models
         return -tf.reduce_mean(tf.square(fixed(rows) - predictor(rows)), 1)
 
-    def _step(self, rows: Any) -> Any:
+    def _step(self, rows: tf.Tensor) -> tf.Tensor:
         weights = [variable.value for variable in self._models[1].trainable_variables]
         with tf.GradientTape() as tape:
             loss = -tf.reduce_mean(self._score(rows))
@@ -129,7 +123,7 @@ class Distillation(_Scorer):
         return loss
 
 
-class Flow(_Scorer):
+class Flow(Scorer):
     """RealNVP (Dinh et al. 2017, arXiv 1605.08803): each layer scales and shifts half of the coordinates."""
 
     def __init__(self, run: Run, name: str, width: int, pairs: int, rate: float) -> None:
@@ -142,25 +136,27 @@ class Flow(_Scorer):
         self._adam = Adam([variable for model in models for variable in model.trainable_variables])
         return models
 
-    def _score(self, rows: Any) -> Any:
-        stretch = 0.0
+    def _score(self, rows: tf.Tensor) -> tf.Tensor:
+        log_determinant = 0.0
         for mask, model in zip(self._masks, self._models, strict=True):
             log_scale, shift = tf.split(model(rows * mask), 2, axis=1)
             log_scale = tf.tanh(log_scale) * (1 - mask)
             rows = rows * tf.exp(log_scale) + shift * (1 - mask)
-            stretch += tf.reduce_sum(log_scale, 1)
-        return stretch - tf.reduce_sum(tf.square(rows) + math.log(2 * math.pi), 1) / 2
+            log_determinant += tf.reduce_sum(log_scale, 1)
+        return log_determinant - tf.reduce_sum(tf.square(rows) + math.log(2 * math.pi), 1) / 2
 
-    def _step(self, rows: Any) -> Any:
+    def _step(self, rows: tf.Tensor) -> tf.Tensor:
         return self._minimize(lambda: -self._score(rows), self._rate)
 
 
-class Classifier(_Scorer):
-    """Scores are chances. It trains on rows whose last column is the label."""
+class Classifier(Scorer):
+    """A binary classifier, whose scores are probabilities. It trains on rows whose last column is the label."""
 
     _RATE = 1e-3
 
-    def __init__(self, run: Run, name: str, width: int, factory: Callable[[int], Any] | None) -> None:
+    def __init__(
+        self, run: Run, name: str, width: int, factory: Callable[[int], keras.Model] | None
+    ) -> None:
         self._factory = factory
         super().__init__(run, name, width, labels=1)
 
@@ -170,11 +166,11 @@ class Classifier(_Scorer):
         self._adam = Adam(model.trainable_variables)
         return [model]
 
-    def _score(self, rows: Any) -> Any:
+    def _score(self, rows: tf.Tensor) -> tf.Tensor:
         return tf.sigmoid(self._models[0](rows)[:, 0])
 
-    def _step(self, rows: Any) -> Any:
-        def loss() -> Any:
+    def _step(self, rows: tf.Tensor) -> tf.Tensor:
+        def loss() -> tf.Tensor:
             logits = self._models[0](rows[:, :-1], training=True)[:, 0]
             return tf.nn.sigmoid_cross_entropy_with_logits(rows[:, -1], logits)
 

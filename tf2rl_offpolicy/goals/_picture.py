@@ -15,14 +15,14 @@ from tf2rl_offpolicy.replay import HerReplayBuffer
 if TYPE_CHECKING:  # Env workers import this package, and must not load TensorFlow.
     from tf2rl_offpolicy.training._run import Run
 
-_EVERY = 10_000  # Steps.
+_EVERY = 10_000  # Env steps between pictures.
 _SIDE, _MARGIN = 320, 8  # Pixels.
 _ACHIEVED, _RECENT = 30_000, 5000  # Steps to show from all of replay, and from its newest end.
 _BLUE, _GREEN, _ORANGE = (31, 119, 180), (44, 160, 44), (255, 127, 14)
 
 
 def draw(achieved: Array, desired: Array, chosen: Array) -> Array:
-    """Achieved goals in blue, the env's in green and the chosen ones in orange, with y upwards."""
+    """An RGB image of goals ``[count, 2]``: achieved in blue, the env's in green, chosen in orange. y points up."""
     points = np.concatenate([achieved, desired, chosen], dtype=np.float64)
     low, span = points.min(0), max(float(np.ptp(points, axis=0).max()), 1e-9)
     picture = np.full((_SIDE, _SIDE, 3), 255, np.uint8)
@@ -34,6 +34,7 @@ def draw(achieved: Array, desired: Array, chosen: Array) -> Array:
 
 
 def report(run: Run, logger: Logger, since: int) -> None:
+    """Log a picture if one has fallen due after the step ``since``, and the goals have two coordinates."""
     buffer = run.replay.buffer
     if not isinstance(buffer, HerReplayBuffer) or not crossed(since, run.clock.steps, _EVERY):
         return

@@ -1,4 +1,4 @@
-"""The curiosities: each is one way to score candidate goals."""
+"""The built-in curiosities. Each scores candidate goals ``[goals, size]``, and the lowest score wins."""
 
 from __future__ import annotations
 
@@ -12,18 +12,18 @@ from tf2rl_offpolicy._spaces import Array
 from tf2rl_offpolicy.goals._curiosity import AchievedGoalCuriosity
 from tf2rl_offpolicy.goals._scene import Scene
 
-_OUTCOMES = 10  # How many candidates stand in for where the pursuit of one may end.
+_OUTCOMES = 10  # How many candidates serve as the possible outcomes of pursuing each one.
 
 
 def _softmax(logits: Array) -> Array:
-    """Along the last axis. Infinite logits, from a density of 0, count as very large ones."""
+    """The softmax along the last axis. Infinite logits, from a density of 0, count as very large ones."""
     logits = np.nan_to_num(logits, nan=0.0, posinf=1e30, neginf=-1e30)
     weights = np.exp(logits - logits.max(-1, keepdims=True))
     return weights / weights.sum(-1, keepdims=True)
 
 
 def entropy_gain(density: Array, share: float) -> Array:
-    """How much the entropy grows per unit of mass, when ``share`` is added where the density is this."""
+    """The growth in entropy per unit of mass, when the mass ``share`` is added at points of this ``density``."""
 
     def term(x: Array) -> Array:
         return -x * np.log(np.maximum(x, np.finfo(np.float64).tiny))
@@ -53,10 +53,9 @@ class DensityAchievedGoalCuriosity(AchievedGoalCuriosity):
     def _join(self, scene: Scene) -> None:
         super()._join(scene)
         self._density = scene.part(self.density_module)
-        optional = self.interest_module == "ag_interest"
-        self._interest = (
-            scene.parts.get(self.interest_module) if optional else scene.part(self.interest_module)
-        )
+        # The default part may be absent, but one that the user names must exist.
+        find = scene.parts.get if self.interest_module == "ag_interest" else scene.part
+        self._interest = find(self.interest_module)
 
     def score_goals(self, goals: Array, observations: Any, values: Array | None) -> Array:
         logits = self._density.evaluate_log_density(goals)
@@ -76,7 +75,7 @@ class QAchievedGoalCuriosity(AchievedGoalCuriosity):
 
 
 class SuccessAchievedGoalCuriosity(AchievedGoalCuriosity):
-    """The goal wins whose predicted chance of success is nearest to one half. There is no Q cutoff."""
+    """The winner is the goal whose predicted chance of success is nearest to one half. There is no Q cutoff."""
 
     def __init__(self, *, use_qcutoff: bool = False, **kwargs: Any) -> None:
         super().__init__(use_qcutoff=use_qcutoff, **kwargs)
@@ -94,7 +93,7 @@ class SuccessAchievedGoalCuriosity(AchievedGoalCuriosity):
 
 
 class EntropyGainScoringGoalCuriosity(AchievedGoalCuriosity):
-    """The goal wins whose likely outcomes add most to the entropy of the achieved goals."""
+    """The winner is the goal whose likely outcomes add most to the entropy of the achieved goals."""
 
     def __init__(self, ag_density: str = "ag_kde", joint_density: str = "bgag_kde", **kwargs: Any) -> None:
         super().__init__(**kwargs)

@@ -1,4 +1,4 @@
-"""The public replay buffers: a storage, a sampler and a view behind the names that users know."""
+"""The public replay buffers, which join a storage, a way to draw rows, and batches made from those rows."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ from tf2rl_offpolicy.replay._views import Batch
 from tf2rl_offpolicy.state._memory import room_for_replay
 from tf2rl_offpolicy.state._tree import State
 
-LOGGED_LANE = -1
+LOGGED_LANE = -1  # The lane of transitions from `prefill`.
 
 
 class Samples(NamedTuple):
@@ -85,7 +85,7 @@ class ReplayBuffer:
         self._rng = np.random.default_rng(checked("seed", seed, optional(integer())))
         self._stacking: Stacking = {}
         self._storage: Storage | None = None
-        self._room = 0  # The bytes that there were to spare when the storage was made.
+        self._spare_bytes = 0  # Free memory at the time that the storage was made.
         self._longest_episode = math.inf  # In steps, by the env's time limit.
         self.lane = 0  # Where `add` writes.
 
@@ -128,10 +128,10 @@ class ReplayBuffer:
 
         ``info["TimeLimit.truncated"]`` marks a time limit too, whatever ``done`` says.
         """
-        storage = self._storage or self._open(obs, action)
-        first, second = (self._as_leaves(each) for each in (obs, next_obs))
-        action = _exactly(action, storage.action.shape[1:], storage.action.dtype, "action")
-        reward = _exactly(reward, (), storage.reward.dtype, "reward").item()
+        storage = self._storage or self._create_storage(obs, action)
+        observation, next_observation = self._as_leaves(obs), self._as_leaves(next_obs)
+        action = _checked_array(action, storage.action.shape[1:], storage.action.dtype, "action")
+        reward = _checked_array(reward, (), storage.reward.dtype, "reward").item()
         if self._actions:
             low, high = (0, self._actions.size - 1) if self._actions.discrete else (-1, 1)
             if action.min() < low or action.max() > high:
@@ -143,7 +143,7 @@ class ReplayBuffer:
             done, truncated = False, True
         ending = TERMINATED if done else TRUNCATED if truncated else ONGOING
         with self.mending():
-            self.store_row(self.lane, first, action, reward, second, ending, info)
+            self.store_row(self.lane, observation, action, reward, next_observation, ending, info)
 
     def sample(self, batch_size: int) -> Samples:
         """``(observations, actions, rewards, next_observations, dones)``."""
@@ -153,14 +153,12 @@ class ReplayBuffer:
         """A copy of every transition, env by env and oldest first, in the format that ``prefill`` takes."""
         if self._storage is None and (self.observation_space is None or self._actions is None):
             raise UsageError("The replay buffer is empty, and has no spaces to take its fields from.")
-        storage = self._storage or self._open()
+        storage = self._storage or self._create_storage()
         rows = storage.rows_in_order()
         batch = _views.n_step(storage, rows, 1.0, 1)
         arrays = {}
-        for leaf, first, second in zip(
-            self._codec.leaves, batch.observation, batch.next_observation, strict=True
-        ):
-            arrays[leaf.field], arrays[f"next_{leaf.field}"] = first, second
+        for i, leaf in enumerate(self._codec.leaves):
+            arrays[leaf.field], arrays[f"next_{leaf.field}"] = batch.observation[i], batch.next_observation[i]
         return {
             **arrays,
             "action": self._actions.to_env(batch.action) if self._actions else batch.action,
@@ -179,20 +177,15 @@ class ReplayBuffer:
                 "prefill needs a buffer that was given an observation_space and an action_space."
             )
         if self._storage is None:
-            self._open()
+            self._create_storage()
         log = _transitions.read(source, self._codec, self._actions)
         endings = np.where(log.terminated, TERMINATED, np.where(log.truncated, TRUNCATED, ONGOING)).tolist()
-        rows = zip(
-            zip(*log.observation, strict=True),
-            log.action,
-            log.reward,
-            zip(*log.next_observation, strict=True),
-            endings,
-            strict=True,
-        )
+        observations = zip(*log.observation, strict=True)
+        next_observations = zip(*log.next_observation, strict=True)
+        transitions = zip(observations, log.action, log.reward, next_observations, endings, strict=True)
         with self.mending():
-            for first, action, reward, second, ending in rows:
-                self.store_row(LOGGED_LANE, first, action, reward, second, ending)
+            for transition in transitions:
+                self.store_row(LOGGED_LANE, *transition)
         self.cut_episodes(LOGGED_LANE)
         return len(endings)
 
@@ -216,8 +209,9 @@ class ReplayBuffer:
             )
         storage = None
         if state["storage"]:
-            for name in ("observation_space", "action_space"):
-                ours, saved = getattr(self, name), state[name] and space_from_json(state[name])
+            own_spaces = {"observation_space": self.observation_space, "action_space": self.action_space}
+            for name, ours in own_spaces.items():
+                saved = state[name] and space_from_json(state[name])
                 if ours is not None and not same_layout(ours, saved):
                     raise UsageError(f"the saved buffer's {name} is {saved}, but this one's is {ours}.")
             codec, action = Observations(space_from_json(state["observation_space"])), state["action"]
@@ -228,90 +222,93 @@ class ReplayBuffer:
         if storage:
             self._codec = codec
 
-    # What a learner uses. Arguments are trusted here.
+    # The interface for training, which does not check its arguments.
 
     def take_spaces(self, observation_space: Space, action_space: Space) -> None:
-        """An empty buffer that was made without spaces takes these."""
+        """Give these spaces to an empty buffer that was made without any."""
         if self._storage is None and self.observation_space is None and self.action_space is None:
             self.observation_space, self.action_space = observation_space, action_space
             self._actions = Actions(action_space)
 
     def connect(self, rng: np.random.Generator, stacking: Stacking, longest_episode: float) -> None:
-        """Join a run: sample with its ``rng``, and lay the storage out for its env, unless there is one already."""
+        """Sample with a run's ``rng``, and create the storage for its env if there is none yet."""
         self._rng = rng
         if self._storage is None:
             self._stacking, self._longest_episode = stacking, longest_episode
-            self._open()
+            self._create_storage()
 
-    def _open(self, observation: Any = None, action: Any = None) -> Storage:
+    def _create_storage(self, observation: Any = None, action: Any = None) -> Storage:
         space = _space_like(observation) if self.observation_space is None else self.observation_space
         self._codec = Observations(space)
         like: Any = self._actions or _space_like(action)
         dtype = np.int64 if isinstance(action, int) and not self._actions else like.dtype
         storage = Storage(self.buffer_size, self._codec.leaves, like.shape, dtype, self._stacking)
-        self._room = room_for_replay()
-        storage.require_room(self._room, self._longest_episode)
+        self._spare_bytes = room_for_replay()
+        storage.require_room(self._spare_bytes, self._longest_episode)
         self._storage = storage
         return storage
 
     def require_room(self, episode_steps: float) -> None:
         """Refuse to go on if the ring will outgrow the memory, now that episodes are known to be this long."""
-        if self._storage and self._room:
-            self._storage.require_room(self._room, episode_steps)
+        if self._storage and self._spare_bytes:
+            self._storage.require_room(self._spare_bytes, episode_steps)
 
     def mend(self) -> None:
-        """After an interrupt, which leaves the rows right: rebuild all that is kept beside them."""
+        """Rebuild priorities and indices from the rows. An interrupt may leave those behind, but never harms a row."""
 
     @contextlib.contextmanager
     def mending(self) -> Iterator[None]:
         try:
             yield
-        except UsageError:  # A refusal comes before any change.
+        except UsageError:  # A refused call has changed nothing.
             raise
         except BaseException:
             self.mend()
             raise
 
     def release(self) -> None:
-        """Let go of the memory, before ``set_state`` is given other contents."""
+        """Free the storage's memory, before ``set_state`` brings other contents."""
         self._storage = None
 
     def store_row(
         self,
         lane: int,
-        first: Leaves,
+        observation: Leaves,
         action: Any,
         reward: float,
-        second: Leaves,
+        next_observation: Leaves,
         ending: int,
         info: Mapping[str, Any] | None = None,
     ) -> int:
-        return (self._storage or self._open()).add(lane, first, action, reward, second, ending)
+        """Store one transition of ``lane``, whose leaves have no batch axis. Returns its row."""
+        return (self._storage or self._create_storage()).add(
+            lane, observation, action, reward, next_observation, ending
+        )
 
     def cut_episodes(self, lane: int | None = None) -> None:
         if self._storage:
             self._storage.cut(lane)
 
     def draw_rows(self, batches: int, batch_size: int, beta: float) -> tuple[Array, Array | None]:
-        """The rows of several batches, one after the other, and their importance weights."""
+        """Rows ``[batches * batch_size]``, batch after batch, and their importance weights or None."""
         return (self._rng.random(batches * batch_size) * len(self)).astype(np.intp), None
 
     def view_rows(
         self, rows: Array, gamma: float, steps: int, scale: _views.RewardScale | None = None
     ) -> Batch:
-        return _views.n_step(self._storage or self._open(), rows, gamma, steps, scale)
+        return _views.n_step(self._storage or self._create_storage(), rows, gamma, steps, scale)
 
-    training_batch = view_rows  # What is trained on. Unlike a view, it may draw random numbers.
+    training_batch = view_rows  # Hindsight overrides this name, to relabel goals at random.
 
     def use_env(self, env: Any) -> None:
-        """The transitions come from this vector env, or from none."""
+        """Name the vector env that the transitions come from, or None. Hindsight asks it for rewards."""
 
     def _set_sampler_state(self, state: State, size: int) -> None:
         self._rng.bit_generator.state = state["rng"]
 
     def _as_leaves(self, observation: Any) -> Leaves:
         parts = zip(self._codec.split(observation), self._codec.leaves, strict=True)
-        return tuple(_exactly(part, leaf.shape, leaf.dtype, leaf.field) for part, leaf in parts)
+        return tuple(_checked_array(part, leaf.shape, leaf.dtype, leaf.field) for part, leaf in parts)
 
     def _checked_size(self, batch_size: int) -> int:
         if not len(self):
@@ -320,16 +317,11 @@ class ReplayBuffer:
 
     def _samples(self, rows: Array) -> Samples:
         batch, join = self.training_batch(rows, 1.0, 1), self._codec.join
-        return Samples(
-            join(batch.observation),
-            batch.action,
-            batch.reward,
-            join(batch.next_observation),
-            1 - batch.discount,
-        )
+        observations, next_observations = join(batch.observation), join(batch.next_observation)
+        return Samples(observations, batch.action, batch.reward, next_observations, 1 - batch.discount)
 
 
-def _exactly(value: Any, shape: tuple[int, ...], dtype: np.dtype[Any], field: str) -> Array:
+def _checked_array(value: Any, shape: tuple[int, ...], dtype: np.dtype[Any], field: str) -> Array:
     """``value`` as an array of this shape and dtype, if that loses no more than a float's last digits."""
     array = as_array(value)
     if array.dtype.kind not in "biuf" or np.squeeze(array).shape != tuple(n for n in shape if n != 1):
@@ -396,14 +388,14 @@ class PrioritizedReplayBuffer(ReplayBuffer):
     def store_row(
         self,
         lane: int,
-        first: Leaves,
+        observation: Leaves,
         action: Any,
         reward: float,
-        second: Leaves,
+        next_observation: Leaves,
         ending: int,
         info: Mapping[str, Any] | None = None,
     ) -> int:
-        row = super().store_row(lane, first, action, reward, second, ending)
+        row = super().store_row(lane, observation, action, reward, next_observation, ending)
         self._priorities.add(row)
         return row
 

@@ -17,7 +17,7 @@ RANK_METHODS = ("dense", "average", "min", "max", "ordinal", "none")
 
 _COMPONENTS = 3
 _POINTS = 16  # Every episode's path is resampled to this many goals.
-# All that scikit-learn's mixture needs to score, so that a checkpoint holds arrays and no pickle.
+# The fitted attributes that scikit-learn's mixture needs for scoring. A checkpoint holds them under these keys.
 _FITTED = (
     "weight_concentration_",
     "mean_precision_",
@@ -28,7 +28,7 @@ _FITTED = (
 
 
 def entropies(surprise: Array, least: float, total: float) -> Array:
-    """``surprise`` is minus the log density; ``least`` and ``total`` are from the episodes of the fit."""
+    """Each episode's share of the entropy. ``surprise`` is −log density; ``least`` and ``total`` are the fit's."""
     return np.maximum(surprise - least, 0) / total if total > 0 else np.zeros_like(surprise)
 
 
@@ -49,7 +49,7 @@ class EntropySampler:
         self._entropy = np.zeros(capacity)  # By an episode's last row. NaN: not scored yet.
         self._fit: State | None = None
         self._fitted_at = 0
-        # As of so many changes of the index: the episodes, and their running chances.
+        # A cache: the index's count of changes, the finished episodes, and their cumulative chances.
         self._table: tuple[int, Array, Array] | None = None
 
     def add(self, row: int) -> None:
@@ -67,9 +67,8 @@ class EntropySampler:
 
         def paths(episodes: Array) -> Array:
             shares = np.linspace(1 - 1e-9, 0, _POINTS)
-            return (
-                goals(index.within(episodes[:, None], shares)).reshape(len(episodes), -1).astype(np.float64)
-            )
+            points = goals(index.within(episodes[:, None], shares))
+            return points.reshape(len(episodes), -1).astype(np.float64)
 
         refit = added // self._refit_every > self._fitted_at // self._refit_every
         if refit or not self._table or self._table[0] != index.changes:
@@ -83,11 +82,12 @@ class EntropySampler:
             if len(new):
                 fit = self._fit
                 self._entropy[new] = entropies(self._surprise(paths(new)), *fit["scale"]) if fit else 0.0
-            running = np.cumsum(chances(self._entropy[episodes], self._rank_method, self._temperature))
-            self._table = index.changes, episodes, running
-        _, episodes, running = self._table
-        which, where = rng.random((2, count))
-        return index.within(episodes.take(running.searchsorted(which * running[-1], side="right")), where)
+            cumulative = np.cumsum(chances(self._entropy[episodes], self._rank_method, self._temperature))
+            self._table = index.changes, episodes, cumulative
+        _, episodes, cumulative = self._table
+        episode_draw, step_draw = rng.random((2, count))
+        drawn = cumulative.searchsorted(episode_draw * cumulative[-1], side="right")
+        return index.within(episodes.take(drawn), step_draw)
 
     def _mixture(self, seed: int = 0) -> Any:
         return self._mixtures.BayesianGaussianMixture(

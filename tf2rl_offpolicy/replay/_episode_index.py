@@ -12,19 +12,21 @@ from tf2rl_offpolicy.replay._storage import ONGOING, Storage
 
 
 class EpisodeIndex:
-    """A finished episode goes by its last row, which is the last of it to leave the ring."""
+    """A finished episode is identified by its last row, which stays in the ring the longest."""
 
     def __init__(self, storage: Storage) -> None:
         self._storage, capacity = storage, storage.capacity
-        # Each finished episode's rows, side by side. While one lives, less than twice the capacity is
-        # written after it, and less than one capacity is skipped at the end.
+        # The rows of each finished episode, side by side. The cursor wraps around, yet overwrites no live episode:
+        # less than twice the capacity is written after one, and less than one capacity is skipped at the end.
         self._order = np.zeros(3 * capacity, np.int32)
         self._cursor = 0
-        self._place = np.zeros(capacity, np.int32)  # In `_order`.
-        self._last = np.zeros(capacity, np.int32)  # A row of an open episode has itself here.
+        self._place = np.zeros(capacity, np.int32)  # By row: its position in `_order`.
+        self._last = np.zeros(
+            capacity, np.int32
+        )  # By row: its episode's last row, or itself while that is open.
         self._length = np.zeros(capacity, np.int32)  # By last row: how many rows are still held. Else 0.
-        self._open: dict[int, list[int]] = {}
-        self.changes = 0  # Counts the episodes that have come and gone.
+        self._open: dict[int, list[int]] = {}  # By lane: the rows of its unfinished episode.
+        self.changes = 0  # How many times an episode has finished or left the ring.
         if storage.size:
             self._rebuild()
 
@@ -52,7 +54,7 @@ class EpisodeIndex:
 
     def add(self, lane: int, row: int, ending: int) -> None:
         rows = self._open.get(lane)
-        if rows and self._storage.successor[rows[-1]] != row:  # A gap.
+        if rows and self._storage.successor[rows[-1]] != row:  # The storage did not link the rows.
             self.finish(lane)
         self._open.setdefault(lane, []).append(row)
         self._last[row], self._place[row] = row, 0
@@ -60,7 +62,7 @@ class EpisodeIndex:
             self.finish(lane)
 
     def finish(self, lane: int | None) -> None:
-        """The open episode of ``lane`` (None: of every lane) is over."""
+        """Mark the open episode of ``lane`` (None: of every lane) as finished."""
         for each in list(self._open) if lane is None else self._open.keys() & {lane}:
             rows = np.array(self._open.pop(each))
             start = self._cursor if self._cursor + len(rows) <= len(self._order) else 0
@@ -78,7 +80,7 @@ class EpisodeIndex:
         return self._order.take(self._place.take(last) - (shares * self._length.take(last)).astype(np.intp))
 
     def pick(self, rows: Array, strategy: str, shares: Array) -> tuple[Array, Array]:
-        """For each row another of its episode, and whether that is finished. If not, the pick means nothing."""
+        """For each row, a row of the same episode and whether that episode is finished. If not, ignore the pick."""
         last = self._last.take(rows)
         if strategy == "final":
             picked = last

@@ -71,15 +71,16 @@ class ExpertDataset(Batching):
         parts = data["obs"] if isinstance(data["obs"], Mapping) else {"": data["obs"]}
         stepwise = (*parts.values(), data["actions"], data["episode_starts"])
         lengths = {
-            len(each) if isinstance(each, Sized) and getattr(each, "shape", None) != () else 0
-            for each in stepwise
+            len(x) if isinstance(x, Sized) and getattr(x, "shape", None) != () else 0 for x in stepwise
         }
         if len(lengths) > 1 or 0 in lengths:
             raise UsageError(
                 f"obs, actions and episode_starts need one entry per step, but have {sorted(lengths)}."
             )
 
-        starts = np.union1d([0], np.flatnonzero(data["episode_starts"]))  # The first step starts one too.
+        starts = np.union1d(
+            [0], np.flatnonzero(data["episode_starts"])
+        )  # The first step always starts an episode.
         steps = int(starts[limit]) if 0 < limit < len(starts) else len(data["actions"])
         parts = {key: np.asarray(part)[:steps] for key, part in parts.items()}
         self.observations: Any = parts.get("", parts)
@@ -91,7 +92,7 @@ class ExpertDataset(Batching):
             print(f"Demonstrations: {self.num_traj} episodes, {steps} steps{mean}")
 
 
-def demonstrations(source: Any, codec: Observations, actions: Actions) -> tuple[Leaves, Array, Batching]:
+def demonstrations(source: object, codec: Observations, actions: Actions) -> tuple[Leaves, Array, Batching]:
     """Checked observations, actions in model units, and their batches."""
     if isinstance(source, ExpertDataset):
         fields = {"observation": source.observations, "action": source.actions}

@@ -1,4 +1,4 @@
-"""What a step is worth for any goal, and whether it ends the episode: the env's own rules, on batches."""
+"""The env's own rules for a step's reward and termination under any goal, applied to batches."""
 
 from __future__ import annotations
 
@@ -11,9 +11,9 @@ import numpy as np
 from tf2rl_offpolicy._errors import NonFiniteError, UsageError
 from tf2rl_offpolicy._spaces import Array, Observations
 
-Rule = Callable[[Array, Array, Any], Any]  # (achieved goals, goals, infos)
+Rule = Callable[[Array, Array, Any], Any]  # (achieved [batch, *goal], goals [batch, *goal], infos [batch])
 
-_HOW = "compute_reward(achieved_goal, desired_goal, info) must take a batch of goals and return a reward for each"
+_CONTRACT = "compute_reward(achieved_goal, desired_goal, info) must take a batch of goals and return a reward for each"
 
 
 def goal_leaves(codec: Observations) -> tuple[int, int]:
@@ -38,19 +38,17 @@ class GoalRules:
 
     def __init__(self, env: Any, own_reward: Rule | None) -> None:
         def method(name: str) -> Rule | None:
-            if env is None or not env.has_attr(name):
-                return None
-            return functools.partial(env.call_one, name)
+            return functools.partial(env.call_one, name) if env is not None and env.has_attr(name) else None
 
         self._reward = own_reward or method("compute_reward")
         if env is not None and self._reward is None:
             raise UsageError(
-                f"Hindsight replay needs the env's compute_reward, but it has none. {_HOW}. Add it to the env, "
+                f"Hindsight replay needs the env's compute_reward, but it has none. {_CONTRACT}. Add it to the env, "
                 "or pass replay_buffer_kwargs={'compute_reward': f}."
             )
         self._terminated = method("compute_terminated")
-        self._probed = False
-        self._best: float | None = None
+        self._probed = False  # Whether `compute_terminated` has been tried on a batch.
+        self._best: float | None = None  # The reward for standing on the goal.
 
     def reward(self, achieved: Array, goals: Array, infos: Any) -> Array:
         if self._reward is None:
@@ -61,7 +59,7 @@ class GoalRules:
         rewards = np.asarray(self._reward(achieved, goals, infos), np.float32)
         if rewards.size != len(goals):
             raise UsageError(
-                f"{_HOW}, but for {len(goals)} goals its result has shape {rewards.shape}. Reduce over the last "
+                f"{_CONTRACT}, but for {len(goals)} goals its result has shape {rewards.shape}. Reduce over the last "
                 "axis only, as in np.linalg.norm(achieved_goal - desired_goal, axis=-1)."
             )
         if not np.isfinite(rewards).all():
@@ -85,13 +83,16 @@ class GoalRules:
 
 
 def _batched(rule: Rule, goal: Array, info: Any) -> Rule | None:
-    """Gymnasium-Robotics' ``compute_terminated`` gives one answer for a whole batch, which would be wrong."""
+    """``rule`` in a form that takes batches, or None if even reaching ``goal`` ends no episode.
+
+    Gymnasium-Robotics' ``compute_terminated`` gives one answer for a whole batch, so it is called goal by goal.
+    """
     pair = np.concatenate([goal, goal])
     try:
         if np.size(rule(pair, pair, np.array([info, info]))) == 2:
             return rule
     except (TypeError, ValueError, IndexError):
-        pass  # It takes single goals only.
+        pass  # The rule takes single goals only.
     return functools.partial(_one_by_one, rule) if rule(goal[0], goal[0], info) else None
 
 

@@ -31,16 +31,17 @@ from tf2rl_offpolicy.replay import _views
 from tf2rl_offpolicy.replay._buffers import LOGGED_LANE, PrioritizedReplayBuffer, ReplayBuffer
 from tf2rl_offpolicy.replay._entropy import RANK_METHODS, EntropySampler
 from tf2rl_offpolicy.replay._episode_index import EpisodeIndex
-from tf2rl_offpolicy.replay._goal_rules import GoalRules, goal_leaves
+from tf2rl_offpolicy.replay._goal_rules import GoalRules, Rule, goal_leaves
 from tf2rl_offpolicy.replay._side_columns import Infos, SideColumn, blank_infos
 from tf2rl_offpolicy.replay._storage import ONGOING, TERMINATED, Storage
 from tf2rl_offpolicy.replay._views import Batch
 from tf2rl_offpolicy.state._tree import State
 
+# The sources of a goal: the step's own, a later one of its episode, and any step's desired, achieved or pursued one.
 REAL, FUTURE, ACTUAL, ACHIEVED, BEHAVIOURAL = range(5)
 
 _WITHIN_EPISODE = ("future", "final", "episode")
-# By name: the sources that its numbers are the odds of. Where the real goal is not among them, it has 1.
+# For each mixture, the sources whose odds its numbers give. The odds of the real goal are 1 unless given.
 _MIXTURES = {
     "future": (FUTURE,),
     "futureactual": (FUTURE, ACTUAL),
@@ -89,7 +90,9 @@ class HindsightSettings(Settings):
         "What ends an episode for a new goal. `'auto'`: the env's `compute_terminated`, if it has one.",
     )
     reward_shaping: float = setting(0.0, number(0), "The weight of a reward for getting closer to the goal.")
-    compute_reward: Any = setting(None, optional(function), "Takes the place of the env's, for every goal.")
+    compute_reward: Rule | None = setting(
+        None, optional(function), "Takes the place of the env's, for every goal."
+    )
     copy_info_dict: bool = setting(False, flag, "Keep the numbers in each step's info, for `compute_reward`.")
     prioritized_mode: str = setting(
         "none", one_of("none", "mep"), "`'mep'` replays rare episodes more often."
@@ -138,16 +141,12 @@ class HerReplayBuffer(ReplayBuffer):
         self._strategy = strategy if strategy in _WITHIN_EPISODE else "future"
         self._shares = shares_of(strategy, options.n_sampled_goal)
         self._thresholds = np.cumsum(self._shares)[:-1]
-        # By lane: the goal that curiosity has set in place of the env's.
-        self.pursued: dict[int, Array] = {}
-        self._behavioural: SideColumn | None = None
+        self.pursued: dict[int, Array] = {}  # By lane: the goal that curiosity has set in place of the env's.
+        self._behavioural: SideColumn | None = None  # By row: that goal, if there was one.
         self._infos = Infos(self.buffer_size)
-        self._blank = blank_infos(0)
-        self._sampler = None
-        if options.mep:
-            self._sampler = EntropySampler(
-                self.buffer_size, options.rank_method, options.temperature, options.refit_every
-            )
+        self._blank_infos = blank_infos(0)
+        mep = options.rank_method, options.temperature, options.refit_every
+        self._entropy_sampler = EntropySampler(self.buffer_size, *mep) if options.mep else None
         self.use_env(env)
 
     def get_state(self) -> State:
@@ -156,47 +155,49 @@ class HerReplayBuffer(ReplayBuffer):
             state["hindsight"] = {
                 "behavioural": self._behavioural and self._behavioural.table(len(self)),
                 "infos": self._infos.get_state(len(self)),
-                "entropy": self._sampler and self._sampler.get_state(self._index),
+                "entropy": self._entropy_sampler and self._entropy_sampler.get_state(self._index),
             }
         return state
 
     def set_state(self, state: State) -> None:
         saved = state.get("hindsight", {})
         table = saved.get("behavioural")
-        side = table and SideColumn.of(table, self.buffer_size), Infos(self.buffer_size, saved.get("infos"))
+        behavioural = table and SideColumn.from_table(table, self.buffer_size)
+        infos = Infos(self.buffer_size, saved.get("infos"))
         super().set_state(state)
-        self._behavioural, self._infos = side
+        self._behavioural, self._infos = behavioural, infos
+        self._reindex(saved.get("entropy"))
+
+    def _reindex(self, entropy_state: State | None) -> None:
         if self._storage:
             self._index = EpisodeIndex(self._storage)
-            if self._sampler:
-                self._sampler.set_state(saved.get("entropy"), self._index)
-
-    # Storing.
+            if self._entropy_sampler:
+                self._entropy_sampler.set_state(entropy_state, self._index)
 
     def use_env(self, env: Any) -> None:
         self.goal_rules = GoalRules(env, self._settings.compute_reward)
 
-    def _open(self, observation: Any = None, action: Any = None) -> Storage:
+    def _create_storage(self, observation: Any = None, action: Any = None) -> Storage:
         goals = self._achieved, self._desired
         self._stacking = {leaf: how for leaf, how in self._stacking.items() if leaf not in goals}
-        storage = super()._open(observation, action)
+        storage = super()._create_storage(observation, action)
         self._index = EpisodeIndex(storage)
         return storage
 
     def store_row(
         self,
         lane: int,
-        first: Leaves,
+        observation: Leaves,
         action: Any,
         reward: float,
-        second: Leaves,
+        next_observation: Leaves,
         ending: int,
         info: Mapping[str, Any] | None = None,
     ) -> int:
-        storage = self._storage or self._open()
+        storage = self._storage or self._create_storage()
         if self.full:
             self._make_room(storage, self.pos)
-        row = super().store_row(lane, first, action, reward, second, ending)
+        row = super().store_row(lane, observation, action, reward, next_observation, ending)
         self._index.add(lane, row, ending)
         if self.pursued and not self._behavioural:
             leaf = self._codec.leaves[self._desired]
@@ -205,8 +206,8 @@ class HerReplayBuffer(ReplayBuffer):
             self._behavioural.put(row, self.pursued.get(lane), storage.added)
         if self._settings.copy_info_dict:
             self._infos.put(row, info or {}, storage.added)
-        if self._sampler:
-            self._sampler.add(row)
+        if self._entropy_sampler:
+            self._entropy_sampler.add(row)
         return row
 
     def _make_room(self, storage: Storage, oldest: int) -> None:
@@ -217,29 +218,24 @@ class HerReplayBuffer(ReplayBuffer):
                     "since it began, counting every env. Hindsight needs whole episodes, so raise buffer_size "
                     "or give the env a time limit."
                 )
-            self.cut_episodes(LOGGED_LANE)  # A log is added whole or not at all.
+            self.cut_episodes(LOGGED_LANE)  # Cut, not refused: `prefill` must not stop half way.
         self._index.evict(oldest)
 
     def mend(self) -> None:
         super().mend()
-        if self._storage:
-            self._index = EpisodeIndex(self._storage)
-            if self._sampler:
-                self._sampler.set_state(None, self._index)
+        self._reindex(None)
 
     def release(self) -> None:
         super().release()
-        vars(self).pop("_index", None)
+        vars(self).pop("_index", None)  # The index holds the storage too.
 
     def cut_episodes(self, lane: int | None = None) -> None:
         super().cut_episodes(lane)
         if self._storage:
             self._index.finish(lane)
 
-    # Stored goals.
-
     def stored_goals(self, item: str, rows: Array) -> Array:
-        """``item`` is "ag" (achieved by the step), "previous_ag", "dg" (the env's) or "bg" (the one pursued)."""
+        """``[rows, *goal]``, for "ag" (achieved by the step), "previous_ag", "dg" (the env's) or "bg" (pursued)."""
         assert self._storage
         leaf = self._codec.leaves[self._achieved if item.endswith("ag") else self._desired]
         slots = self._storage.slots[rows, int(item == "ag")]
@@ -251,41 +247,38 @@ class HerReplayBuffer(ReplayBuffer):
     def _infos_of(self, rows: Array) -> Array:
         if self._settings.copy_info_dict:
             return self._infos.get(rows)
-        if len(self._blank) != len(rows):
-            self._blank = blank_infos(len(rows))
-        return self._blank
-
-    # Sampling.
+        if len(self._blank_infos) != len(rows):
+            self._blank_infos = blank_infos(len(rows))
+        return self._blank_infos
 
     def draw_rows(self, batches: int, batch_size: int, beta: float) -> tuple[Array, Array | None]:
-        if self._sampler and self._storage:
+        if self._entropy_sampler and self._storage:
             achieved = functools.partial(self.stored_goals, "ag")
-            rows = self._sampler.draw(
-                self._rng, batches * batch_size, self._index, self._storage.added, achieved
-            )
+            count, added = batches * batch_size, self._storage.added
+            rows = self._entropy_sampler.draw(self._rng, count, self._index, added, achieved)
             if rows is not None:
                 return rows, None
         return super().draw_rows(batches, batch_size, beta)
 
     def _relabel(self, rows: Array) -> tuple[Array, Array]:
-        """A goal for each row, and whether it is another than the env's."""
+        """A goal for each row, ``[batch, *goal]``, and whether it replaces the env's, ``[batch]``."""
         assert self._storage
-        choice, where = self._rng.random((2, len(rows)))
+        choice, position = self._rng.random((2, len(rows)))
         source = self._thresholds.searchsorted(choice, side="right")
         if self._storage.added <= self._settings.future_warm_up:
             source[:] = FUTURE
-        picked, finished = self._index.pick(rows, self._strategy, where)
+        picked, finished = self._index.pick(rows, self._strategy, position)
         changed = (source == FUTURE) & finished
         goals = _where(changed, self.stored_goals("ag", picked), self.stored_goals("bg", rows))
         for kind, item in ((ACTUAL, "dg"), (ACHIEVED, "ag"), (BEHAVIOURAL, "bg")):
             if self._shares[kind]:
-                these = np.flatnonzero(source == kind)
-                goals[these] = self.stored_goals(item, (where.take(these) * len(self)).astype(np.intp))
-                changed[these] = True
+                chosen = np.flatnonzero(source == kind)
+                goals[chosen] = self.stored_goals(item, (position.take(chosen) * len(self)).astype(np.intp))
+                changed[chosen] = True
         return goals, changed | self._behavioural.present.take(rows) if self._behavioural else changed
 
     def _outcome(self, rows: Array, goals: Array, changed: Array, gamma: float) -> tuple[Array, Array]:
-        """The rewards and endings of ``rows``, had these been their goals."""
+        """The rewards and endings that ``rows`` would have had with ``goals``. ``changed`` marks the new goals."""
         assert self._storage
         settings, rules = self._settings, self.goal_rules
         achieved, infos = self.stored_goals("ag", rows), self._infos_of(rows)
@@ -293,25 +286,24 @@ class HerReplayBuffer(ReplayBuffer):
         reward = (
             computed if settings.compute_reward else np.where(changed, computed, self._storage.reward[rows])
         )
-        over = self._storage.ending.take(rows) == TERMINATED
+        terminated = self._storage.ending.take(rows) == TERMINATED
         if settings.termination == "never":
-            over[:] = False
+            terminated[:] = False
         elif settings.termination == "success":
-            over = rules.succeeded(computed, goals, infos)
+            terminated = rules.succeeded(computed, goals, infos)
         elif settings.termination == "auto" and (new := rules.terminated(achieved, goals, infos)) is not None:
             # An ending that the env's own goal does not explain, such as a fall, holds for every goal.
-            failed = over.copy()
-            if over.any():
-                ended = rows[over]
-                explained = rules.terminated(achieved[over], self.stored_goals("dg", ended), infos[over])
-                failed[over] = ~np.asarray(explained)
-            over = np.where(changed, new | failed, over)
+            failed = terminated.copy()
+            if terminated.any():
+                desired = self.stored_goals("dg", rows[terminated])
+                explained = rules.terminated(achieved[terminated], desired, infos[terminated])
+                failed[terminated] = ~np.asarray(explained)
+            terminated = np.where(changed, new | failed, terminated)
         if settings.reward_shaping:
-            before, after = (
-                _distance(each, goals) for each in (self.stored_goals("previous_ag", rows), achieved)
-            )
+            before = _distance(self.stored_goals("previous_ag", rows), goals)
+            after = _distance(achieved, goals)
             reward = reward + settings.reward_shaping * (before - gamma * after)
-        return reward, np.where(over, TERMINATED, ONGOING)
+        return reward, np.where(terminated, TERMINATED, ONGOING)
 
     def training_batch(
         self, rows: Array, gamma: float, steps: int, scale: _views.RewardScale | None = None
@@ -325,7 +317,7 @@ class HerReplayBuffer(ReplayBuffer):
         return batch
 
 
-for _name in HindsightSettings.fields():  # Each is an attribute, which cannot be set.
+for _name in HindsightSettings.fields():  # Each setting is also a read-only attribute.
     setattr(HerReplayBuffer, _name, property(operator.attrgetter(f"_settings.{_name}")))
 
 
@@ -334,13 +326,13 @@ class PrioritizedHerReplayBuffer(HerReplayBuffer, PrioritizedReplayBuffer):  # t
 
     def __init__(self, size: int, alpha: float, **arguments: Any) -> None:
         super().__init__(size, **arguments)
-        if self._sampler:
+        if self._entropy_sampler:
             raise UsageError("prioritized_mode='mep' and prioritized_replay both pick the steps. Choose one.")
         self._use_alpha(alpha)
 
 
 def _where(chosen: Array, these: Array, others: Array) -> Array:
-    """Row by row, in the dtype of ``others``."""
+    """``these`` in the rows that are ``chosen`` ``[batch]``, else ``others``, in the dtype of ``others``."""
     rows = chosen.reshape(chosen.shape + (1,) * (others.ndim - chosen.ndim))
     return np.where(rows, these, others).astype(others.dtype, copy=False)
 

@@ -79,10 +79,9 @@ def _same_values(one: Any, other: Any) -> bool:
 
 
 def _require_spaces(dataset: Any, codec: Observations, actions: Actions) -> None:
-    """Values from other spaces may well lie within the model's, but would mean something else."""
-    recorded = {
-        leaf.path: leaf.space for leaf in Observations(numeric_part(dataset.observation_space)[0]).leaves
-    }
+    """Refuse data from other spaces. Its values may well lie within the model's, but would mean something else."""
+    recorded_space, _ = numeric_part(dataset.observation_space)
+    recorded = {leaf.path: leaf.space for leaf in Observations(recorded_space).leaves}
     fit = all(_same_values(recorded.get(leaf.path), leaf.space) for leaf in codec.leaves)
     for name, same, theirs, ours in (
         ("action", _same_values(dataset.action_space, actions.space), dataset.action_space, actions.space),
@@ -96,7 +95,7 @@ def _require_spaces(dataset: Any, codec: Observations, actions: Actions) -> None
 
 
 def read_dataset(dataset: Any, codec: Observations, actions: Actions) -> tuple[dict[str, Array], Place]:
-    """An episode that stops without a flag counts as truncated."""
+    """Each field's rows, and where each row came from. An episode that stops without a flag counts as truncated."""
     _require_spaces(dataset, codec, actions)
     parts: dict[str, list[Array]] = {}
     ids, starts, size, memory = [], [0], 0, memory_limit()

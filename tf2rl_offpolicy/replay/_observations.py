@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import numpy as np
 
@@ -18,7 +17,7 @@ Stacking = Mapping[int, tuple[int, int]]
 _SMALLEST_SHARED_FRAME = 256  # Bytes. Below this, the bookkeeping costs more than it saves.
 
 
-def _expected(capacity: int) -> int:
+def _expected_observations(capacity: int) -> int:
     return capacity + capacity // 256 + 4  # An episode has one more observation than it has steps.
 
 
@@ -28,37 +27,42 @@ class _Frames:
     def __init__(self, leaf: Leaf, axis: int, depth: int, capacity: int) -> None:
         self._leaf, self.depth = leaf, depth
         outer = 1 if axis == 0 else math.prod(leaf.shape[:-1])
-        self._split = (outer, depth, math.prod(leaf.shape) // outer // depth)
-        self._slots = Slots({"frame": ((outer, self._split[2]), leaf.dtype)}, _expected(capacity))
-        self._users = np.zeros(len(self._slots), np.int32)
+        self._by_frame = (
+            outer,
+            depth,
+            math.prod(leaf.shape) // outer // depth,
+        )  # A stack's shape, with frames on axis 1.
+        self._slots = Slots(
+            {"frame": ((outer, self._by_frame[2]), leaf.dtype)}, _expected_observations(capacity)
+        )
+        self._references = np.zeros(len(self._slots), np.int32)  # How many places in stacks show each frame.
 
-    def put(self, stack: Array, before: Array | None) -> list[int]:
-        """Store ``stack``, sharing what it has in common with the stack ``before`` it and with itself."""
-        frames = stack.reshape(self._split)
+    def put(self, stack: Array, previous: Array | None) -> list[int]:
+        """The frame numbers of ``stack``. Frames are reused from the ``previous`` stack, and within this one."""
+        frames = stack.reshape(self._by_frame)
         numbers: list[int] = []
         for i in range(self.depth):
             frame = np.ascontiguousarray(frames[:, i])
-            guesses = ([] if before is None else before[i + 1 : i + 2].tolist()) + numbers[-1:]
-            number = next(
-                (n for n in guesses if self._slots.columns["frame"][n].tobytes() == frame.tobytes()), -1
-            )
+            guesses = ([] if previous is None else previous[i + 1 : i + 2].tolist()) + numbers[-1:]
+            equal = (n for n in guesses if self._slots.columns["frame"][n].tobytes() == frame.tobytes())
+            number = next(equal, -1)
             if number < 0:
                 number = self._slots.take()
                 self._slots.columns["frame"][number] = frame
-                if number >= len(self._users):
-                    self._users = lengthened(self._users, len(self._slots))
-            self._users[number] += 1
+                if number >= len(self._references):
+                    self._references = lengthened(self._references, len(self._slots))
+            self._references[number] += 1
             numbers.append(number)
         return numbers
 
     def release(self, numbers: Array) -> None:
         for number in numbers.tolist():
-            self._users[number] -= 1
-            if not self._users[number]:
+            self._references[number] -= 1
+            if not self._references[number]:
                 self._slots.give_back(number)
 
     def get(self, numbers: Array) -> Array:
-        stacks = np.empty((*numbers.shape[:-1], *self._split), self._leaf.dtype)
+        stacks = np.empty((*numbers.shape[:-1], *self._by_frame), self._leaf.dtype)
         for i in range(self.depth):
             stacks[..., i, :] = self._slots.columns["frame"].take(numbers[..., i], axis=0)
         return stacks.reshape(*numbers.shape[:-1], *self._leaf.shape)
@@ -70,7 +74,7 @@ class _Frames:
         self._slots.set_state(state)
         require_within(state["free"], 0, self._slots.used)
         require_within(live_stacks, 0, self._slots.used)
-        self._users = np.bincount(live_stacks.ravel(), minlength=len(self._slots)).astype(np.int32)
+        self._references = np.bincount(live_stacks.ravel(), minlength=len(self._slots)).astype(np.int32)
 
 
 def require_within(numbers: Array, start: int, stop: int) -> None:
@@ -92,31 +96,31 @@ def worth_sharing(leaves: Sequence[Leaf], stacking: Stacking) -> dict[int, tuple
 
 def bytes_per_observation(leaves: Sequence[Leaf], stacking: Stacking) -> int:
     depths = {i: depth for i, (_, depth) in stacking.items()}
-    return 8 + sum(
-        _nbytes(leaf) // depths[i] + 4 * depths[i] + 12 if i in depths else _nbytes(leaf)
-        for i, leaf in enumerate(leaves)
+    return (
+        8
+        + sum(  # With a slot's stamp. A stack adds its frame numbers, and its new frame's stamp and count.
+            _nbytes(leaf) // depths[i] + 4 * depths[i] + 12 if i in depths else _nbytes(leaf)
+            for i, leaf in enumerate(leaves)
+        )
     )
 
 
 class ObservationStore:
     def __init__(self, leaves: Sequence[Leaf], stacking: Stacking, capacity: int) -> None:
         self._frames = {leaves[i].field: _Frames(leaves[i], *how, capacity) for i, how in stacking.items()}
-        layout: dict[str, tuple[tuple[int, ...], Any]] = {
-            leaf.field: (leaf.shape, leaf.dtype) for leaf in leaves
-        }
-        layout.update({name: ((frames.depth,), np.int32) for name, frames in self._frames.items()})
+        layout = {leaf.field: (leaf.shape, leaf.dtype) for leaf in leaves}
+        layout |= {name: ((frames.depth,), np.dtype(np.int32)) for name, frames in self._frames.items()}
         self._names = list(layout)
-        self.slots = Slots(layout, _expected(capacity))
+        self.slots = Slots(layout, _expected_observations(capacity))
 
-    def put(self, observation: Leaves, before: int = -1) -> int:
-        """Store one observation and return its slot. ``before`` is the slot of the one that it follows."""
+    def put(self, observation: Leaves, previous_slot: int = -1) -> int:
+        """Store one observation and return its slot. ``previous_slot`` holds the observation before it, if any."""
         slot = self.slots.take()
         columns = self.slots.columns
         for name, part in zip(self._names, observation, strict=False):
             if name in self._frames:
-                columns[name][slot] = self._frames[name].put(
-                    part, columns[name][before] if before >= 0 else None
-                )
+                previous = columns[name][previous_slot] if previous_slot >= 0 else None
+                columns[name][slot] = self._frames[name].put(part, previous)
             else:
                 columns[name][slot] = part
         return slot
@@ -127,19 +131,17 @@ class ObservationStore:
         self.slots.give_back(slot)
 
     def get(self, slots: Array) -> Leaves:
-        columns = self.slots.columns
-        if not self._frames:
-            return tuple([columns[name].take(slots, axis=0) for name in self._names])
-        parts = {name: columns[name].take(slots, axis=0) for name in self._names}
-        return tuple(
-            self._frames[name].get(part) if name in self._frames else part for name, part in parts.items()
-        )
+        """The observations in ``slots``, each leaf as ``[*slots.shape, *leaf.shape]``."""
+        columns, frames = self.slots.columns, self._frames
+        parts = [columns[name].take(slots, axis=0) for name in self._names]
+        if frames:
+            for i, name in enumerate(self._names):
+                parts[i] = frames[name].get(parts[i]) if name in frames else parts[i]
+        return tuple(parts)
 
     def get_state(self) -> State:
-        return {
-            **self.slots.get_state(),
-            "frames": {name: each.get_state() for name, each in self._frames.items()},
-        }
+        frames = {name: each.get_state() for name, each in self._frames.items()}
+        return {**self.slots.get_state(), "frames": frames}
 
     def set_state(self, state: State) -> None:
         self.slots.set_state(state)

@@ -14,14 +14,14 @@ _WIDTH = 32
 _WIDEST_TOP = 4096
 
 
-def _running(masses: Array) -> Array:
-    """The sums of the first 0, 1, 2, ... of them."""
+def _prefix_sums(masses: Array) -> Array:
+    """``[len(masses) + 1]``: the sums of the first 0, 1, 2, ... masses."""
     sums = np.zeros(len(masses) + 1)
     np.add.accumulate(masses, out=sums[1:])
     return sums
 
 
-_counting = functools.lru_cache(maxsize=16)(np.arange)
+_cached_arange = functools.lru_cache(maxsize=16)(np.arange)
 
 
 @functools.lru_cache(maxsize=16)
@@ -30,7 +30,7 @@ def _strata(batches: int, batch_size: int) -> Array:
 
 
 class Priorities:
-    """A sum tree over priority^alpha. The rows in use are ``range(size)``, and all have some mass.
+    """A sum tree over each row's *mass*, priority^alpha. The rows in use are ``range(size)``, and all have some mass.
 
     Every sum is recomputed from its children, never adjusted. So rounding errors do not build up, and the
     tree is a function of its leaves alone, which is all that a checkpoint has to hold.
@@ -47,16 +47,16 @@ class Priorities:
         self._top = np.zeros(capacity)
         self._mass = self._levels[0].reshape(-1)
         self._parents = [level.reshape(-1) for level in self._levels[1:]] + [self._top]
-        self._stale: list[Array] = []  # Rows whose sums are out of date...
-        self._new: list[int] = []  # ...and those among them that were just added.
-        self._lightest = -1  # A row of the least mass, or -1 if that is to be looked for.
-        self._least = 0.0
+        self._stale: list[Array] = []  # Rows with new priorities, whose sums are out of date.
+        self._new_rows: list[int] = []  # Rows just added, whose sums are out of date too.
+        self._lightest = -1  # A row of the least mass, or -1 if unknown.
+        self._least_mass = 0.0
 
     def add(self, row: int) -> None:
         self._mass[row] = self.largest**self.alpha
         self.size = max(self.size, row + 1)
-        self._new.append(row)
-        if len(self._new) >= 4096:
+        self._new_rows.append(row)
+        if len(self._new_rows) >= 4096:
             self._refresh()
 
     def update(self, rows: Array, priorities: Array) -> None:
@@ -67,9 +67,9 @@ class Priorities:
             self._refresh()
 
     def _refresh(self) -> None:
-        if self._new:
-            self._stale.append(np.array(self._new))
-            self._new = []
+        if self._new_rows:
+            self._stale.append(np.array(self._new_rows))
+            self._new_rows = []
         if not self._stale:
             return
         nodes = np.concatenate(self._stale)
@@ -77,9 +77,9 @@ class Priorities:
         if self._lightest >= 0:
             masses = self._mass.take(nodes)
             i = masses.argmin()
-            if masses[i] <= self._least:
-                self._lightest, self._least = int(nodes[i]), float(masses[i])
-            elif self._mass[self._lightest] != self._least:
+            if masses[i] <= self._least_mass:
+                self._lightest, self._least_mass = int(nodes[i]), float(masses[i])
+            elif self._mass[self._lightest] != self._least_mass:
                 self._lightest = -1
         for level, parents in zip(self._levels, self._parents, strict=False):
             nodes = nodes // _WIDTH
@@ -88,15 +88,15 @@ class Priorities:
     def find(self, shares: Array) -> Array:
         """The rows at which the running mass passes ``shares`` of the total."""
         self._refresh()
-        running = _running(self._top[: (self.size - 1) // _WIDTH ** len(self._levels) + 1])
+        running = _prefix_sums(self._top[: (self.size - 1) // _WIDTH ** len(self._levels) + 1])
         mass = shares * running[-1]
         nodes = places = running[1:-1].searchsorted(mass, "right")
         for level in reversed(self._levels):  # One search over the children of all the nodes, end to end.
             within = mass - running.take(places, mode="clip")
-            running = _running(level.take(nodes, 0, mode="clip").ravel())
+            running = _prefix_sums(level.take(nodes, 0, mode="clip").ravel())
             mass = running[:-1:_WIDTH] + within
             places = running[1:].searchsorted(mass, "right")
-            nodes = places + (nodes - _counting(len(nodes))) * _WIDTH
+            nodes = places + (nodes - _cached_arange(len(nodes))) * _WIDTH
         return np.minimum(nodes, self.size - 1)  # The whole mass, or rounding, can lead past the last row.
 
     def sample(
@@ -106,8 +106,8 @@ class Priorities:
         rows = self.find((rng.random(batches * batch_size) + _strata(batches, batch_size)) / batch_size)
         if self._lightest < 0:
             self._lightest = int(self._mass[: self.size].argmin())
-            self._least = float(self._mass[self._lightest])
-        return rows, (self._least / self._mass.take(rows)) ** beta
+            self._least_mass = float(self._mass[self._lightest])
+        return rows, (self._least_mass / self._mass.take(rows)) ** beta
 
     def get_state(self) -> State:
         return {"mass": self._mass[: self.size], "largest": self.largest, "alpha": self.alpha}
@@ -124,9 +124,9 @@ class Priorities:
         self.rebuild(len(mass))
 
     def rebuild(self, size: int) -> None:
-        """Work out every sum anew, for ``size`` rows. One that has no mass yet gets that of a new row."""
+        """Recompute every sum, for ``size`` rows. A row without a mass gets that of a new row."""
         self.size, mass = size, self._mass[:size]
         mass[mass == 0] = self.largest**self.alpha
         for level, parents in zip(self._levels, self._parents, strict=True):
             parents[: len(level)] = np.add.reduce(level, axis=1)
-        self._stale, self._new, self._lightest = [], [], -1
+        self._stale, self._new_rows, self._lightest = [], [], -1

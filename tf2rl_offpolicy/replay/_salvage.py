@@ -1,4 +1,4 @@
-"""A buffer's saved state without the transitions that damaged files have taken with them."""
+"""Removing from a buffer's saved state the transitions that were in damaged files."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ def _keep_slots(slots: State, used: Array) -> None:
 
 
 def drop_lost_rows(state: State) -> int:
-    """Change ``state``, in whose tables a stamp below 0 marks a lost row. Returns how many transitions it lost."""
+    """Drop in place each transition that needs a lost row, marked by a stamp below 0. Returns their number."""
     storage, hindsight = state["storage"], state.get("hindsight") or {"behavioural": None, "infos": {}}
     table, observations = storage["rows"], storage["observations"]
     stacks = observations["slots"].columns
@@ -54,7 +54,6 @@ def drop_lost_rows(state: State) -> int:
     if "priorities" in state:
         state["priorities"]["mass"] = state["priorities"]["mass"][kept]
     hindsight["behavioural"] = hindsight["behavioural"] and _rows_of(hindsight["behavioural"], kept)
-    hindsight.update(
-        infos={key: _rows_of(each, kept) for key, each in hindsight["infos"].items()}, entropy=None
-    )
+    hindsight["infos"] = {key: _rows_of(each, kept) for key, each in hindsight["infos"].items()}
+    hindsight["entropy"] = None
     return int(lost.sum())

@@ -1,4 +1,4 @@
-"""Further values that some rows of replay have."""
+"""Optional columns beside the ring's own: the goal that a step pursued, and the numbers in its info."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from tf2rl_offpolicy._spaces import Array
 from tf2rl_offpolicy.replay._slots import allocate, lengthened, restore
@@ -13,7 +14,7 @@ from tf2rl_offpolicy.state._tree import State, Table
 
 
 class SideColumn:
-    def __init__(self, capacity: int, shape: tuple[int, ...], dtype: Any) -> None:
+    def __init__(self, capacity: int, shape: tuple[int, ...], dtype: DTypeLike) -> None:
         self._adopt(allocate({"values": (shape, dtype), "present": ((), np.bool_)}, capacity))
         self._stamps = np.zeros(capacity, np.int64)
         self._lineage = object()
@@ -32,7 +33,7 @@ class SideColumn:
         return Table(columns, self._stamps[:size], self._lineage)
 
     @classmethod
-    def of(cls, table: Table, capacity: int) -> SideColumn:
+    def from_table(cls, table: Table, capacity: int) -> SideColumn:
         values = table.columns["values"]
         column = cls(capacity, values.shape[1:], values.dtype)
         column._adopt(restore(column._columns, table, capacity))
@@ -45,12 +46,12 @@ class Infos:
 
     def __init__(self, capacity: int, saved: Mapping[str, Table] | None = None) -> None:
         self._capacity = capacity
-        self._columns = {key: SideColumn.of(table, capacity) for key, table in (saved or {}).items()}
+        self._columns = {key: SideColumn.from_table(table, capacity) for key, table in (saved or {}).items()}
 
     def put(self, row: int, info: Mapping[str, Any], stamp: int) -> None:
         arrays = {key: np.asarray(value) for key, value in info.items() if is_numeric(key, value)}
         for key in [key for key in arrays if key not in self._columns]:
-            # A cost that is 0 at first may be 0.5 later.
+            # Integers are stored as floats, since a cost that is 0 at first may be 0.5 later.
             dtype = np.bool_ if arrays[key].dtype == np.bool_ else np.float64
             self._columns[key] = SideColumn(self._capacity, arrays[key].shape, dtype)
         for key, column in self._columns.items():

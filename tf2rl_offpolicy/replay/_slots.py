@@ -4,17 +4,17 @@ from __future__ import annotations
 
 import collections
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from tf2rl_offpolicy._errors import UsageError
 from tf2rl_offpolicy._spaces import Array
 from tf2rl_offpolicy.state._tree import State, Table
 
-Layout = Mapping[str, tuple[tuple[int, ...], Any]]  # Shape and dtype of one row, by column.
+Layout = Mapping[str, tuple[tuple[int, ...], DTypeLike]]  # Shape and dtype of one row, by column.
 
-_PIECE_BYTES = 1 << 20
+_PIECE_BYTES = 1 << 20  # How much `lengthened` moves at a time.
 
 
 def allocate(layout: Layout, length: int) -> dict[str, Array]:
@@ -53,12 +53,11 @@ def lengthened(array: Array, length: int, *, emptying: bool = False) -> Array:
 class Slots:
     def __init__(self, layout: Layout, expected: int) -> None:
         self.columns = allocate(layout, expected)
-        self.used = 0  # Slots below this have been handed out at some time.
+        self.used = 0  # Every slot below this has been taken at some time.
         self._stamps = np.zeros(expected, np.int64)
         # First in, first out: a slot that lay unused would keep its old checkpoint segment on the disk.
         self._free: collections.deque[int] = collections.deque()
-        self._writes = 0
-        self._lineage = object()
+        self._writes, self._lineage = 0, object()  # For the stamps and the lineage of `Table`.
 
     def __len__(self) -> int:
         return len(self._stamps)
@@ -86,9 +85,11 @@ class Slots:
         for name in self.columns:
             try:  # In place, which moves no data and so never needs twice the memory.
                 self.columns[name].resize((length, *self.columns[name].shape[1:]))
-            except ValueError:  # Somebody holds a view.
+            except ValueError:  # A view of the array exists, as in a state that is being saved.
                 self.columns[name] = lengthened(self.columns[name], length)
-        self._stamps = lengthened(self._stamps, length)  # Last, since its length counts as that of all.
+        self._stamps = lengthened(
+            self._stamps, length
+        )  # Last, so an interrupt never leaves a column too short.
 
     def get_state(self) -> State:
         columns = {name: column[: self.used] for name, column in self.columns.items()}

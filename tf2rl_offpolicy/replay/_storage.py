@@ -1,8 +1,8 @@
 """A ring of transitions.
 
-Any number of *lanes* (envs) write to the one ring. A row links to the next row of its episode and shares an
-observation with it. Two rows are linked only if the second starts from the very observation that the first
-ended on, so nothing is ever joined across a gap. The filled rows are always ``range(size)``.
+Each source of steps, such as one env of a vector env, is a *lane*, and all lanes write to the one ring. A row links
+to the next row of its episode and shares an observation with it. Rows are linked only if the later one starts from
+the very observation that the earlier one ended on, so no link crosses a gap. The filled rows are ``range(size)``.
 """
 
 from __future__ import annotations
@@ -12,6 +12,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from tf2rl_offpolicy._errors import UsageError
 from tf2rl_offpolicy._spaces import Array, Leaf, Leaves
@@ -24,7 +25,7 @@ from tf2rl_offpolicy.state._tree import State, Table
 ONGOING, TERMINATED, TRUNCATED = 0, 1, 2  # The values of the column "ending".
 
 _ROW_BYTES = 29  # Everything in a row but the action.
-_SHORT_EPISODE = 100
+_SHORT_EPISODE = 100  # Steps. Below this, an error about memory names the episodes' length as a cause.
 
 
 def bytes_per_step(leaves: Sequence[Leaf], action_bytes: int, stacking: Stacking) -> int:
@@ -38,29 +39,27 @@ class Storage:
         capacity: int,
         leaves: Sequence[Leaf],
         action_shape: tuple[int, ...],
-        action_dtype: Any,
+        action_dtype: DTypeLike,
         stacking: Stacking,
     ) -> None:
-        shared = _observations.worth_sharing(leaves, stacking)
-        self._observation_bytes = _observations.bytes_per_observation(leaves, shared)
+        self.stacking = _observations.worth_sharing(leaves, stacking)
+        self._observation_bytes = _observations.bytes_per_observation(leaves, self.stacking)
         self._row_bytes = math.prod(action_shape) * np.dtype(action_dtype).itemsize + _ROW_BYTES
         self.capacity = capacity
         self.require_room(memory_limit(), math.inf)
-        self.added = 0
+        self.added = 0  # The rows ever written, overwritten ones included.
         self.size = 0
-        self.stacking = shared
         self.observations = ObservationStore(leaves, self.stacking, capacity)
         layout = {
             "action": (action_shape, action_dtype),
             "reward": ((), np.float32),
             "ending": ((), np.int8),
-            "slots": ((2,), np.int32),  # Of the observation and the next observation.
+            "slots": ((2,), np.int32),  # Where the observation and the next observation are stored.
             "successor": ((), np.int32),  # The episode's next row, or -1.
             "lane": ((), np.int32),
         }
         self._adopt(allocate(layout, capacity), np.zeros(capacity, np.int64))
-        self._writes = 0
-        self._lineage = object()
+        self._writes, self._lineage = 0, object()  # For the stamps and the lineage of `Table`.
         # For each lane in mid-episode: its newest row, and that row's next observation as slot and as bytes.
         self._tails: dict[int, tuple[int, int, list[bytes]]] = {}
 
@@ -81,7 +80,13 @@ class Storage:
         self.slots, self.successor, self.lane = columns["slots"], columns["successor"], columns["lane"]
 
     def add(
-        self, lane: int, observation: Leaves, action: Any, reward: float, following: Leaves, ending: int
+        self,
+        lane: int,
+        observation: Leaves,
+        action: Any,
+        reward: float,
+        next_observation: Leaves,
+        ending: int,
     ) -> int:
         """Store one transition, whose leaves have the right shapes and dtypes. Returns its row.
 
@@ -93,46 +98,33 @@ class Storage:
         unused = self._evict(row) if is_full else ()
         tail = self._tails.pop(lane, None)
         if tail and tail[2] == [part.tobytes() for part in observation]:
-            before, first, _ = tail
+            previous_row, slot, _ = tail
         else:
-            before, first = -1, self.observations.put(observation)
-        second = self.observations.put(following, first)
+            previous_row, slot = -1, self.observations.put(observation)
+        next_slot = self.observations.put(next_observation, slot)
+        values = slot, next_slot, action, reward, ending, lane
         try:
-            self._write(added, before, first, second, action, reward, ending, lane)
-        except BaseException:
-            self._write(added, before, first, second, action, reward, ending, lane)
+            self._write(added, previous_row, values)
+        except BaseException:  # An interrupt: finish the row first.
+            self._write(added, previous_row, values)
             raise
         if ending == ONGOING:
-            self._tails[lane] = (row, second, [part.tobytes() for part in following])
-        for slot in unused:
-            self.observations.release(slot)
+            self._tails[lane] = (row, next_slot, [part.tobytes() for part in next_observation])
+        for each in unused:
+            self.observations.release(each)
         return row
 
-    def _write(
-        self,
-        added: int,
-        before: int,
-        first: int,
-        second: int,
-        action: Any,
-        reward: float,
-        ending: int,
-        lane: int,
-    ) -> None:
-        """Write the row that follows ``added`` others. Doing so twice does no harm."""
+    def _write(self, added: int, previous_row: int, values: tuple[int, int, Any, float, int, int]) -> None:
+        """Write the row that follows ``added`` others, and link ``previous_row`` to it. A repeat does no harm."""
         row = added % self.capacity
         self._writes = writes = self._writes + 1
-        self.action[row] = action
-        self.reward[row] = reward
-        self.slots[row, 0] = first
-        self.slots[row, 1] = second
-        self.ending[row] = ending
+        self.slots[row, 0], self.slots[row, 1], self.action[row], self.reward[row], ending, lane = values
+        self.ending[row], self.lane[row] = ending, lane
         self.successor[row] = -1
-        self.lane[row] = lane
         self._stamps[row] = writes
-        if before >= 0:
-            self.successor[before] = row
-            self._stamps[before] = writes
+        if previous_row >= 0:
+            self.successor[previous_row] = row
+            self._stamps[previous_row] = writes
         self.added = added + 1
         if row == self.size:
             self.size = row + 1
@@ -188,9 +180,5 @@ class Storage:
         require_within(np.array(state["open_rows"]), 0, self.size)
         self._tails = {}
         for row in state["open_rows"]:
-            following = self.observations.get(self.slots[row, 1:])
-            self._tails[int(self.lane[row])] = (
-                row,
-                int(self.slots[row, 1]),
-                [p.tobytes() for p in following],
-            )
+            as_bytes = [part.tobytes() for part in self.observations.get(self.slots[row, 1:])]
+            self._tails[int(self.lane[row])] = row, int(self.slots[row, 1]), as_bytes

@@ -45,13 +45,13 @@ def read(source: Any, codec: Observations, actions: Actions) -> Transitions:
     with _opened(source, shapes, codec, actions) as log:
         reward = log.arrays["reward"]
         log.refuse("reward", abs(reward) > np.finfo(np.float32).max, "is too large for float32")
-        first, second = (log.leaves(prefix, codec) for prefix in ("", "next_"))
+        observation, next_observation = log.leaves("", codec), log.leaves("next_", codec)
         flags = log.flag("terminated"), log.flag("truncated")
-        return Transitions(first, log.actions(actions), reward, second, *flags)
+        return Transitions(observation, log.actions(actions), reward, next_observation, *flags)
 
 
 def read_decisions(source: Any, codec: Observations, actions: Actions) -> tuple[Leaves, Array]:
-    """Only the observations and actions, which are all that ``source`` then needs."""
+    """The observations and actions of ``source``, which needs no other fields."""
     with _opened(source, _shapes(codec, actions), codec, actions) as log:
         return log.leaves("", codec), log.actions(actions)
 
@@ -62,7 +62,7 @@ def _shapes(codec: Observations, actions: Actions) -> Shapes:
 
 @contextlib.contextmanager
 def _opened(source: Any, shapes: Shapes, codec: Observations, actions: Actions) -> Iterator[_Log]:
-    """Errors inside the block name the file."""
+    """``source`` as a ``_Log``. Errors inside the block name the file."""
     if isinstance(source, Mapping):
         yield _Log(shapes, _flatten(source))
     elif _minari.is_dataset(source):
@@ -113,9 +113,8 @@ def read_npz(path: str | os.PathLike[str]) -> dict[str, Array]:
 def _flatten(fields: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     flat = {}
     for name, value in fields.items():
-        flat.update(
-            _flatten(value, f"{prefix}{name}.") if isinstance(value, Mapping) else {prefix + name: value}
-        )
+        key = prefix + name
+        flat.update(_flatten(value, f"{key}.") if isinstance(value, Mapping) else {key: value})
     return flat
 
 

@@ -1,4 +1,4 @@
-"""Views build a training batch from stored rows, without writing to them."""
+"""Training batches, built from stored rows without writing to them."""
 
 from __future__ import annotations
 
@@ -13,14 +13,14 @@ from tf2rl_offpolicy.replay._storage import TERMINATED, Storage
 
 
 class Batch(NamedTuple):
-    """Arrays on the host and tensors in an update. Observations are tuples of leaves."""
+    """Transitions: arrays on the host, and tensors in an update."""
 
-    observation: tuple[Any, ...]
-    action: Any
-    reward: Any
-    discount: Any  # The bootstrap factor: gamma^k after k steps, or 0 after termination.
+    observation: tuple[Any, ...]  # Leaves, each [batch, *leaf.shape].
+    action: Any  # [batch, action size] in [-1, 1], or [batch] of indices.
+    reward: Any  # [batch]
+    discount: Any  # [batch]: the bootstrap factor, gamma^k after k steps, or 0 after termination.
     next_observation: tuple[Any, ...]
-    weight: Any = None  # Importance weights, if replay is prioritized.
+    weight: Any = None  # [batch]: importance weights, if replay is prioritized.
 
 
 RewardScale = Callable[[Array], Array]
@@ -40,7 +40,7 @@ def n_step(
     scale: RewardScale | None = None,
     outcome: Outcome | None = None,
 ) -> Batch:
-    """Transitions of up to ``steps`` steps. They stop early at an episode's end or newest row."""
+    """Transitions of up to ``steps`` steps from ``rows`` ``[batch]``, cut short at an episode's last stored row."""
     slots = storage.slots.take(rows, axis=0).T
     reward, ending = outcome(rows) if outcome else (storage.reward.take(rows), storage.ending.take(rows))
     if scale:
@@ -50,13 +50,13 @@ def n_step(
         factor = np.ones(len(rows), np.float32)
         for _ in range(steps - 1):
             successor = storage.successor.take(last)
-            going = (successor >= 0) & (ending != TERMINATED) if outcome else successor >= 0
-            last = np.where(going, successor, last)
-            factor = np.where(going, factor * gamma, factor)
+            continues = (successor >= 0) & (ending != TERMINATED) if outcome else successor >= 0
+            last = np.where(continues, successor, last)
+            factor = np.where(continues, factor * gamma, factor)
             earned, ending = (
                 outcome(last) if outcome else (storage.reward.take(last), storage.ending.take(last))
             )
-            reward = reward + going * factor * (scale(earned) if scale else earned)
+            reward = reward + continues * factor * (scale(earned) if scale else earned)
         slots[1] = storage.slots[last, 1]
     discount = _discount_by_ending(gamma).take(ending)
     pairs = storage.observations.get(slots)

@@ -17,6 +17,7 @@ from tf2rl_offpolicy._settings import checked, flag, number, path, text
 from tf2rl_offpolicy._spaces import Array, Leaves, Space, first_of
 from tf2rl_offpolicy.networks._calls import resolve_device
 from tf2rl_offpolicy.networks._parameter_noise import ParameterNoise
+from tf2rl_offpolicy.networks._policies import Policy
 from tf2rl_offpolicy.serving import _export
 from tf2rl_offpolicy.serving._acting import Acting, checked_leaves, refuse_state
 from tf2rl_offpolicy.serving._caller import ActingCaller
@@ -31,12 +32,12 @@ from tf2rl_offpolicy.state._files import PathLike, local
 class Origin:
     """What an ``ActWrapper`` takes from the model behind it, or from its file."""
 
-    explorer: Any  # Its attribute `exploration` is ε, or the scale of the noise.
+    explorer: Policy | types.SimpleNamespace  # Its attribute `exploration` is ε, or the scale of the noise.
     rng: np.random.Generator
     noise: Callable[[], dict[str, Any] | None]  # Parameter noise: chosen weights, scale and threshold.
     about: Callable[[], dict[str, Any]]  # For the manifest of an export.
     folder: Callable[[], str | None] = lambda: None  # Where `save` writes by default.
-    seen: Callable[[int], Leaves | None] = lambda count: None  # That many observations from training.
+    seen: Callable[[int], Leaves | None] = lambda count: None  # Draws observations from training.
 
 
 class ActWrapper:
@@ -46,7 +47,7 @@ class ActWrapper:
     training; a loaded one needs no env and no ``q_func``.
     """
 
-    takes_raw_observations = True  # Tells `evaluate_policy`.
+    takes_raw_observations = True  # Read by `evaluate_policy`, which then does not normalise.
 
     def __init__(self, acting: Acting, origin: Origin) -> None:
         self.acting, self._origin = acting, origin
@@ -56,7 +57,9 @@ class ActWrapper:
         self._explorer = (
             types.SimpleNamespace(exploration=noise.get("eps", 0.0)) if noise else origin.explorer
         )
-        self._noise_taken: dict[str, Any] | None = None
+        self._applied_noise: dict[str, Any] | None = (
+            None  # What `origin.noise()` gave when it was last applied.
+        )
 
     @property
     def observation_space(self) -> Space:
@@ -92,7 +95,7 @@ class ActWrapper:
         """
         leaves, single = self._leaves(ob)
         inputs = self.acting.normalize(leaves)
-        if update_eps != -1 and (eps := checked("update_eps", _plain(update_eps), number(most=1))) >= 0:
+        if update_eps != -1 and (eps := checked("update_eps", _as_number(update_eps), number(most=1))) >= 0:
             if not self.acting.adjustable:
                 raise UsageError(
                     "This policy has no ε: it samples from its distribution. Leave update_eps out."
@@ -143,8 +146,7 @@ class ActWrapper:
                 explorer, np.random.default_rng(state["seed"]), lambda: state["noise"], lambda: state["about"]
             )
             act = cls(acting_from_state(state, device), origin)
-            # A graph that cannot run fails here.
-            act.greedy_outputs(probes(act.acting.observations, 1))
+            act.greedy_outputs(probes(act.acting.observations, 1))  # A graph that cannot run fails here.
             return act
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -159,16 +161,8 @@ class ActWrapper:
         ``force`` writes an export that clients must call in another way than the folder's last one.
         """
         origin, folder = self._origin, local(checked("directory", directory, path))
-        exploration = float(origin.explorer.exploration)
-        return _export.export(
-            self.acting,
-            exploration,
-            origin.about(),
-            origin.seen,
-            folder,
-            format,
-            checked("force", force, flag),
-        )
+        exploration, force = float(origin.explorer.exploration), checked("force", force, flag)
+        return _export.export(self.acting, exploration, origin.about(), origin.seen, folder, format, force)
 
     def get_state(self) -> dict[str, Any]:
         return {
@@ -181,7 +175,7 @@ class ActWrapper:
 
     def _noise_state(self) -> dict[str, Any] | None:
         state = self._origin.noise()
-        if state and state == self._noise_taken and self._noise:
+        if state and state == self._applied_noise and self._noise:
             state = {**state, "scale": self._noise.scale, "threshold": self._noise.threshold}
         return state and {**state, "eps": self.eps}
 
@@ -205,17 +199,17 @@ class ActWrapper:
             return None
         index = acting.outputs.index("q_values")
         return ParameterNoise(
-            lambda weights, inputs: acting.greedy(weights, inputs)[index],
+            lambda weights, inputs: acting.greedy(*weights, *inputs)[index],
             *(acting.variables, state["chosen"], acting.specs, acting.device, self._origin.rng),
             follow=True,
-            choose=lambda weights, inputs: acting.greedy(weights, inputs)[0],
+            choose=lambda weights, inputs: acting.greedy(*weights, *inputs)[0],
         )
 
     def _current_noise(self) -> ParameterNoise | None:
-        """Once training has moved the scale or the threshold, take both over and draw anew."""
+        """The perturbed copy. It is redrawn, with training's scale and threshold, whenever those have changed."""
         noise = self._noise
-        if noise and (state := self._origin.noise()) and state != self._noise_taken:
-            noise.scale, noise.threshold, self._noise_taken = state["scale"], state["threshold"], state
+        if noise and (state := self._origin.noise()) and state != self._applied_noise:
+            noise.scale, noise.threshold, self._applied_noise = state["scale"], state["threshold"], state
             noise.forget()
         return noise
 
@@ -225,17 +219,15 @@ class ActWrapper:
             raise UsageError(
                 "reset and the update_param_noise keywords need a policy trained with param_noise=True."
             )
-        if (
-            threshold is not False
-            and checked("update_param_noise_threshold", _plain(threshold), number()) >= 0
-        ):
-            noise.threshold = float(threshold)
+        if threshold is not False:
+            threshold = checked("update_param_noise_threshold", _as_number(threshold), number())
+            noise.threshold = threshold if threshold >= 0 else noise.threshold
         if reset:
             noise.forget()
         if adapt:
             noise.adapt(inputs)
 
 
-def _plain(value: Any) -> Any:
-    """Scripts for Baselines pass their numbers as tensors."""
+def _as_number(value: Any) -> Any:
+    """A scalar tensor or array as a Python number. Any other value is returned as it is."""
     return np.asarray(value).item() if getattr(value, "shape", None) == () else value

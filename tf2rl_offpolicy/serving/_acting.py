@@ -22,33 +22,38 @@ from tf2rl_offpolicy.envs._normalize import Normalizer
 from tf2rl_offpolicy.networks._policies import Policy
 from tf2rl_offpolicy.networks._scaling import Scaling
 from tf2rl_offpolicy.networks._weights import using
+from tf2rl_offpolicy.state._tree import State
+
+TensorFunction = Callable[..., list[tf.Tensor]]
 
 
 @dataclasses.dataclass(kw_only=True)
 class Acting:
-    observations: Observations  # Raw.
-    wrapper_normalizer: Normalizer | None  # That of a `NormalizeObservation` around the env. It comes first.
+    """A policy without its learner: the graph's two functions, the weights, and the units on either side."""
+
+    observations: Observations  # Raw, as the env gives them.
+    wrapper_normalizer: Normalizer | None  # That of a `NormalizeObservation` around the env. Applied first.
     normalizer: Normalizer | None  # The env's `VecNormalize`.
     scaling: Scaling | None  # The policy's own, for what the env's normaliser leaves raw.
-    dtypes: list[np.dtype[Any]]  # Of the graph's inputs: one per leaf, already normalised.
+    dtypes: list[np.dtype[Any]]  # The dtype of each of the graph's inputs, which are normalised leaves.
     actions: Actions
-    variables: list[Any]
+    variables: list[tf.Variable]
     outputs: list[str]  # The names of `greedy`'s results.
-    greedy: Callable[[Sequence[Any], Sequence[Any]], list[Any]]  # (weights, inputs)
-    sample: Callable[..., list[Any]]  # (weights, inputs, uniform, exploration)
-    randoms: int  # The width of `uniform`.
-    adjustable: bool  # Whether `sample` has a use for `exploration`.
+    greedy: TensorFunction  # (*weights, *inputs), with each input [batch, *leaf.shape].
+    sample: TensorFunction  # (*weights, *inputs, uniform [batch, randoms], scalar exploration) to [action].
+    randoms: int
+    adjustable: bool  # Whether `sample` reads `exploration`.
     device: str
-    frozen: list[Array] | None = None  # The values of `variables`, if nothing can change them.
-    graphs: dict[str, Any] = dataclasses.field(default_factory=dict)  # Serialised, once they have been.
+    frozen_weights: list[Array] | None = None  # The values of `variables`, if nothing can change them.
+    graphs: dict[str, State] = dataclasses.field(default_factory=dict)  # The cache of `graphs_of`.
 
     @property
-    def specs(self) -> list[Any]:
+    def specs(self) -> list[tf.TensorSpec]:
         pairs = zip(self.observations.leaves, self.dtypes, strict=True)
         return [tf.TensorSpec((None, *leaf.shape), dtype) for leaf, dtype in pairs]
 
     @property
-    def sample_specs(self) -> list[Any]:
+    def sample_specs(self) -> list[tf.TensorSpec]:
         return [*self.specs, tf.TensorSpec([None, self.randoms], tf.float32), tf.TensorSpec([], tf.float32)]
 
     def normalize(self, leaves: Leaves) -> Leaves:
@@ -68,22 +73,21 @@ class Acting:
         return maps
 
     def frozen_copy(self) -> Acting:
-        """The same graph on copies of the weights and statistics, which training does not move."""
+        """The same graph on copies of the weights and statistics, which training does not change."""
         weights = [np.array(variable.numpy()) for variable in self.variables]
         with tf.device(self.device):
             variables = [tf.Variable(weight, trainable=False) for weight in weights]
-        normalizer = self.normalizer and Normalizer.from_description(self.normalizer.describe())
         return dataclasses.replace(
             self,
             variables=variables,
-            frozen=weights,
+            frozen_weights=weights,
             wrapper_normalizer=copy.deepcopy(self.wrapper_normalizer),
-            normalizer=normalizer,
+            normalizer=self.normalizer and Normalizer.from_description(self.normalizer.describe()),
             scaling=copy.deepcopy(self.scaling),
         )
 
     def named(self, action: Any, rest: Sequence[Any]) -> dict[str, Any]:
-        """The results of ``greedy`` by name, with values in the env's units. They are arrays or tensors."""
+        """The results of ``greedy``, arrays or tensors, by name. Q-values are converted to the env's units."""
         results = dict(zip(self.outputs, [action, *rest], strict=True))
         if self.scaling and "q_values" in results:
             results["q_values"] = self.scaling.values.to_env(results["q_values"])
@@ -94,27 +98,28 @@ def acting_of(
     policy: Policy, normalizer: Normalizer | None, device: str, wrapper_normalizer: Normalizer | None = None
 ) -> Acting:
     """The graph of a live policy. It reads the policy's own variables, so it follows training."""
-    own = policy.variables
+    variables, count = policy.variables, len(policy.variables)
     normalizer = normalizer if normalizer and normalizer.scales() else None
 
-    def greedy(weights: Sequence[Any], inputs: Sequence[Any]) -> list[Any]:
-        with using(own, weights):
-            results = policy.greedy(inputs)
+    def greedy(*tensors: tf.Tensor) -> list[tf.Tensor]:
+        with using(variables, tensors[:count]):
+            results = policy.greedy(tensors[count:])
         return [results[name] for name in policy.outputs]
 
-    def sample(weights: Sequence[Any], inputs: Sequence[Any], uniform: Any, exploration: Any) -> list[Any]:
-        with using(own, weights):  # A generator may draw 0, whose quantile is infinite.
+    def sample(*tensors: tf.Tensor) -> list[tf.Tensor]:
+        *inputs, uniform, exploration = tensors[count:]
+        with using(variables, tensors[:count]):  # A generator may draw 0, whose quantile is infinite.
             return [policy.sample(inputs, tf.maximum(uniform, 2.0**-24), exploration)]
 
-    first = wrapper_normalizer or normalizer
+    innermost = wrapper_normalizer or normalizer
     return Acting(
-        observations=first.raw_observations if first else policy.inputs.observations,
+        observations=innermost.raw_observations if innermost else policy.inputs.observations,
         wrapper_normalizer=wrapper_normalizer,
         normalizer=normalizer,
         scaling=policy.scaling,
         dtypes=list(policy.inputs.dtypes),
         actions=policy.actions,
-        variables=[variable.value for variable in own],
+        variables=[variable.value for variable in variables],
         outputs=list(policy.outputs),
         greedy=greedy,
         sample=sample,
@@ -125,7 +130,7 @@ def acting_of(
 
 
 def refuse_state(state: Any) -> None:
-    """``state`` comes second in Stable-Baselines' calls, where a later argument is easily put by mistake."""
+    """Catch a later argument in the place of ``state``, which comes second in Stable-Baselines' ``predict``."""
     if state is not None:
         raise UsageError(
             "state is for recurrent policies, so it must be None. Pass the arguments after it by keyword."
@@ -134,7 +139,7 @@ def refuse_state(state: Any) -> None:
 
 def checked_leaves(observations: Observations, observation: Any) -> tuple[Leaves, bool]:
     """A caller's observation or batch as batched leaves in their spaces' dtypes, and whether it was a single one."""
-    if type(observation) is np.ndarray and observations.plain:  # The usual call, in a third of the time.
+    if type(observation) is np.ndarray and observations.plain:  # A fast path for the usual call.
         leaf = observations.leaves[0]
         fits = observation.shape == leaf.shape and observation.dtype == leaf.dtype
         if fits and leaf.dtype.kind == "f" and math.isfinite(np.vdot(observation, observation)):

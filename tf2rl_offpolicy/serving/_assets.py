@@ -23,7 +23,7 @@ MANIFEST_FORMAT, MANIFEST_VERSION = "tf2rl_offpolicy.export", 1
 
 
 def _field(number: int, *parts: bytes) -> bytes:
-    """A length-delimited protobuf field. Four of these spare us a dependency on tensorflow-serving-api."""
+    """A length-delimited protobuf field. Encoding the warm-up requests here avoids needing tensorflow-serving-api."""
     content, length = b"".join(parts), bytearray()
     size = len(content)
     while size >= 0x80:
@@ -56,9 +56,9 @@ def write(acting: Acting, exploration: float, about: dict[str, Any], examples: L
     inputs = feeds_of(acting, examples)
 
     with tf.io.TFRecordWriter(str(folder / "tf_serving_warmup_requests")) as records:
-        first = {name: part[:1] for name, part in inputs.items()}
-        records.write(_prediction_log(GREEDY, first))
-        records.write(_prediction_log(SAMPLE, {**first, "seed": np.zeros(1, np.int64)}))
+        first_row = {name: part[:1] for name, part in inputs.items()}
+        records.write(_prediction_log(GREEDY, first_row))
+        records.write(_prediction_log(SAMPLE, {**first_row, "seed": np.zeros(1, np.int64)}))
 
     rows = [{name: part[i].tolist() for name, part in inputs.items()} for i in range(len(examples[0]))]
     instances = [row["observation"] for row in rows] if acting.observations.plain else rows

@@ -13,17 +13,17 @@ from tf2rl_offpolicy._errors import UsageError
 from tf2rl_offpolicy._spaces import Array
 from tf2rl_offpolicy.networks._calls import Call, compile_function, is_cpu, reader
 from tf2rl_offpolicy.networks._tensorflow_private import is_forked
-from tf2rl_offpolicy.serving._acting import Acting
+from tf2rl_offpolicy.serving._acting import Acting, TensorFunction
 from tf2rl_offpolicy.serving._graph_file import graphs_of
 from tf2rl_offpolicy.serving._numpy_graph import in_numpy
 
-FEW_ROWS = 32  # Up to here, NumPy is the faster.
+FEW_ROWS = 32  # Up to this many observations, NumPy is faster than TensorFlow.
 
 
 class Caller:
     """``function``, traced on first use, as a call on arrays, which it casts to the dtypes of ``specs``."""
 
-    def __init__(self, function: Callable[..., list[Any]], specs: Sequence[Any], device: str) -> None:
+    def __init__(self, function: TensorFunction, specs: Sequence[tf.TensorSpec], device: str) -> None:
         self._function, self._specs, self._device = function, specs, device
         self._dtypes = [np.dtype(spec.dtype.as_numpy_dtype) for spec in specs]
 
@@ -39,19 +39,16 @@ class ActingCaller(Caller):
     """The acting graph's ``greedy`` or ``sample``, on the weights as they are at each call."""
 
     def __init__(self, acting: Acting, name: str) -> None:
-        if name == "greedy":
-            super().__init__(lambda *a: acting.greedy(acting.variables, a), acting.specs, acting.device)
-        else:
-            super().__init__(
-                lambda *a: acting.sample(acting.variables, a[:-2], *a[-2:]),
-                acting.sample_specs,
-                acting.device,
-            )
+        function, specs = (
+            (acting.greedy, acting.specs) if name == "greedy" else (acting.sample, acting.sample_specs)
+        )
+        super().__init__(lambda *inputs: function(*acting.variables, *inputs), specs, acting.device)
         self._acting, self._name = acting, name
 
     def __call__(self, arrays: Sequence[Any]) -> list[Array]:
         if (0 < len(arrays[0]) <= FEW_ROWS or is_forked()) and (run := self._in_numpy):
-            return run([*(self._acting.frozen or self._weights()), *map(np.asarray, arrays, self._dtypes)])
+            weights = self._acting.frozen_weights or self._weights()
+            return run([*weights, *map(np.asarray, arrays, self._dtypes)])
         return super().__call__(arrays)
 
     @functools.cached_property
@@ -64,5 +61,5 @@ class ActingCaller(Caller):
             return None
         try:
             return in_numpy(graphs_of(self._acting)[self._name])
-        except UsageError:  # It does more than compute, which a live policy may.
+        except UsageError:  # The graph has ops with state, which only TensorFlow can run.
             return None

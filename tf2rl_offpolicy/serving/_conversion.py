@@ -1,4 +1,4 @@
-"""What the TFLite and ONNX converters share: a graph of ops that both have, and silence."""
+"""What the TFLite and ONNX converters share: rewriting a graph into ops that both have, and muting their logs."""
 
 from __future__ import annotations
 
@@ -11,17 +11,16 @@ import os
 import sys
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from tf2rl_offpolicy.serving._acting import Acting
-from tf2rl_offpolicy.serving._graph_file import all_nodes, graph_def_of, graphs_of
+from tf2rl_offpolicy.serving._acting import Acting, TensorFunction
+from tf2rl_offpolicy.serving._graph_file import GraphDef, NodeDef, all_nodes, graph_def_of, graphs_of
 from tf2rl_offpolicy.serving._signatures import Arithmetic, Signature, signatures
 from tf2rl_offpolicy.state._tree import State
 
-# erfinv(x) / x in single precision (Giles 2010), highest power first.
+# Polynomials for erfinv(x) / x in single precision (Giles 2010), with the highest power first.
 _CENTRE = (
     *(2.81022636e-08, 3.43273939e-07, -3.5233877e-06, -4.39150654e-06, 0.00021858087),
     *(-0.00125372503, -0.00417768164, 0.246640727, 1.50140941),
@@ -30,31 +29,31 @@ _TAIL = (
     *(-0.000200214257, 0.000100950558, 0.00134934322, -0.00367342844, 0.00573950773),
     *(-0.0076224613, 0.00943887047, 1.00167406, 2.83297682),
 )
-# Abramowitz and Stegun 7.1.26, good to 1.5e-7.
+# erfc by formula 7.1.26 of Abramowitz and Stegun, good to 1.5e-7.
 _ERF_SCALE, _ERF = 0.3275911, (1.061405429, -1.453152027, 1.421413741, -0.284496736, 0.254829592, 0.0)
 
 
-def _polynomial(coefficients: Sequence[float], x: Any) -> Any:
+def _polynomial(coefficients: Sequence[float], x: tf.Tensor) -> tf.Tensor:
     return functools.reduce(lambda total, coefficient: total * x + coefficient, coefficients)
 
 
-def _ndtri(p: Any) -> Any:
+def _ndtri(p: tf.Tensor) -> tf.Tensor:
     w = -tf.math.log(4 * p * (1 - p))
     ratio = tf.where(w < 5, _polynomial(_CENTRE, w - 2.5), _polynomial(_TAIL, tf.sqrt(tf.abs(w)) - 3))
     return math.sqrt(2) * ratio * (2 * p - 1)
 
 
-def _erfc(x: Any) -> Any:
+def _erfc(x: tf.Tensor) -> tf.Tensor:
     tail = _polynomial(_ERF, 1 / (1 + _ERF_SCALE * tf.abs(x))) * tf.exp(-x * x)
     return tf.where(x < 0, 2 - tail, tail)
 
 
-def _softplus(x: Any) -> Any:
+def _softplus(x: tf.Tensor) -> tf.Tensor:
     return tf.nn.relu(x) + tf.math.log(1 + tf.exp(-tf.abs(x)))
 
 
-# Ops that a converter lacks, or in the case of Softplus lets overflow.
-STAND_INS: dict[str, Callable[[Any], Any]] = {
+# Replacements for ops that a converter lacks, and for Softplus, which overflows once converted.
+STAND_INS: dict[str, Callable[[tf.Tensor], tf.Tensor]] = {
     "Ndtri": _ndtri,
     "Erfc": _erfc,
     "Erf": lambda x: 1 - _erfc(x),
@@ -62,7 +61,7 @@ STAND_INS: dict[str, Callable[[Any], Any]] = {
 }
 
 
-def _widen(graph_def: Any, dtype: Any) -> None:
+def _widen(graph_def: GraphDef, dtype: tf.DType) -> None:
     """Make every value of ``dtype`` a float32, since neither runtime computes in half precision."""
     narrow, wide = dtype.as_datatype_enum, tf.float32.as_datatype_enum
     signatures = [function.signature for function in graph_def.library.function]
@@ -78,15 +77,15 @@ def _widen(graph_def: Any, dtype: Any) -> None:
             each.list.type[:] = [wide if kind == narrow else kind for kind in each.list.type]
 
 
-def _stand_in(node: Any) -> Callable[[Any], list[Any]] | None:
+def _stand_in(node: NodeDef) -> Callable[[tf.Tensor], list[tf.Tensor]] | None:
     if node.op in STAND_INS:
         return lambda x: [STAND_INS[node.op](x)]
-    if node.op == "Unpack" and node.attr["T"].type == tf.int64:  # As for MultiDiscrete. TFLite lacks it.
+    if node.op == "Unpack" and node.attr["T"].type == tf.int64:  # TFLite lacks it; MultiDiscrete uses it.
         return lambda x: [tf.gather(x, i, axis=node.attr["axis"].i) for i in range(node.attr["num"].i)]
     return None
 
 
-def _substitute(graph_def: Any) -> None:
+def _insert_stand_ins(graph_def: GraphDef) -> None:
     for node in list(graph_def.node):
         if function := _stand_in(node):
             with tf.Graph().as_default() as graph, tf.name_scope(f"{node.name}_stand_in"):
@@ -99,13 +98,13 @@ def _substitute(graph_def: Any) -> None:
             graph_def.node.extend(body)
 
 
-def _inlined(state: State) -> Callable[..., list[Any]]:
+def _rewritten(state: State) -> TensorFunction:
     graph_def = graph_def_of(state)
     _widen(graph_def, tf.bfloat16)
     _widen(graph_def, tf.float16)
-    _substitute(graph_def)
+    _insert_stand_ins(graph_def)
 
-    def function(*tensors: Any) -> list[Any]:
+    def function(*tensors: tf.Tensor) -> list[tf.Tensor]:
         arguments = map(tf.convert_to_tensor, [*tensors, *state["constants"]])
         inputs = dict(zip(state["inputs"], arguments, strict=True))
         return tf.graph_util.import_graph_def(graph_def, inputs, state["outputs"])
@@ -114,14 +113,12 @@ def _inlined(state: State) -> Callable[..., list[Any]]:
 
 
 def convertible(acting: Acting, exploration: float, arithmetic: Arithmetic) -> dict[str, Signature]:
-    """The signatures, with the weights as constants."""
-    greedy, sample = (_inlined(graphs_of(acting)[name]) for name in ("greedy", "sample"))
-    plain = dataclasses.replace(
-        acting,
-        greedy=lambda weights, inputs: greedy(*weights, *inputs),
-        sample=lambda weights, inputs, *rest: sample(*weights, *inputs, *rest),
+    """The signatures in ops that the converters have, with the weights as constants."""
+    greedy, sample = (_rewritten(graphs_of(acting)[name]) for name in ("greedy", "sample"))
+    weights = [variable.numpy() for variable in acting.variables]
+    return signatures(
+        dataclasses.replace(acting, greedy=greedy, sample=sample), weights, exploration, arithmetic
     )
-    return signatures(plain, [variable.numpy() for variable in acting.variables], exploration, arithmetic)
 
 
 def cause(error: Exception) -> str:
@@ -131,7 +128,7 @@ def cause(error: Exception) -> str:
 
 @contextlib.contextmanager
 def silence() -> Iterator[None]:
-    """The converters and LiteRT log from Python and from C++, and not all of it has a switch."""
+    """Mute logging, warnings and the C++ error stream. The converters and LiteRT have no switch for all three."""
     level, handlers = logging.root.manager.disable, logging.root.handlers[:]
     if sys.stderr:
         sys.stderr.flush()
@@ -140,9 +137,9 @@ def silence() -> Iterator[None]:
         stack.callback(setattr, logging.root, "handlers", handlers)  # absl adds one when it first logs.
         stack.callback(logging.disable, level)
         logging.disable()
-        nowhere, kept = os.open(os.devnull, os.O_WRONLY), os.dup(2)
-        stack.callback(os.close, nowhere)
-        stack.callback(os.close, kept)
-        stack.callback(os.dup2, kept, 2)
-        os.dup2(nowhere, 2)
+        devnull, stderr = os.open(os.devnull, os.O_WRONLY), os.dup(2)
+        stack.callback(os.close, devnull)
+        stack.callback(os.close, stderr)
+        stack.callback(os.dup2, stderr, 2)
+        os.dup2(devnull, 2)
         yield

@@ -23,7 +23,7 @@ from tf2rl_offpolicy.serving._verification import Verifier, probes, typical
 from tf2rl_offpolicy.state._archive import blaming
 from tf2rl_offpolicy.state._files import naming, partial_path, sync
 
-_PROBES = 24  # Of each kind.
+_PROBES = 24  # Observations to check from each source: training, the normaliser's statistics, the space.
 
 
 def export(
@@ -35,7 +35,7 @@ def export(
     format: str,
     force: bool,
 ) -> Path:
-    """``seen`` gives that many observations from training, if there are any."""
+    """Write the next version in ``directory``. ``seen(count)`` gives observations from training, if there are any."""
     checked("format", format, one_of(*_formats.FORMATS))
     if directory.is_file():
         raise UsageError(f"{directory} is a file. Name the folder that holds the model's versions.")
@@ -47,8 +47,8 @@ def export(
         )
     require_unforked()
     _formats.require(format, converter=True)
-    kinds = filter(None, (seen(_PROBES), typical(acting, _PROBES), probes(acting.observations, _PROBES)))
-    leaves = tuple(np.concatenate(parts) for parts in zip(*kinds, strict=True))
+    sources = filter(None, (seen(_PROBES), typical(acting, _PROBES), probes(acting.observations, _PROBES)))
+    leaves = tuple(np.concatenate(parts) for parts in zip(*sources, strict=True))
     with tf.device(CPU):
         verifier = Verifier(acting, exploration, leaves)
 
@@ -73,12 +73,12 @@ def export(
         finally:
             shutil.rmtree(staging, ignore_errors=True)
             if is_new:
-                with contextlib.suppress(OSError):  # Unless it now holds a version.
+                with contextlib.suppress(OSError):  # The folder stays if it now holds a version.
                     directory.rmdir()
 
 
 def _contract(version: Path) -> dict[str, Any]:
-    """All that a client depends on, as far as this version tells it."""
+    """What the clients of a version depend on: its inputs and outputs, and the wrappers that they must apply."""
     contract: dict[str, Any] = _saved_model.tensors_of(version, GREEDY)
     if (version / _assets.MANIFEST).is_file():
         manifest = _assets.read_manifest(version)
@@ -87,14 +87,13 @@ def _contract(version: Path) -> dict[str, Any]:
 
 
 def _require_same_contract(staging: Path, directory: Path) -> None:
-    """A server switches to the highest version by itself, so one that is called otherwise breaks its clients."""
-    served = [
-        path for _, path in sorted(versions_in(directory).items()) if (path / "saved_model.pb").is_file()
-    ]
-    if not served:
+    """Refuse a change of contract, since a server switches to the highest version by itself."""
+    versions = (path for _, path in sorted(versions_in(directory).items(), reverse=True))
+    served = next((path for path in versions if (path / "saved_model.pb").is_file()), None)
+    if served is None:
         return
-    with blaming(served[-1]):
-        before = _contract(served[-1])
+    with blaming(served):
+        before = _contract(served)
     now = _contract(staging)
     names = [*before, *(name for name in now if name.startswith("input") and name not in before)]
     if changes := [
@@ -103,15 +102,14 @@ def _require_same_contract(staging: Path, directory: Path) -> None:
         if before.get(name) != now.get(name)
     ]:
         raise UsageError(
-            f"This export would break the clients of {served[-1]}: {'; '.join(changes)}. Nothing was written. "
+            f"This export would break the clients of {served}: {'; '.join(changes)}. Nothing was written. "
             "Choose another folder, or pass force=True (--force)."
         )
 
 
 def versions_in(directory: Path) -> dict[int, Path]:
-    return {
-        int(path.name): path for path in directory.iterdir() if path.name.isascii() and path.name.isdigit()
-    }
+    numbered = (path for path in directory.iterdir() if path.name.isascii() and path.name.isdigit())
+    return {int(path.name): path for path in numbered}
 
 
 def _publish(staging: Path, directory: Path) -> Path:
@@ -120,7 +118,7 @@ def _publish(staging: Path, directory: Path) -> Path:
         try:
             staging.rename(version)
         except OSError as error:
-            if error.errno not in (errno.ENOTEMPTY, errno.EEXIST):  # Else another export has just taken it.
+            if error.errno not in (errno.ENOTEMPTY, errno.EEXIST):  # These two: the number was just taken.
                 raise
         else:
             sync(directory)

@@ -16,7 +16,7 @@ from tf2rl_offpolicy.serving import _assets, _formats
 from tf2rl_offpolicy.serving._acting import checked_leaves, refuse_state
 from tf2rl_offpolicy.serving._conversion import silence
 from tf2rl_offpolicy.serving._export import versions_in
-from tf2rl_offpolicy.serving._signatures import GREEDY, SAMPLE, Run
+from tf2rl_offpolicy.serving._signatures import GREEDY, SAMPLE, SignatureCall
 from tf2rl_offpolicy.serving._verification import probes
 from tf2rl_offpolicy.state._archive import blaming
 from tf2rl_offpolicy.state._files import PathLike, local
@@ -27,7 +27,7 @@ _BY_SUFFIX = {".pb": _formats.SAVED_MODEL, ".tflite": "tflite", ".onnx": "onnx"}
 class ExportedPolicy:
     """Maps raw observations to actions in env units, exactly as the deployed export will. Get one from ``load``."""
 
-    takes_raw_observations = True  # Tells `evaluate_policy`.
+    takes_raw_observations = True  # Read by `evaluate_policy`, which then does not normalise.
 
     def __init__(self, path: Path, seed: int | None) -> None:
         self._folder = path if path.is_dir() else path.parent
@@ -44,7 +44,7 @@ class ExportedPolicy:
         self.format: str = written if path.is_dir() else _BY_SUFFIX[path.suffix]
         self.path = _formats.path_of(self._folder, self.format)
         if path.suffix in (".tflite", ".onnx") and path.is_file() and path.stem != SAMPLE:
-            self.path = path  # It may have been renamed.
+            self.path = path  # The user may have renamed the file.
         self._rng = np.random.default_rng(seed)
         self._greedy = self._open(self.path, GREEDY)
 
@@ -84,12 +84,11 @@ class ExportedPolicy:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A pickle holds the path, and opens the export anew."""
-        return ExportedPolicy.load, (
-            self.path.resolve() / "saved_model.pb" if self.path.is_dir() else self.path.resolve(),
-        )
+        path = self.path.resolve()
+        return ExportedPolicy.load, (path / "saved_model.pb" if path.is_dir() else path,)
 
     @functools.cached_property
-    def _sample(self) -> Run:
+    def _sample(self) -> SignatureCall:
         return self._open(_formats.path_of(self._folder, self.format, SAMPLE), SAMPLE)
 
     def _feeds(self, leaves: Leaves, signature: str) -> dict[str, Array]:
@@ -99,11 +98,11 @@ class ExportedPolicy:
             feeds["seed"] = self._rng.integers(2**63, size=len(leaves[0]))
         return feeds
 
-    def _open(self, path: Path, signature: str) -> Run:
+    def _open(self, path: Path, signature: str) -> SignatureCall:
         if not path.exists():
             raise MissingFileError(f"There is no {path}. Copy an export's version folder whole.")
         _formats.require(self.format, converter=False)
         with blaming(path), silence():
             run = _formats.runner(path, self.format, signature)
-            run(self._feeds(probes(self._observations, 1), signature))  # One that cannot run fails here.
+            run(self._feeds(probes(self._observations, 1), signature))  # A broken export fails here.
         return run

@@ -6,10 +6,9 @@ format adds a file for each signature.
 
 from __future__ import annotations
 
-import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import tensorflow as tf
 
@@ -17,15 +16,15 @@ from tf2rl_offpolicy._errors import ExportError
 from tf2rl_offpolicy.serving import _onnx, _saved_model, _tflite
 from tf2rl_offpolicy.serving._acting import Acting
 from tf2rl_offpolicy.serving._conversion import cause, convertible, silence
-from tf2rl_offpolicy.serving._signatures import GREEDY, Arithmetic, Run, Signature
+from tf2rl_offpolicy.serving._signatures import GREEDY, Arithmetic, Signature, SignatureCall
 
 
 class _Conversion(NamedTuple):
-    runtime: Callable[[], Any]
-    converter: Callable[[], Any]
+    runtime: Callable[[], object]  # Imports the runtime, or raises `MissingExtraError`.
+    converter: Callable[[], object]  # The same for the converter.
     arithmetic: Arithmetic
     convert: Callable[[str, Signature], bytes]
-    runner: Callable[[Path, str], Run]
+    runner: Callable[[Path, str], SignatureCall]
 
 
 _CONVERSIONS = {
@@ -48,39 +47,29 @@ def require(format: str, converter: bool) -> None:
 
 
 def path_of(folder: Path, format: str, signature: str = GREEDY) -> Path:
-    """What the format's runtime is given to load."""
-    return (
-        folder
-        if format == SAVED_MODEL
-        else folder / f"{'model' if signature == GREEDY else signature}.{format}"
-    )
-
-
-@contextlib.contextmanager
-def _converting(format: str) -> Iterator[None]:
-    try:
-        with silence():
-            yield
-    except (OSError, MemoryError):
-        raise
-    except Exception as error:  # The converters' exceptions have no common base.
-        raise ExportError(
-            f"The policy cannot be converted to {format!r}, so nothing was written: {cause(error)}. "
-            "Use other layers, or format='saved_model'."
-        ) from error
+    """The file or folder that the format's runtime loads."""
+    stem = "model" if signature == GREEDY else signature
+    return folder if format == SAVED_MODEL else folder / f"{stem}.{format}"
 
 
 def write(acting: Acting, exploration: float, folder: Path, format: str) -> None:
-    if format == SAVED_MODEL:
-        with silence():
+    with silence():
+        if format == SAVED_MODEL:
             _saved_model.write(acting, exploration, folder)
-        return
-    conversion = _CONVERSIONS[format]
-    with _converting(format):
-        for name, signature in convertible(acting, exploration, conversion.arithmetic).items():
-            path_of(folder, format, name).write_bytes(conversion.convert(name, signature))
+            return
+        conversion = _CONVERSIONS[format]
+        try:
+            for name, signature in convertible(acting, exploration, conversion.arithmetic).items():
+                path_of(folder, format, name).write_bytes(conversion.convert(name, signature))
+        except (OSError, MemoryError):
+            raise
+        except Exception as error:  # The converters' exceptions have no common base.
+            raise ExportError(
+                f"The policy cannot be converted to {format!r}, so nothing was written: {cause(error)}. "
+                "Use other layers, or format='saved_model'."
+            ) from error
 
 
-def runner(path: Path, format: str, signature: str) -> Run:
+def runner(path: Path, format: str, signature: str) -> SignatureCall:
     """One signature, in the format's own runtime."""
     return (_saved_model.runner if format == SAVED_MODEL else _CONVERSIONS[format].runner)(path, signature)

@@ -15,11 +15,11 @@ import numpy as np
 import tensorflow as tf
 
 from tf2rl_offpolicy._spaces import Array
-from tf2rl_offpolicy.serving._graph_file import graph_def_of, nodes_needed
+from tf2rl_offpolicy.serving._graph_file import NodeDef, graph_def_of, nodes_needed
 from tf2rl_offpolicy.state._tree import State
 
 Kernel = Callable[..., Any]
-_ZERO = np.zeros((), bool)  # It takes on any dtype, and faster than Python's 0 does.
+_ZERO = np.zeros((), bool)  # A zero that NumPy promotes to any dtype, faster than it does Python's 0.
 _QUANTILE = statistics.NormalDist().inv_cdf
 
 
@@ -43,12 +43,11 @@ def _one_index(masks: list[int], i: int, begin: int, end: int, stride: int) -> A
 
 def _strided_slice(attributes: Any, bounds: list[list[int]]) -> Kernel:
     masks = [attributes[f"{name}_mask"].i for name in ("ellipsis", "new_axis", "shrink_axis", "begin", "end")]
-    return operator.itemgetter(
-        tuple(_one_index(masks, i, *each) for i, each in enumerate(zip(*bounds, strict=True)))
-    )
+    indices = tuple(_one_index(masks, i, *each) for i, each in enumerate(zip(*bounds, strict=True)))
+    return operator.itemgetter(indices)
 
 
-def cut_episodes(x: Array, sizes: Sequence[int], axis: int) -> list[Array]:
+def _split(x: Array, sizes: Sequence[int], axis: int) -> list[Array]:
     before, start, parts = (slice(None),) * (axis % x.ndim), 0, []
     for size in sizes:
         stop = start + (size if size >= 0 else x.shape[axis] - sum(sizes) - 1)  # A size of -1 takes the rest.
@@ -57,7 +56,7 @@ def cut_episodes(x: Array, sizes: Sequence[int], axis: int) -> list[Array]:
     return parts
 
 
-_PLAIN: dict[str, Kernel] = {
+_WITHOUT_ATTRIBUTES: dict[str, Kernel] = {
     "Abs": np.abs,
     "AddV2": np.add,
     "BroadcastTo": np.broadcast_to,
@@ -89,8 +88,8 @@ _PLAIN: dict[str, Kernel] = {
     "Sub": np.subtract,
     "Tanh": np.tanh,
 }
-# The inputs that are sizes, axes or bounds. They have to be constants, and are built into the kernel.
-_SETTINGS = {
+# By op: the inputs that are sizes, axes or bounds. They must be constants, and are built into the kernel.
+_CONSTANT_INPUTS = {
     **dict.fromkeys(("ArgMax", "ConcatV2", "Cumsum", "ExpandDims", "Max", "Mean", "Sum"), slice(-1, None)),
     **dict.fromkeys(("OneHot", "SplitV", "StridedSlice"), slice(1, None)),
     "Split": slice(1),
@@ -110,8 +109,8 @@ def _reduction(op: str, axes: Any, keep: bool) -> Kernel:
     return kernel
 
 
-def _kernel(node: Any, settings: list[Any]) -> Kernel | None:
-    """None for an op, a dtype or an attribute that is not known here."""
+def _kernel(node: NodeDef, constants: list[Any]) -> Kernel | None:
+    """The op of ``node`` in NumPy, or None for an op, a dtype or an attribute that is not known here."""
     attributes = node.attr
     names = {key: tf.as_dtype(each.type).name for key, each in attributes.items() if each.type}
     if not {*names.values()} <= {"float32", "int32", "int64", "bool"}:
@@ -129,53 +128,53 @@ def _kernel(node: Any, settings: list[Any]) -> Kernel | None:
         case "Shape":
             return lambda x, dtype=dtypes["out_type"]: np.array(x.shape, dtype)
         case "ArgMax":
-            return lambda x, dtype=dtypes["output_type"]: x.argmax(settings[0]).astype(dtype, copy=False)
+            return lambda x, dtype=dtypes["output_type"]: x.argmax(constants[0]).astype(dtype, copy=False)
         case "Sum" | "Max" | "Mean" if dtypes["T"].kind == "f":
-            return _reduction(node.op, settings[0], attributes["keep_dims"].b)
+            return _reduction(node.op, constants[0], attributes["keep_dims"].b)
         case "Cumsum" if not (attributes["exclusive"].b or attributes["reverse"].b):
-            return lambda x: np.add.accumulate(x, settings[0], x.dtype)
-        case "OneHot" if attributes["axis"].i == -1 and settings[1:] == [1, 0]:
-            places = np.arange(settings[0])
+            return lambda x: np.add.accumulate(x, constants[0], x.dtype)
+        case "OneHot" if attributes["axis"].i == -1 and constants[1:] == [1, 0]:
+            places = np.arange(constants[0])
             return lambda x, dtype=dtypes["T"]: (x[..., None] == places).astype(dtype)
         case "LeakyRelu":
             return lambda x, alpha=attributes["alpha"].f: np.where(x < 0, alpha * x, x)
         case "ConcatV2":
-            return lambda *parts: np.concatenate(parts, settings[0])
+            return lambda *parts: np.concatenate(parts, constants[0])
         case "ExpandDims":
-            return lambda x: np.expand_dims(x, settings[0])
+            return lambda x: np.expand_dims(x, constants[0])
         case "Split":
-            count, (axis,) = attributes["num_split"].i, settings
-            return lambda x: cut_episodes(x, [x.shape[axis] // count] * count, axis)
+            count, (axis,) = attributes["num_split"].i, constants
+            return lambda x: _split(x, [x.shape[axis] // count] * count, axis)
         case "SplitV":
-            return lambda x: cut_episodes(x, *settings)
+            return lambda x: _split(x, *constants)
         case "Pack" if attributes["axis"].i == 0:
             return lambda *parts: np.array(parts)
         case "Unpack":
             return lambda x, axis=attributes["axis"].i: np.moveaxis(x, axis, 0)
         case "StridedSlice":
-            return _strided_slice(attributes, settings)
-    return _PLAIN.get(node.op)
+            return _strided_slice(attributes, constants)
+    return _WITHOUT_ATTRIBUTES.get(node.op)
 
 
 @np.errstate(all="ignore")  # Like TensorFlow.
 def in_numpy(state: State) -> Callable[[Sequence[Array]], list[Array]] | None:
     """A serialised graph as a function of its inputs, or None if it needs TensorFlow."""
     given = len(state["inputs"]) - len(state["constants"])
-    # Each tensor has a slot. Those that depend on no input are filled now.
+    # Each tensor has a slot in a list of values. The slots of tensors that depend on no input are filled now.
     slots = {name.removesuffix(":0"): i for i, name in enumerate(state["inputs"])}
-    start: list[Any] = [*[None] * given, *map(np.asarray, state["constants"])]
+    initial: list[Any] = [*[None] * given, *map(np.asarray, state["constants"])]
     several: dict[str, int] = {}  # The slots of ops whose result is a list.
-    steps: list[tuple[Kernel, Kernel, int]] = []
+    steps: list[tuple[Kernel, Kernel, int]] = []  # A kernel, the getter of its arguments, its result's slot.
 
     def add(name: str, kernel: Kernel, arguments: list[int]) -> None:
-        slots[name] = len(start)
-        if all(start[i] is not None for i in arguments):
-            start.append(kernel(*(start[i] for i in arguments)))
+        slots[name] = len(initial)
+        if all(initial[i] is not None for i in arguments):
+            initial.append(kernel(*(initial[i] for i in arguments)))
         else:
             first = arguments[0]  # For one index, `itemgetter` would give no sequence.
             getter = operator.itemgetter(*(arguments if arguments[1:] else [slice(first, first + 1)]))
-            steps.append((kernel, getter, len(start)))
-            start.append(None)
+            steps.append((kernel, getter, len(initial)))
+            initial.append(None)
 
     def slot(tensor: str) -> int:
         name, _, index = tensor.partition(":")
@@ -186,17 +185,17 @@ def in_numpy(state: State) -> Callable[[Sequence[Array]], list[Array]] | None:
     for node in nodes_needed(graph_def_of(state), state["outputs"]):
         if node.name in slots:
             continue
-        if any(name.startswith("^") for name in node.input):  # It waits for an assertion, say.
+        if any(name.startswith("^") for name in node.input):  # A control dependency, as on an assertion.
             return None
         arguments = [slot(name) for name in node.input]
         if node.op in _COPIES:
             slots.update({f"{node.name}:{i}".removesuffix(":0"): each for i, each in enumerate(arguments)})
             continue
-        fixed = _SETTINGS.get(node.op, slice(0))
-        settings = [start[i] for i in arguments[fixed]]
+        fixed = _CONSTANT_INPUTS.get(node.op, slice(0))
+        constants = [initial[i] for i in arguments[fixed]]
         del arguments[fixed]
-        known = all(each is not None for each in settings)
-        kernel = _kernel(node, [each.tolist() for each in settings]) if known else None
+        known = all(each is not None for each in constants)
+        kernel = _kernel(node, [each.tolist() for each in constants]) if known else None
         if not kernel:
             return None
         add(node.name, kernel, arguments)
@@ -206,7 +205,7 @@ def in_numpy(state: State) -> Callable[[Sequence[Array]], list[Array]] | None:
 
     @np.errstate(all="ignore")
     def run(inputs: Sequence[Array]) -> list[Array]:
-        values = start.copy()
+        values = initial.copy()
         values[:given] = inputs
         for kernel, arguments, result in steps:
             values[result] = kernel(*arguments(values))

@@ -11,18 +11,18 @@ import tensorflow as tf
 
 from tf2rl_offpolicy._errors import ExportError, import_extra
 from tf2rl_offpolicy._spaces import Array
-from tf2rl_offpolicy.serving._signatures import Run, Signature
+from tf2rl_offpolicy.serving._signatures import Signature, SignatureCall
 
 OPSET = 17
 
 
 def runtime() -> Any:
-    os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # Its wheels report home unless this is set before the import.
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # Set before the import, or ONNX Runtime sends telemetry.
     return import_extra("onnxruntime", "onnx", "ONNX")
 
 
 def converter() -> Any:
-    runtime()  # tf2onnx may import it.
+    runtime()  # tf2onnx may import ONNX Runtime, so telemetry is turned off first.
     return import_extra("tf2onnx", "onnx", "ONNX")
 
 
@@ -58,9 +58,10 @@ def _rename(graph: Any, names: dict[str, str]) -> None:
                 _rename(attribute.g, names)
 
 
-def runner(file: Path, name: str) -> Run:
+def runner(file: Path, name: str) -> SignatureCall:
     options = runtime().SessionOptions()
-    options.intra_op_num_threads, options.log_severity_level = 1, 4  # Idle threads would spin.
+    options.intra_op_num_threads = 1  # Further threads would spin while idle.
+    options.log_severity_level = 4  # Fatal errors only.
     session = runtime().InferenceSession(file.read_bytes(), options, providers=["CPUExecutionProvider"])
     outputs = [each.name for each in session.get_outputs()]
 

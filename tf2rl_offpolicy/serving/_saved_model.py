@@ -11,7 +11,6 @@ import keyword
 import shutil
 import tempfile
 from pathlib import Path
-from typing import Any
 
 import tensorflow as tf
 
@@ -19,8 +18,8 @@ from tf2rl_offpolicy._spaces import Array
 from tf2rl_offpolicy.networks._calls import trace
 from tf2rl_offpolicy.networks._tensorflow_private import parse_saved_model, require_unforked
 from tf2rl_offpolicy.serving._acting import Acting
-from tf2rl_offpolicy.serving._graph_file import all_nodes
-from tf2rl_offpolicy.serving._signatures import Arithmetic, Run, Signature, signatures
+from tf2rl_offpolicy.serving._graph_file import GraphDef, all_nodes
+from tf2rl_offpolicy.serving._signatures import Arithmetic, Signature, SignatureCall, signatures
 
 
 def write(acting: Acting, exploration: float, folder: Path) -> None:
@@ -30,25 +29,22 @@ def write(acting: Acting, exploration: float, folder: Path) -> None:
     save(module, signatures(acting, module.weights, exploration, Arithmetic()), folder)
 
 
-def save(module: Any, signatures: dict[str, Signature], folder: Path) -> None:
+def save(module: tf.Module, signatures: dict[str, Signature], folder: Path) -> None:
     names = list({name: None for each in signatures.values() for name in each.inputs if name != "seed"})
     arguments = dict(zip(names, _argument_names(names), strict=True))
-    traced = {
-        key: trace(
-            function, [tf.TensorSpec.from_spec(spec, arguments.get(n, n)) for n, spec in inputs.items()]
-        )
-        for key, (inputs, function) in signatures.items()
-    }
-    tf.saved_model.save(
-        module, str(folder), traced, tf.saved_model.SaveOptions(experimental_custom_gradients=False)
-    )
+    traced = {}
+    for key, (inputs, function) in signatures.items():
+        specs = [tf.TensorSpec.from_spec(spec, arguments.get(name, name)) for name, spec in inputs.items()]
+        traced[key] = trace(function, specs)
+    options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
+    tf.saved_model.save(module, str(folder), traced, options)
 
     file = folder / "saved_model.pb"
     model = parse_saved_model(file.read_bytes())
     _rename_inputs(model.meta_graphs[0], {argument: name for name, argument in arguments.items()})
     _leave_xla_to_the_server(model.meta_graphs[0].graph_def)
     file.write_bytes(model.SerializeToString(deterministic=True))
-    (folder / "fingerprint.pb").unlink(missing_ok=True)  # It describes the file as it was, and is optional.
+    (folder / "fingerprint.pb").unlink(missing_ok=True)  # Optional, and stale after the edits above.
 
 
 def _argument_names(names: list[str]) -> list[str]:
@@ -56,18 +52,12 @@ def _argument_names(names: list[str]) -> list[str]:
     swapped = ["".join(letter if letter.isalnum() else "_" for letter in name) for name in names]
     plain = [name if name[:1].isalpha() else f"arg_{name}" for name in swapped]
     folded = [name.lower() for name in (*plain, "seed")]  # Names in a graph ignore case.
-    return [
-        name
-        if name.isascii()
-        and not keyword.iskeyword(name)
-        and name != "self"
-        and folded.count(name.lower()) == 1
-        else f"input_{i}_"
-        for i, name in enumerate(plain)
-    ]
+    reserved = {*keyword.kwlist, "self"}
+    usable = [name.isascii() and name not in reserved and folded.count(name.lower()) == 1 for name in plain]
+    return [name if usable[i] else f"input_{i}_" for i, name in enumerate(plain)]
 
 
-def _rename_inputs(meta_graph: Any, names: dict[str, str]) -> None:
+def _rename_inputs(meta_graph: tf.compat.v1.MetaGraphDef, names: dict[str, str]) -> None:
     for signature in meta_graph.signature_def.values():
         inputs = {names.get(key, key): copy.deepcopy(info) for key, info in signature.inputs.items()}
         signature.inputs.clear()
@@ -75,14 +65,14 @@ def _rename_inputs(meta_graph: Any, names: dict[str, str]) -> None:
             signature.inputs[name].CopyFrom(info)
 
 
-def _leave_xla_to_the_server(graph_def: Any) -> None:
-    """A user's layer may force XLA, which a server need not have."""
+def _leave_xla_to_the_server(graph_def: GraphDef) -> None:
+    """Drop the demands for XLA that a user's layers may make, since a server need not have it."""
     for each in (*graph_def.library.function, *all_nodes(graph_def)):
         if "_XlaMustCompile" in each.attr:
             del each.attr["_XlaMustCompile"]
 
 
-def runner(folder: Path, name: str) -> Run:
+def runner(folder: Path, name: str) -> SignatureCall:
     """Runs a signature in a session on the CPU, as TF Serving does. ``tf.saved_model.load`` accepts broken exports."""
     require_unforked()
     model = _meta_graph(folder)
@@ -94,9 +84,8 @@ def runner(folder: Path, name: str) -> Run:
     with tempfile.TemporaryDirectory() as plain:
         shutil.copytree(folder / "variables", plain, dirs_exist_ok=True, copy_function=shutil.copyfile)
         session.run(saver.restore_op_name, {saver.filename_tensor_name: str(Path(plain, "variables"))})
-    inputs, outputs = (
-        {key: info.name for key, info in each.items()} for each in (signature.inputs, signature.outputs)
-    )
+    inputs = {key: info.name for key, info in signature.inputs.items()}
+    outputs = {key: info.name for key, info in signature.outputs.items()}
 
     def run(feeds: dict[str, Array]) -> dict[str, Array]:
         require_unforked()
@@ -105,7 +94,7 @@ def runner(folder: Path, name: str) -> Run:
     return run
 
 
-def _meta_graph(folder: Path) -> Any:
+def _meta_graph(folder: Path) -> tf.compat.v1.MetaGraphDef:
     return parse_saved_model((folder / "saved_model.pb").read_bytes()).meta_graphs[0]
 
 

@@ -14,32 +14,32 @@ from tf2rl_offpolicy.serving._acting import Acting
 from tf2rl_offpolicy.serving._graph_file import leaves_read
 
 GREEDY, SAMPLE = "serving_default", "sample"
-Run = Callable[[dict[str, Array]], dict[str, Array]]  # A signature in a runtime: inputs to outputs, by name.
+SignatureCall = Callable[[dict[str, Array]], dict[str, Array]]  # A signature, loaded in a runtime.
 
 # Primes below 2³¹, so that a product fits an int64. Modulo the first, cubing is a permutation.
 _PRIME, _OTHER_PRIME = 2_147_483_579, 2_147_483_647
 
 
 class Signature(NamedTuple):
-    inputs: dict[str, Any]  # A TensorSpec for each name, in the order of `function`'s arguments.
-    function: Callable[..., dict[str, Any]]
+    inputs: dict[str, tf.TensorSpec]  # In the order of `function`'s arguments.
+    function: Callable[..., dict[str, tf.Tensor]]
 
 
 class Arithmetic:
-    """The two steps around the acting graph, in float64 as training takes them."""
+    """Standardising observations and rescaling actions as tensor code, in float64 as in training."""
 
-    def standardize(self, part: Any, mean: Array, std: Array) -> Any:
+    def standardize(self, part: tf.Tensor, mean: Array, std: Array) -> tf.Tensor:
         return tf.cast((tf.cast(part, tf.float64) - mean) / std, tf.float32)
 
-    def rescale(self, action: Any, actions: Actions) -> Any:
+    def rescale(self, action: tf.Tensor, actions: Actions) -> tf.Tensor:
         scaled = tf.cast(action, tf.float64) * actions.radius + actions.centre
         return tf.minimum(tf.maximum(scaled, actions.low), actions.high)
 
 
-def uniform_by_row(seed: Any, count: int) -> Any:
-    """``count`` numbers in (0, 1) for each seed, so that a row's result does not depend on its batch.
+def uniform_by_row(seed: tf.Tensor, count: int) -> tf.Tensor:
+    """``[batch, count]`` numbers in (0, 1) from ``seed`` ``[batch]``, so that no row depends on its batch.
 
-    It adds and cubes in rounds like MiMC (Albrecht et al. 2016), because every runtime can add, multiply and
+    The hash adds and cubes in rounds like MiMC (Albrecht et al. 2016), because every runtime can add, multiply and
     take a remainder in int64, and not all can shift bits.
     """
     # Runtimes disagree on the sign of a negative number's remainder.
@@ -50,14 +50,14 @@ def uniform_by_row(seed: Any, count: int) -> Any:
     return (tf.cast(x % 2**23, tf.float32) + 0.5) * 2.0**-23
 
 
-def served(dtype: Any) -> np.dtype[Any]:
-    """The dtype that an export has for values of ``dtype``. TF Serving's REST API lacks two."""
+def served_dtype(dtype: Any) -> np.dtype[Any]:
+    """The dtype that an export has for values of ``dtype``. TF Serving's REST API lacks uint16 and float16."""
     return np.dtype({"uint16": np.int32, "float16": np.float32}.get(np.dtype(dtype).name, dtype))
 
 
 def feeds_of(acting: Acting, leaves: Leaves) -> dict[str, Array]:
     """An export's inputs for raw observations."""
-    return {name: leaves[i].astype(served(leaves[i].dtype)) for i, name in input_names(acting).items()}
+    return {name: leaves[i].astype(served_dtype(leaves[i].dtype)) for i, name in input_names(acting).items()}
 
 
 def input_names(acting: Acting) -> dict[int, str]:
@@ -71,17 +71,17 @@ def input_names(acting: Acting) -> dict[int, str]:
 
 
 def signatures(
-    acting: Acting, weights: Sequence[Any], exploration: float, arithmetic: Arithmetic
+    acting: Acting, weights: Sequence[tf.Variable | Array], exploration: float, arithmetic: Arithmetic
 ) -> dict[str, Signature]:
     leaves, actions = acting.observations.leaves, acting.actions
     names, scales = input_names(acting), acting.standardizations()
-    # However the normaliser clips, raw or standardised, it comes to where the two infinities end up.
+    # The clipping bounds are found by normalising ±∞, which covers clips of raw and of standardised values.
     lows, highs = (
         [np.nan_to_num(each) for each in acting.normalize(tuple(np.full(leaf.shape, end) for leaf in leaves))]
         for end in (-np.inf, np.inf)
     )
 
-    def prepare(given: Sequence[Any]) -> list[Any]:
+    def graph_inputs(given: Sequence[tf.Tensor]) -> list[tf.Tensor]:
         parts = dict(zip(names, given, strict=True))
         for i in sorted(scales.keys() & parts.keys()):
             parts[i] = tf.minimum(tf.maximum(arithmetic.standardize(parts[i], *scales[i]), lows[i]), highs[i])
@@ -90,21 +90,20 @@ def signatures(
             for i, (leaf, dtype) in enumerate(zip(leaves, acting.dtypes, strict=True))
         ]
 
-    def in_env_units(action: Any) -> Any:
-        moved = action + actions.start if actions.discrete else arithmetic.rescale(action, actions)
-        return tf.reshape(tf.cast(moved, served(actions.space.dtype)), [-1, *actions.space.shape])
+    def in_env_units(action: tf.Tensor) -> tf.Tensor:
+        converted = action + actions.start if actions.discrete else arithmetic.rescale(action, actions)
+        return tf.reshape(tf.cast(converted, served_dtype(actions.space.dtype)), [-1, *actions.space.shape])
 
-    def greedy(*given: Any) -> dict[str, Any]:
-        action, *rest = acting.greedy(list(weights), prepare(given))
+    def greedy(*given: tf.Tensor) -> dict[str, tf.Tensor]:
+        action, *rest = acting.greedy(*weights, *graph_inputs(given))
         return acting.named(in_env_units(action), rest)
 
-    def sample(*given: Any) -> dict[str, Any]:
+    def sample(*given: tf.Tensor) -> dict[str, tf.Tensor]:
         uniform, scale = uniform_by_row(given[-1], acting.randoms), tf.constant(exploration, tf.float32)
-        return {"action": in_env_units(acting.sample(list(weights), prepare(given[:-1]), uniform, scale)[0])}
+        return {"action": in_env_units(acting.sample(*weights, *graph_inputs(given[:-1]), uniform, scale)[0])}
 
-    specs = {
-        name: tf.TensorSpec((None, *leaves[i].shape), served(leaves[i].dtype)) for i, name in names.items()
-    }
+    dtypes = [served_dtype(leaf.dtype) for leaf in leaves]
+    specs = {name: tf.TensorSpec((None, *leaves[i].shape), dtypes[i]) for i, name in names.items()}
     return {
         GREEDY: Signature(specs, greedy),
         SAMPLE: Signature({**specs, "seed": tf.TensorSpec([None], tf.int64)}, sample),

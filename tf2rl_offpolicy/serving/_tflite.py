@@ -14,13 +14,13 @@ import tensorflow as tf
 from tf2rl_offpolicy._errors import ExportError, import_extra
 from tf2rl_offpolicy._spaces import Actions, Array
 from tf2rl_offpolicy.serving import _saved_model
-from tf2rl_offpolicy.serving._signatures import Arithmetic, Run, Signature
+from tf2rl_offpolicy.serving._signatures import Arithmetic, Signature, SignatureCall
 
 _EXTRA_BITS = 2**29  # A float64 has 29 bits of mantissa more than a float32.
 _LARGEST = float(np.finfo(np.float32).max)
 
 
-def _split(x: Any) -> tuple[Any, Any]:
+def _as_two_floats(x: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
     """A float64 as the sum of two float32s, to 47 bits."""
     bits = tf.bitcast(x, tf.int64)
     rest = bits % _EXTRA_BITS
@@ -32,36 +32,31 @@ def _split(x: Any) -> tuple[Any, Any]:
 
 
 class WithoutFloat64(Arithmetic):
-    """TFLite can cast a float64 and read its bits, but not compute with it.
+    """The same arithmetic for TFLite, which can cast a float64 and read its bits, but not compute with it.
 
-    A plain cast will not do: float32 has no number between 1,000,000 and 1,000,000.06.
+    A plain cast loses too much: float32 has no number between 1,000,000 and 1,000,000.06.
     """
 
-    def standardize(self, part: Any, mean: Array, std: Array) -> Any:
+    def standardize(self, part: tf.Tensor, mean: Array, std: Array) -> tf.Tensor:
         fits = np.can_cast(part.dtype.as_numpy_dtype, np.float32)
-        high, low = (tf.cast(part, tf.float32), 0.0) if fits else _split(tf.cast(part, tf.float64))
+        high, low = (tf.cast(part, tf.float32), 0.0) if fits else _as_two_floats(tf.cast(part, tf.float64))
         with tf.init_scope():
-            mean_high, mean_low = (each.numpy() for each in _split(tf.constant(mean, tf.float64)))
+            mean_high, mean_low = (each.numpy() for each in _as_two_floats(tf.constant(mean, tf.float64)))
         # The maximum keeps the converter from adding the mean's two parts up again.
         return (tf.maximum(high - mean_high, -_LARGEST) + (low - mean_low)) / np.float32(std)
 
-    def rescale(self, action: Any, actions: Actions) -> Any:
+    def rescale(self, action: tf.Tensor, actions: Actions) -> tf.Tensor:
         if actions.space.dtype != np.float64:
             return tf.minimum(tf.maximum(action * actions.radius + actions.centre, actions.low), actions.high)
         # Count in whole units of the bounds' last bit. A unit is a power of two, which adds to the exponent.
         unit = np.spacing(np.maximum(abs(actions.low), abs(actions.high)).clip(1e-200))
-        centre, low, high, exponent = (
-            each.astype(np.int64)
-            for each in (
-                np.round(actions.centre / unit),
-                np.ceil(actions.low / unit),
-                np.floor(actions.high / unit),
-                np.log2(unit),
-            )
+        centre, exponent = np.round(actions.centre / unit).astype(np.int64), np.log2(unit).astype(np.int64)
+        low, high = (
+            np.ceil(actions.low / unit).astype(np.int64),
+            np.floor(actions.high / unit).astype(np.int64),
         )
-        units = tf.minimum(
-            tf.maximum(tf.cast(action * (actions.radius / unit), tf.int64) + centre, low), high
-        )
+        units = tf.cast(action * (actions.radius / unit), tf.int64) + centre
+        units = tf.minimum(tf.maximum(units, low), high)
         bits = tf.bitcast(tf.cast(units, tf.float64), tf.int64) + exponent * 2**52
         return tf.bitcast(tf.where(tf.equal(units, 0), units, bits), tf.float64)
 
@@ -83,31 +78,26 @@ def convert(name: str, signature: Signature) -> bytes:
             raise
 
 
-def runner(file: Path, name: str) -> Run:
+def runner(file: Path, name: str) -> SignatureCall:
     interpreter = runtime().Interpreter(model_content=file.read_bytes())
     # LiteRT's own runner takes the inputs as keywords, and allocates on every call.
     signature = interpreter.get_signature_runner(name)
-    inputs, outputs = (
-        {key: each["index"] for key, each in details.items()}
-        for details in (signature.get_input_details(), signature.get_output_details())
-    )
-    rows = None
+    inputs = {key: details["index"] for key, details in signature.get_input_details().items()}
+    outputs = {key: details["index"] for key, details in signature.get_output_details().items()}
+    allocated_rows = None
     lock = threading.Lock()  # The interpreter holds one call's inputs and outputs.
 
     def run(feeds: dict[str, Array]) -> dict[str, Array]:
+        nonlocal allocated_rows
         with lock:
-            return run_alone(feeds)
-
-    def run_alone(feeds: dict[str, Array]) -> dict[str, Array]:
-        nonlocal rows
-        if rows != (count := len(next(iter(feeds.values())))):
+            if allocated_rows != (rows := len(next(iter(feeds.values())))):
+                for key, part in feeds.items():
+                    interpreter.resize_tensor_input(inputs[key], part.shape, strict=True)
+                interpreter.allocate_tensors()
+                allocated_rows = rows
             for key, part in feeds.items():
-                interpreter.resize_tensor_input(inputs[key], part.shape, strict=True)
-            interpreter.allocate_tensors()
-            rows = count
-        for key, part in feeds.items():
-            interpreter.set_tensor(inputs[key], part)
-        interpreter.invoke()
-        return {key: interpreter.get_tensor(index) for key, index in outputs.items()}
+                interpreter.set_tensor(inputs[key], part)
+            interpreter.invoke()
+            return {key: interpreter.get_tensor(index) for key, index in outputs.items()}
 
     return run

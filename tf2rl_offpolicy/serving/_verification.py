@@ -17,13 +17,13 @@ from tf2rl_offpolicy.serving import _formats
 from tf2rl_offpolicy.serving._acting import Acting
 from tf2rl_offpolicy.serving._conversion import cause, silence
 from tf2rl_offpolicy.serving._graph_file import all_nodes, graph_def_of, graphs_of
-from tf2rl_offpolicy.serving._signatures import GREEDY, SAMPLE, feeds_of, served, uniform_by_row
+from tf2rl_offpolicy.serving._signatures import GREEDY, SAMPLE, feeds_of, served_dtype, uniform_by_row
 
 Results = dict[str, dict[str, Array]]  # By signature and output.
 
-# By precision: the share of an output's range that it may be off by, and a generous error of one rounding.
+# By precision: the tolerance, as a share of an output's range, and a generous size of one rounding error.
 _TOLERANCES = {"float32": (1e-4, 2.0**-20), "float16": (1e-2, 2.0**-10), "bfloat16": (5e-2, 2.0**-7)}
-_SHAKES = 16
+_PERTURBATIONS = 16
 
 
 def _probe(leaf: Leaf, count: int, rng: np.random.Generator) -> Array:
@@ -51,9 +51,8 @@ def typical(acting: Acting, count: int) -> Leaves:
     parts, rng = list(probes(acting.observations, count)), np.random.default_rng(1)
     for i, (mean, std) in acting.standardizations().items():
         leaf = acting.observations.leaves[i]
-        parts[i] = (
-            rng.normal(mean, std, parts[i].shape).clip(leaf.space.low, leaf.space.high).astype(leaf.dtype)
-        )
+        drawn = rng.normal(mean, std, parts[i].shape)
+        parts[i] = drawn.clip(leaf.space.low, leaf.space.high).astype(leaf.dtype)
     return tuple(parts)
 
 
@@ -61,13 +60,12 @@ def _precision_of(acting: Acting) -> str:
     """The coarsest type that the graph computes in. A user's own layers may have any."""
     nodes = all_nodes(graph_def_of(graphs_of(acting)["greedy"]))
     types = {attribute.type for node in nodes for attribute in node.attr.values()}
-    return next(
-        (each.name for each in (tf.bfloat16, tf.float16) if each.as_datatype_enum in types), "float32"
-    )
+    half_types = (each.name for each in (tf.bfloat16, tf.float16) if each.as_datatype_enum in types)
+    return next(half_types, "float32")
 
 
 class Verifier:
-    """What the policy answers to ``leaves``, by training's own normalisation and conversion to env units.
+    """Compares exports with the policy's answers to ``leaves``, which use training's own change of units.
 
     The policy runs on the CPU, as the export's runtime does. A GPU may round products to three digits.
     """
@@ -82,9 +80,8 @@ class Verifier:
         self._weights = [np.asarray(variable.numpy()) for variable in acting.variables]
         inputs = [tf.constant(part) for part in map(np.asarray, acting.normalize(leaves), acting.dtypes)]
         self._inputs = [*inputs, uniform_by_row(tf.constant(seeds), acting.randoms), tf.constant(exploration)]
-        n = len(self._weights)
         self._call = compile_function(
-            lambda *a: [*acting.sample(a[:n], a[n:-2], *a[-2:]), *acting.greedy(a[:n], a[n:-2])],
+            lambda *tensors: [*acting.sample(*tensors), *acting.greedy(*tensors[:-2])],
             [*(tf.TensorSpec(each.shape, each.dtype) for each in self._weights), *acting.sample_specs],
             CPU,
         )
@@ -96,26 +93,23 @@ class Verifier:
             if not np.isfinite(each).all():
                 raise ExportError(f"The policy's {name!r} is not finite, so nothing was written.")
         to_env = self._acting.actions.to_env
-        return {
-            GREEDY: self._acting.named(to_env(action), rest),
-            SAMPLE: {"action": to_env(sampled)},
-        }
+        return {GREEDY: self._acting.named(to_env(action), rest), SAMPLE: {"action": to_env(sampled)}}
 
     @functools.cached_property
-    def _shaken(self) -> list[Results]:
+    def _perturbed_answers(self) -> list[Results]:
         """Answers from weights that are off by a rounding error.
 
         Runtimes add in different orders. On large inputs, or where two actions nearly tie, that alone can
-        exceed any fixed tolerance, and these show where it does.
+        exceed any fixed tolerance. These answers show how far each output can move.
         """
         rng = np.random.default_rng(0)
 
-        def shake(weight: Array) -> Array:
+        def perturb(weight: Array) -> Array:
             if weight.dtype.kind != "f":
                 return weight
             return np.asarray(weight * rng.normal(1, self._rounding, weight.shape), weight.dtype)
 
-        return [self._answers([shake(each) for each in self._weights]) for _ in range(_SHAKES)]
+        return [self._answers([perturb(each) for each in self._weights]) for _ in range(_PERTURBATIONS)]
 
     def check(self, folder: Path, format: str) -> None:
         for signature, feeds in self._feeds.items():
@@ -129,14 +123,14 @@ class Verifier:
 
     def _agrees(self, signature: str, name: str, rows: slice, found: Array) -> bool:
         actions, wanted = self._acting.actions, self._expected[signature][name][rows]
-        if (found.shape, found.dtype) != (wanted.shape, served(wanted.dtype)):
+        if (found.shape, found.dtype) != (wanted.shape, served_dtype(wanted.dtype)):
             return False
 
         def error(values: Array) -> Array:
             return abs(values.astype(np.float64) - wanted).reshape(len(wanted), -1)
 
         def spread() -> Array:
-            return np.max([error(each[signature][name][rows]) for each in self._shaken], 0)
+            return np.max([error(each[signature][name][rows]) for each in self._perturbed_answers], 0)
 
         slack: Any
         if name != "action":
@@ -147,23 +141,20 @@ class Verifier:
                 return False
             return bool((found == wanted).all() or ((error(found) == 0) | (spread() > 0)).all())
         else:
-            slack = self._tolerance * actions.radius + 4 * np.finfo(wanted.dtype).eps * (
-                abs(actions.centre) + actions.radius / 4
-            )
+            rounding = 4 * np.finfo(wanted.dtype).eps * (abs(actions.centre) + actions.radius / 4)
+            slack = self._tolerance * actions.radius + rounding
         return bool((error(found) <= slack).all() or (error(found) <= slack + 2 * spread()).all())
 
 
 def _serve(
     folder: Path, format: str, signature: str, feeds: dict[str, Array]
 ) -> list[tuple[slice, dict[str, Array]]]:
-    """The answers to one row, and to all."""
+    """The export's answers to the first row alone, and to all rows."""
     try:
         with silence():
             run = _formats.runner(_formats.path_of(folder, format, signature), format, signature)
-            return [
-                (rows, run({name: part[rows] for name, part in feeds.items()}))
-                for rows in (slice(1), slice(None))
-            ]
+            batches = slice(1), slice(None)
+            return [(rows, run({name: part[rows] for name, part in feeds.items()})) for rows in batches]
     except Exception as error:  # The runtimes' exceptions have no common base.
         raise ExportError(
             f"The {format} export does not run, so nothing was written: {cause(error)}."
