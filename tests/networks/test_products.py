@@ -8,7 +8,7 @@ import pytest
 import tensorflow as tf
 
 from tf2rl_offpolicy.networks._calls import compile_function, resolve_device, trace
-from tf2rl_offpolicy.networks._products import fast_products
+from tf2rl_offpolicy.networks._products import with_fast_products
 
 CPU = resolve_device("cpu")
 # Leading axes of the left and the right side, then rows, inner size and columns.
@@ -24,7 +24,7 @@ SHAPES = [
 
 
 def kinds(function, *arguments):
-    return {op.type for op in trace(fast_products()(function), arguments).graph.get_operations()}
+    return {op.type for op in trace(with_fast_products(function), arguments).graph.get_operations()}
 
 
 @pytest.mark.parametrize("dtype", [tf.float32, tf.bfloat16])
@@ -66,7 +66,7 @@ def test_gradients_pass_through_a_swapped_product(branching):
 
 def test_a_users_own_function_still_runs_without_xla():
     own, x = tf.function(lambda x: tf.matmul(x, x, transpose_a=True)), tf.ones([12, 12])
-    (called,) = trace(fast_products()(lambda x: own(x)), [x]).graph.as_graph_def().library.function
+    (called,) = trace(with_fast_products(lambda x: own(x)), [x]).graph.as_graph_def().library.function
     assert {node.op for node in called.node_def} == {"MatMul", "Identity"}
     assert own(x)[0, 0] == 12
 

@@ -6,7 +6,8 @@ of a small network's step. As in the paper and in PyTorch, ``eps`` is added afte
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import contextlib
+from collections.abc import Iterator, Sequence
 
 import keras
 import numpy as np
@@ -62,9 +63,12 @@ class Adam:
         # The small weights share one. Its last column averages a gradient of 1, giving the bias corrections 1 − β^t.
         self._small = tf.Variable(tf.zeros([2, packing.small_size + 1]), trainable=False)
 
-    def tape(self) -> tf.GradientTape:
+    @contextlib.contextmanager
+    def tape(self) -> Iterator[tf.GradientTape]:
         """A tape that watches this optimiser's variables alone, so that no other gradient is computed."""
-        return _Tape([variable.value for variable in self.variables])
+        with tf.GradientTape(watch_accessed_variables=False) as tape:
+            tape.watch([variable.value for variable in self.variables])
+            yield tape
 
     def minimize(self, loss: tf.Tensor, tape: tf.GradientTape, rate: tf.Tensor) -> tf.Tensor:
         """Step down the mean of ``loss``, a scalar or ``[batch]``. Returns the gradient's norm before any clipping."""
@@ -165,14 +169,3 @@ class Adam:
 
     def _checked(self, slot: Array, position: int) -> Array:
         return same_shape("An optimiser slot", slot, self.candidates[position]).astype(np.float32)
-
-
-class _Tape(tf.GradientTape):
-    def __init__(self, watched: list[tf.Variable]) -> None:
-        super().__init__(watch_accessed_variables=False)
-        self._to_watch = watched
-
-    def __enter__(self) -> tf.GradientTape:
-        super().__enter__()
-        self.watch(self._to_watch)
-        return self

@@ -46,16 +46,10 @@ Trunk = Callable[[Any], keras.KerasTensor]  # From a network's inputs to `[batch
 
 POLICIES = ("MlpPolicy", "LnMlpPolicy", "CnnPolicy", "LnCnnPolicy", "MultiInputPolicy")
 
-_BUILT_IN_NETWORK_KEYS = (
-    "net_arch",
-    "activation_fn",
-    "layer_norm",
-    "initializer",
-    "encoder",
-    "fourier_frequencies",
-)
-_OTHER_COMMON_KEYS = ("observation_keys", "normalize_images", "features_extractor_kwargs", "optimizer_kwargs")
-_NOT_ACTIVATIONS = ("get", "serialize", "deserialize")
+# The keys of `policy_kwargs` that every algorithm takes.
+_LAYER_KEYS = ("net_arch", "activation_fn", "layer_norm", "initializer", "encoder", "fourier_frequencies")
+_OTHER_KEYS = ("observation_keys", "normalize_images", "features_extractor_kwargs", "optimizer_kwargs")
+# Keys that only some algorithms take.
 OWN_NETWORK_KEYS = ("actor", "critic")
 SDE_KEYS = ("log_std_init", "full_std", "use_expln", "clip_mean")
 BATCH_NORM_KEYS = ("batch_norm", "batch_norm_momentum", "batch_norm_eps", "renorm_warmup_steps")
@@ -83,19 +77,15 @@ def activation(value: Any) -> str | Callable[..., Any]:
     """The name of a Keras activation where there is one. Classes such as ``ReLU`` are known by their name."""
     name = value if isinstance(value, str) else getattr(value, "__name__", "")
     module = getattr(value, "__module__", "")
-    is_known_by_name = isinstance(value, str) or module.startswith(
-        ("keras", "tensorflow", _foreign_names.TORCH)
-    )
+    by_name = isinstance(value, str) or module.startswith(("keras", "tensorflow", _foreign_names.TORCH))
     if re.fullmatch(rf"{LEAKY}\d*\.?\d+", name):
         return name
-    if (
-        is_known_by_name and name == "LeakyReLU"
-    ):  # The layers' default slopes are not that of Keras's function.
+    if by_name and name == "LeakyReLU":  # The layers' default slopes are not that of Keras's function.
         return f"{LEAKY}{0.3 if 'keras' in module else _foreign_names.TORCH_LEAKY_SLOPE}"
-    if is_known_by_name and not name.startswith("_"):
-        for known in dir(keras.activations):
-            if known.replace("_", "") == name.lower().replace("_", "") and known not in _NOT_ACTIVATIONS:
-                return known
+    names = set(dir(keras.activations)) - {"get", "serialize", "deserialize"}
+    known = {each.replace("_", ""): each for each in sorted(names)}
+    if by_name and not name.startswith("_") and (key := name.lower().replace("_", "")) in known:
+        return known[key]
     if callable(value) and not isinstance(value, type):
         return value
     raise Expected("a Keras activation such as 'relu' or 'tanh', or a function of a tensor")
@@ -230,7 +220,7 @@ class PolicyOptions(Settings):
         if self.critic:
             unused += ["n_critics", "dropout_rate"]
         if self.actor and self.critic:
-            unused += _BUILT_IN_NETWORK_KEYS
+            unused += _LAYER_KEYS
         for name in unused:
             if getattr(self, name) != self.fields()[name].default:
                 raise UsageError(f"{name} has no effect on an actor or critic of your own. Leave it out.")
@@ -251,8 +241,7 @@ class Architecture:
         noisy_std: float | None = None,
         float_images: bool = True,
     ) -> None:
-        known = [*_BUILT_IN_NETWORK_KEYS, *_OTHER_COMMON_KEYS, *extra]
-        refuse_unknown("This model's policy_kwargs", policy_kwargs, known)
+        refuse_unknown("This model's policy_kwargs", policy_kwargs, [*_LAYER_KEYS, *_OTHER_KEYS, *extra])
         self.options = options = PolicyOptions(**policy_kwargs)
         self.inputs = Inputs(space, options.normalize_images, options.observation_keys)
         renormalization = {
@@ -282,10 +271,9 @@ class Architecture:
             used = {"features_dim", "convolutions"}
         else:
             used = {"cnn_output_dim", "convolutions"} if policy == "MultiInputPolicy" else set()
-        if unused := [
-            key for key in options.features_extractor_kwargs or () if options.encoder or key not in used
-        ]:
-            raise UsageError(f"features_extractor_kwargs has {unused[0]!r}, which this policy does not use.")
+        for key in options.features_extractor_kwargs or ():
+            if options.encoder or key not in used:
+                raise UsageError(f"features_extractor_kwargs has {key!r}, which this policy does not use.")
         arch = _net_arch(layers) if options.net_arch is None else options.net_arch
         self.actor_layers = arch["pi"] if isinstance(arch, Mapping) else arch
         self.critic_layers = arch["qf"] if isinstance(arch, Mapping) else arch

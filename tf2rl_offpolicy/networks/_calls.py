@@ -19,7 +19,7 @@ from numpy.typing import DTypeLike
 from tf2rl_offpolicy._errors import UsageError
 from tf2rl_offpolicy._spaces import Array
 from tf2rl_offpolicy.networks._foreign_names import CUDA
-from tf2rl_offpolicy.networks._products import fast_products
+from tf2rl_offpolicy.networks._products import with_fast_products
 from tf2rl_offpolicy.networks._tensorflow_private import (
     CPU,
     Traced,
@@ -92,7 +92,7 @@ def compile_function(
     require_unforked()
     if not (eager or tf.config.functions_run_eagerly()):
         with tf.device(device):
-            function = trace(fast_products()(function) if jit and is_cpu(device) else function, specs, jit)
+            function = trace(with_fast_products(function) if jit and is_cpu(device) else function, specs, jit)
         if is_cpu(device) and (direct := direct_call(function, jit)):
             return direct
 

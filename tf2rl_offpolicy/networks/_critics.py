@@ -42,13 +42,10 @@ class EnsembleDense(keras.layers.Layer):
 
         def draw(shape: tuple[int, ...], dtype: str | None = None) -> tf.Tensor:
             """A new initialiser for each critic, since one Keras initialiser always gives the same numbers."""
-            limit, values = fan_in**-0.5, []
-            for _ in range(self.count):
-                initializer = (
-                    keras.initializers.RandomUniform(-limit, limit) if by_fan_in else self.initializer
-                )
-                values.append(keras.initializers.get(initializer)(shape[1:], dtype))
-            return tf.stack(values)
+            limit = fan_in**-0.5
+            uniform = {"class_name": "RandomUniform", "config": {"minval": -limit, "maxval": limit}}
+            identifier = uniform if by_fan_in else self.initializer
+            return tf.stack([keras.initializers.get(identifier)(shape[1:], dtype) for _ in range(self.count)])
 
         self.kernel = self.add_weight((self.count, fan_in, self.units), draw, name="kernel")
         self.bias = self.add_weight(row, draw if by_fan_in else "zeros", name="bias")
@@ -73,12 +70,8 @@ class EnsembleDense(keras.layers.Layer):
 
     def get_config(self) -> dict[str, Any]:
         dense = {"count": self.count, "units": self.units, "initializer": self.initializer}
-        return {
-            **super().get_config(),
-            **dense,
-            "layer_norm": self.layer_norm,
-            "dropout_rate": self.dropout_rate,
-        }
+        regularizers = {"layer_norm": self.layer_norm, "dropout_rate": self.dropout_rate}
+        return super().get_config() | dense | regularizers
 
 
 def _own_critics(architecture: Architecture, action_size: int) -> keras.Model:

@@ -38,6 +38,7 @@ class DiscretePolicy(Policy):
     def __init__(self, inputs: Inputs, actions: Actions, network: keras.Model, mask_key: str | None) -> None:
         super().__init__(inputs, actions, network)
         self.mask = None if mask_key is None else ActionMask(inputs.observations, actions, mask_key)
+        self.randoms = 1
 
     def scores(self, leaves: Sequence[tf.Tensor], training: bool = False) -> tf.Tensor:
         """Q-values or logits, of legal and illegal actions alike."""
@@ -109,10 +110,6 @@ class CategoricalPolicy(DiscretePolicy):
     """The softmax of the network's output, over the legal actions."""
 
     adjustable = False
-
-    def __init__(self, inputs: Inputs, actions: Actions, network: keras.Model, mask_key: str | None) -> None:
-        super().__init__(inputs, actions, network, mask_key)
-        self.randoms = 1
 
     def logits(self, leaves: Sequence[tf.Tensor], training: bool = False) -> tf.Tensor:
         return self.masked(self.scores(leaves, training), leaves)

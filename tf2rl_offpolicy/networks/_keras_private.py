@@ -13,9 +13,7 @@ import keras
 
 from tf2rl_offpolicy._errors import UsageError
 
-global_settings_lock = (
-    threading.RLock()
-)  # Keras's source of seeds and its config belong to the whole process.
+global_settings_lock = threading.RLock()  # For Keras's seeds and config, which all threads share.
 
 
 def _unsupported(task: str) -> UsageError:

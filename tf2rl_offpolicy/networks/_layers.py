@@ -121,9 +121,9 @@ class Style:
 
         def stream(count: int) -> KerasTensor:
             outputs = self.head(self.hidden(x, sizes), count * (quantiles or 1))
-            return (
-                keras.layers.Reshape((count, quantiles), dtype="float32")(outputs) if quantiles else outputs
-            )
+            if not quantiles:
+                return outputs
+            return keras.layers.Reshape((count, quantiles), dtype="float32")(outputs)
 
         advantages = stream(actions)
         return Dueling(dtype="float32")(stream(1), advantages) if dueling else advantages

@@ -36,9 +36,7 @@ def own_model(name: str, factory: Any, arguments: dict[str, Any], **options: Any
         _refuse_loose_variables(name, layer)
         _inline_methods(layer)
         if not layer.trainable and all(each.trainable for each in layers_in(layer)[1:]):
-            layer.trainable = (
-                True  # Unlike the setter, `trainable=False` in a constructor skips inner layers.
-            )
+            layer.trainable = True  # Unlike the setter, a constructor does not pass False on to inner layers.
             layer.trainable = False
     return model
 

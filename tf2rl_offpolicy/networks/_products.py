@@ -7,8 +7,7 @@ replaced as they are traced, so gradients and users' models are rewritten too.
 
 from __future__ import annotations
 
-import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable
 
 import tensorflow as tf
 
@@ -18,11 +17,9 @@ _TRANSPOSES = {"MatMul": ("transpose_a", "transpose_b"), "BatchMatMulV2": ("adj_
 _THIN = 8  # With a side this short, bfloat16's kernels are several times slower than float32's.
 
 
-@contextlib.contextmanager
-def fast_products() -> Iterator[None]:
-    """A context for the body of a function that is being traced for XLA on a CPU."""
-    with replacing_ops(_faster):
-        yield
+def with_fast_products(function: Callable[..., list[tf.Tensor]]) -> Callable[..., list[tf.Tensor]]:
+    """``function``, to be traced for XLA on a CPU."""
+    return replacing_ops(_faster)(function)
 
 
 def _faster(op: tf.Operation) -> tf.Tensor | None:

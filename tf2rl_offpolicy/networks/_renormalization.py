@@ -26,14 +26,12 @@ class BatchRenormalization(keras.layers.Layer):
         self.momentum, self.epsilon, self.warmup_steps, self.count = momentum, epsilon, warmup_steps, count
 
     def build(self, input_shape: tuple[int, ...]) -> None:
-        statistics_shape = (*input_shape[:-2], 1, input_shape[-1])
-        learned_shape = (self.count, *statistics_shape[-2:]) if self.count else statistics_shape
+        moving_shape = (*input_shape[:-2], 1, input_shape[-1])
+        learned_shape = (self.count, *moving_shape[-2:]) if self.count else moving_shape
         self.gamma = self.add_weight(learned_shape, "ones", name="gamma")
         self.beta = self.add_weight(learned_shape, "zeros", name="beta")
-        self.moving_mean = self.add_weight(statistics_shape, "zeros", trainable=False, name="moving_mean")
-        self.moving_variance = self.add_weight(
-            statistics_shape, "ones", trainable=False, name="moving_variance"
-        )
+        self.moving_mean = self.add_weight(moving_shape, "zeros", trainable=False, name="moving_mean")
+        self.moving_variance = self.add_weight(moving_shape, "ones", trainable=False, name="moving_variance")
         self.steps = self.add_weight((), "zeros", trainable=False, name="steps")
 
     def call(self, x: tf.Tensor, training: bool = False) -> tf.Tensor:

@@ -281,9 +281,8 @@ class ReplayBuffer:
         info: Mapping[str, Any] | None = None,
     ) -> int:
         """Store one transition of ``lane``, whose leaves have no batch axis. Returns its row."""
-        return (self._storage or self._create_storage()).add(
-            lane, observation, action, reward, next_observation, ending
-        )
+        storage = self._storage or self._create_storage()
+        return storage.add(lane, observation, action, reward, next_observation, ending)
 
     def cut_episodes(self, lane: int | None = None) -> None:
         if self._storage:

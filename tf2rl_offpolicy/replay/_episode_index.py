@@ -21,9 +21,7 @@ class EpisodeIndex:
         self._order = np.zeros(3 * capacity, np.int32)
         self._cursor = 0
         self._place = np.zeros(capacity, np.int32)  # By row: its position in `_order`.
-        self._last = np.zeros(
-            capacity, np.int32
-        )  # By row: its episode's last row, or itself while that is open.
+        self._last = np.zeros(capacity, np.int32)  # By row: its episode's last row, or itself if unfinished.
         self._length = np.zeros(capacity, np.int32)  # By last row: how many rows are still held. Else 0.
         self._open: dict[int, list[int]] = {}  # By lane: the rows of its unfinished episode.
         self.changes = 0  # How many times an episode has finished or left the ring.

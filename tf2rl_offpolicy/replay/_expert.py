@@ -78,9 +78,7 @@ class ExpertDataset(Batching):
                 f"obs, actions and episode_starts need one entry per step, but have {sorted(lengths)}."
             )
 
-        starts = np.union1d(
-            [0], np.flatnonzero(data["episode_starts"])
-        )  # The first step always starts an episode.
+        starts = np.union1d([0], np.flatnonzero(data["episode_starts"]))  # Step 0 always starts an episode.
         steps = int(starts[limit]) if 0 < limit < len(starts) else len(data["actions"])
         parts = {key: np.asarray(part)[:steps] for key, part in parts.items()}
         self.observations: Any = parts.get("", parts)

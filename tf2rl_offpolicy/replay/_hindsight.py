@@ -283,9 +283,8 @@ class HerReplayBuffer(ReplayBuffer):
         settings, rules = self._settings, self.goal_rules
         achieved, infos = self.stored_goals("ag", rows), self._infos_of(rows)
         computed = rules.reward(achieved, goals, infos)
-        reward = (
-            computed if settings.compute_reward else np.where(changed, computed, self._storage.reward[rows])
-        )
+        stored = self._storage.reward.take(rows)
+        reward = computed if settings.compute_reward else np.where(changed, computed, stored)
         terminated = self._storage.ending.take(rows) == TERMINATED
         if settings.termination == "never":
             terminated[:] = False

@@ -27,14 +27,9 @@ class _Frames:
     def __init__(self, leaf: Leaf, axis: int, depth: int, capacity: int) -> None:
         self._leaf, self.depth = leaf, depth
         outer = 1 if axis == 0 else math.prod(leaf.shape[:-1])
-        self._by_frame = (
-            outer,
-            depth,
-            math.prod(leaf.shape) // outer // depth,
-        )  # A stack's shape, with frames on axis 1.
-        self._slots = Slots(
-            {"frame": ((outer, self._by_frame[2]), leaf.dtype)}, _expected_observations(capacity)
-        )
+        inner = math.prod(leaf.shape) // outer // depth
+        self._by_frame = (outer, depth, inner)  # A shape for a stack that has its frames on axis 1.
+        self._slots = Slots({"frame": ((outer, inner), leaf.dtype)}, _expected_observations(capacity))
         self._references = np.zeros(len(self._slots), np.int32)  # How many places in stacks show each frame.
 
     def put(self, stack: Array, previous: Array | None) -> list[int]:

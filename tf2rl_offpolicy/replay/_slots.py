@@ -87,9 +87,7 @@ class Slots:
                 self.columns[name].resize((length, *self.columns[name].shape[1:]))
             except ValueError:  # A view of the array exists, as in a state that is being saved.
                 self.columns[name] = lengthened(self.columns[name], length)
-        self._stamps = lengthened(
-            self._stamps, length
-        )  # Last, so an interrupt never leaves a column too short.
+        self._stamps = lengthened(self._stamps, length)  # Last, as `len(self)` promises room in every column.
 
     def get_state(self) -> State:
         columns = {name: column[: self.used] for name, column in self.columns.items()}

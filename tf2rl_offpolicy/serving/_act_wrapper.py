@@ -54,12 +54,9 @@ class ActWrapper:
         self._greedy, self._sample = ActingCaller(acting, "greedy"), ActingCaller(acting, "sample")
         # With parameter noise, the wrapper has an ε of its own: the model's ε only sets the threshold.
         noise = origin.noise()
-        self._explorer = (
-            types.SimpleNamespace(exploration=noise.get("eps", 0.0)) if noise else origin.explorer
-        )
-        self._applied_noise: dict[str, Any] | None = (
-            None  # What `origin.noise()` gave when it was last applied.
-        )
+        own_explorer = noise and types.SimpleNamespace(exploration=noise.get("eps", 0.0))
+        self._explorer = own_explorer or origin.explorer
+        self._applied_noise: dict[str, Any] | None = None  # The last `origin.noise()` that was applied.
 
     @property
     def observation_space(self) -> Space:

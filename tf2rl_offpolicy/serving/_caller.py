@@ -39,9 +39,8 @@ class ActingCaller(Caller):
     """The acting graph's ``greedy`` or ``sample``, on the weights as they are at each call."""
 
     def __init__(self, acting: Acting, name: str) -> None:
-        function, specs = (
-            (acting.greedy, acting.specs) if name == "greedy" else (acting.sample, acting.sample_specs)
-        )
+        function = acting.greedy if name == "greedy" else acting.sample
+        specs = acting.specs if name == "greedy" else acting.sample_specs
         super().__init__(lambda *inputs: function(*acting.variables, *inputs), specs, acting.device)
         self._acting, self._name = acting, name
 

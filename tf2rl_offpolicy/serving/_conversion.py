@@ -115,10 +115,8 @@ def _rewritten(state: State) -> TensorFunction:
 def convertible(acting: Acting, exploration: float, arithmetic: Arithmetic) -> dict[str, Signature]:
     """The signatures in ops that the converters have, with the weights as constants."""
     greedy, sample = (_rewritten(graphs_of(acting)[name]) for name in ("greedy", "sample"))
-    weights = [variable.numpy() for variable in acting.variables]
-    return signatures(
-        dataclasses.replace(acting, greedy=greedy, sample=sample), weights, exploration, arithmetic
-    )
+    rewritten = dataclasses.replace(acting, greedy=greedy, sample=sample)
+    return signatures(rewritten, [each.numpy() for each in acting.variables], exploration, arithmetic)
 
 
 def cause(error: Exception) -> str:

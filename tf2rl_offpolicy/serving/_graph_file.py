@@ -132,16 +132,15 @@ def acting_to_state(acting: Acting) -> State:
 
 
 def acting_from_state(state: State, device: str) -> Acting:
-    descriptions = state["wrapper_normalizer"], state["normalizer"]
-    wrapper_normalizer, normalizer = (
-        Normalizer.from_description(each) if each else None for each in descriptions
-    )
+    def normalizer(key: str) -> Normalizer | None:
+        return Normalizer.from_description(state[key]) if state[key] else None
+
     with tf.device(device):
         variables = [tf.Variable(weight, trainable=False) for weight in state["weights"]]
     return Acting(
         observations=Observations(space_from_json(state["observation_space"])),
-        wrapper_normalizer=wrapper_normalizer,
-        normalizer=normalizer,
+        wrapper_normalizer=normalizer("wrapper_normalizer"),
+        normalizer=normalizer("normalizer"),
         scaling=Scaling.from_parameters(state["scaling"]) if state["scaling"] else None,
         dtypes=[np.dtype(name) for name in state["dtypes"]],
         actions=Actions(space_from_json(state["action_space"])),

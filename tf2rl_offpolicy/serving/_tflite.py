@@ -51,10 +51,8 @@ class WithoutFloat64(Arithmetic):
         # Count in whole units of the bounds' last bit. A unit is a power of two, which adds to the exponent.
         unit = np.spacing(np.maximum(abs(actions.low), abs(actions.high)).clip(1e-200))
         centre, exponent = np.round(actions.centre / unit).astype(np.int64), np.log2(unit).astype(np.int64)
-        low, high = (
-            np.ceil(actions.low / unit).astype(np.int64),
-            np.floor(actions.high / unit).astype(np.int64),
-        )
+        low = np.ceil(actions.low / unit).astype(np.int64)
+        high = np.floor(actions.high / unit).astype(np.int64)
         units = tf.cast(action * (actions.radius / unit), tf.int64) + centre
         units = tf.minimum(tf.maximum(units, low), high)
         bits = tf.bitcast(tf.cast(units, tf.float64), tf.int64) + exponent * 2**52
