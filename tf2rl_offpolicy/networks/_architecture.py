@@ -257,7 +257,7 @@ class Architecture:
             renormalization if "batch_norm" in extra and options.batch_norm else None,
         )
         self._policy, self._float_images = policy, float_images and not options.normalize_images
-        self.made: dict[str, keras.Model] = {}  # One result of each of the user's factories, for saving.
+        self.made: dict[str, keras.Model] = {}  # The first model from each of the user's factories, by key.
 
         if not self.inputs.observations.plain and "Cnn" in policy and not options.encoder:
             raise UsageError(

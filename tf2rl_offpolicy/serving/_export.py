@@ -118,7 +118,7 @@ def _publish(staging: Path, directory: Path) -> Path:
         try:
             staging.rename(version)
         except OSError as error:
-            if error.errno not in (errno.ENOTEMPTY, errno.EEXIST):  # These two: the number was just taken.
+            if error.errno not in (errno.ENOTEMPTY, errno.EEXIST):  # Both mean a race for the number.
                 raise
         else:
             sync(directory)
