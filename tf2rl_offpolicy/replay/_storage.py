@@ -102,11 +102,10 @@ class Storage:
         else:
             previous_row, slot = -1, self.observations.put(observation)
         next_slot = self.observations.put(next_observation, slot)
-        values = slot, next_slot, action, reward, ending, lane
         try:
-            self._write(added, previous_row, values)
+            self._write(added, previous_row, slot, next_slot, action, reward, ending, lane)
         except BaseException:  # An interrupt: finish the row first.
-            self._write(added, previous_row, values)
+            self._write(added, previous_row, slot, next_slot, action, reward, ending, lane)
             raise
         if ending == ONGOING:
             self._tails[lane] = (row, next_slot, [part.tobytes() for part in next_observation])
@@ -114,11 +113,22 @@ class Storage:
             self.observations.release(each)
         return row
 
-    def _write(self, added: int, previous_row: int, values: tuple[int, int, Any, float, int, int]) -> None:
+    def _write(
+        self,
+        added: int,
+        previous_row: int,
+        slot: int,
+        next_slot: int,
+        action: Any,
+        reward: float,
+        ending: int,
+        lane: int,
+    ) -> None:
         """Write the row that follows ``added`` others, and link ``previous_row`` to it. A repeat does no harm."""
         row = added % self.capacity
         self._writes = writes = self._writes + 1
-        self.slots[row, 0], self.slots[row, 1], self.action[row], self.reward[row], ending, lane = values
+        self.slots[row, 0], self.slots[row, 1] = slot, next_slot
+        self.action[row], self.reward[row] = action, reward
         self.ending[row], self.lane[row] = ending, lane
         self.successor[row] = -1
         self._stamps[row] = writes
