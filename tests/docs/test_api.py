@@ -17,17 +17,17 @@ WORDS = set(re.findall(r"\w+", " ".join(re.findall(r"`([^`\n]+)`", PAGE))))
 NOT_MADE_BY_USERS = ("ActWrapper", "ExportedPolicy", "Logger")
 # Members that other parts of the package call. Any other that the page leaves out is an oversight.
 INTERNAL = {
-    "VecEnv": """call_count call_one describe_envs frame_stacking give_wrapper_statistics only_reset records_episodes
-        restore_envs snapshot_envs start_recording state_names take_settings text_keys took_step_back truncate_next
-        wrapper_statistics""",
+    "VecEnv": """call_count call_one describe_envs frame_stacking give_wrapper_statistics is_monitor only_reset
+        records_episodes restore_envs snapshot_envs start_recording state_names take_settings text_keys took_step_back
+        truncate_next wrapper_statistics""",
     "Normalizer": """describe from_description is_fresh keep_raw normalize_leaves pooled_leaves raw_observations scales
         start_observations start_returns take_statistics""",
     "VecNormalize": "around learn_from raw_finals take_step",
     "ReplayBuffer": """connect cut_episodes draw_rows lane mend mending release require_room set_priorities store_row
         take_spaces training_batch use_env view_rows""",
     "HerReplayBuffer": "goal_rules pursued stored_goals",
-    "Monitor": "leave_file log_episode",
-    "VecMonitor": "log_episode",
+    "Monitor": "allow_next_reset leave_file log_episode",
+    "VecMonitor": "is_monitor log_episode",
     "MemberVecEnv": "reset_some",
     "ExpertDataset": "row_batches split_rows",
     "OffPolicyAlgorithm": "trainer",

@@ -2,15 +2,19 @@
 
 import collections
 import contextlib
+import functools
 import random
 import threading
+from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
 import pytest
 from counting_envs import Counting, Fragile, Walk, fingerprint, through_a_file
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
+from stored_envs import STORED, MyMonitor
 
+from tf2rl_offpolicy._errors import FileFormatError
 from tf2rl_offpolicy._spaces import Actions
 from tf2rl_offpolicy.envs import (
     DummyVecEnv,
@@ -24,6 +28,8 @@ from tf2rl_offpolicy.envs import (
     make_vec_env,
 )
 from tf2rl_offpolicy.envs._make import as_vec_env
+from tf2rl_offpolicy.state import _archive, _tree
+from tf2rl_offpolicy.state._env_migrations import upgrade_envs_1
 
 
 def started(env, seed=0):
@@ -345,3 +351,127 @@ def test_a_restore_keeps_the_rows_of_earlier_runs_in_a_file_that_is_extended(tmp
     play(env, 0, 9)
     play(restored(Monitor(Walk(), path, override_existing=False), state), 0, 3)
     assert [length for _, length in logged(path)] == ["l", "3", "3", "3"]
+
+
+def stored_env(name):
+    if name == "atari":
+        pytest.importorskip("ale_py")
+    return STORED[name]
+
+
+def wrapper_states(state):
+    """The name and the saved form of each wrapper, of the vector env and of its envs."""
+    if "venv" in state:
+        return [(state["kind"], state["wrapper"]), *wrapper_states(state["venv"])]
+    return [
+        pair for env in state["envs"] for pair in zip(env["names"], env["anchor"]["wrappers"], strict=False)
+    ]
+
+
+def without_clock(node):
+    """A state tree without the times of the monitors."""
+    if isinstance(node, dict):
+        kept = {key: value for key, value in sorted(node.items()) if key not in ("elapsed", "heading")}
+        return {
+            key: value[:, :2] if key == "episodes" else without_clock(value) for key, value in kept.items()
+        }
+    return [without_clock(item) for item in node] if isinstance(node, (list, tuple)) else node
+
+
+@pytest.mark.parametrize("name", STORED)
+def test_envs_that_format_version_1_stored_go_on_exactly(name):
+    make, steps = stored_env(name)
+    with _archive.reading(Path(__file__).parents[1] / "formats" / "v1" / "envs" / f"{name}.zip") as reader:
+        state = _tree.decode(reader.data("checkpoint"), reader.array)["runner"]["env"]
+    upgrade_envs_1(state)
+    env, unbroken = restored(make(), state), started(make())
+    play(unbroken, 0, steps)
+    found, expected = (
+        [(kind, saved["state"]) for kind, saved in wrapper_states(each.snapshot_envs())]
+        for each in (env, unbroken)
+    )
+    assert fingerprint(without_clock(found)) == fingerprint(without_clock(expected))
+    env = restored(make(), through_a_file(env.snapshot_envs()))
+    assert play(env, steps, steps + 30) == play(unbroken, steps, steps + 30)
+
+
+# The format of checkpoints. A change here takes a new version and a migration.
+KEYS = {
+    "Monitor": "log return length in_episode reset_values total_steps",
+    "VecMonitor": "log returns lengths",
+    "VecFrameStack": "stacks",
+    "VecNormalize": "observation_moments return_moments returns raw_observations raw_rewards raw_terminal_observations",
+    "AtariLives": "lives next_life",
+    "AtariFrames": "stack",
+    "SignOfReward": "",
+    "ReturnAndObsWrapper": "return",
+    "SelfPlayWrapper": "return",
+}
+
+
+@pytest.mark.parametrize(
+    ("name", "wrappers"),
+    [
+        ("vector", {"VecNormalize", "VecFrameStack", "VecMonitor"}),
+        ("goals", {"Monitor", "ReturnAndObsWrapper", "SelfPlayWrapper"}),
+        ("atari", {"Monitor", "AtariLives", "AtariFrames", "SignOfReward"}),
+    ],
+)
+def test_our_wrappers_save_their_declared_keys_and_no_attribute_by_its_name(name, wrappers):
+    make, steps = stored_env(name)
+    play(env := started(make()), 0, steps)
+    ours = [(kind, saved) for kind, saved in wrapper_states(env.snapshot_envs()) if kind in KEYS]
+    assert {kind for kind, _ in ours} == wrappers
+    for kind, saved in ours:
+        assert (list(saved["state"]), saved["attributes"]) == (KEYS[kind].split(), {})
+
+
+def test_our_wrappers_can_be_renamed(request):
+    make, steps = STORED["vector"]
+    play(env := started(make()), 0, steps)
+    state = through_a_file(env.snapshot_envs())
+    play(monitored := started(Monitor(Walk())), 0, 4)
+    monitor_state, settings = through_a_file(monitored.snapshot_envs()), monitored.take_settings()
+    for cls in (VecNormalize, VecFrameStack, VecMonitor, Monitor):
+        request.addfinalizer(functools.partial(setattr, cls, "__name__", cls.__name__))
+        cls.__name__ = "Renamed"
+    assert play(restored(make(), state), steps, 20) == play(env, steps, 20)
+    fresh = restored(Monitor(Walk()), monitor_state)
+    assert (fresh.get_attr("total_steps"), fresh.take_settings()) == ([4], settings)
+
+
+class ReportingMonitor(MyMonitor):
+    def get_state(self):
+        return self.bonus
+
+    def set_state(self, state):
+        self.bonus = state
+
+
+@pytest.mark.parametrize("kind", [MyMonitor, ReportingMonitor])
+def test_a_subclass_of_our_wrapper_resumes_with_its_own_state_and_ours(kind):
+    assert_resumes(lambda: kind(Walk()), [2, 7], 10)
+
+
+def test_a_setting_of_our_wrapper_that_changed_in_the_run_is_restored_and_no_other():
+    env = started(VecNormalize(DummyVecEnv([Walk])))
+    env.training = False
+    fresh = restored(VecNormalize(DummyVecEnv([Walk]), clip_obs=3), through_a_file(env.snapshot_envs()))
+    assert (fresh.training, fresh.clip_obs) == (False, 3)
+
+
+def test_saved_state_that_a_wrapper_does_not_take_is_an_error():
+    state = started(VecMonitor(DummyVecEnv([Walk]))).snapshot_envs()
+    state["wrapper"]["state"]["streaks"] = 3
+    with pytest.raises(FileFormatError, match="VecMonitor does not take: streaks"):
+        restored(VecMonitor(DummyVecEnv([Walk])), state)
+    without_methods = type("Tally", (gym.Wrapper,), {})
+    with pytest.raises(FileFormatError, match="Tally does not take: what get_state returned"):
+        restored(without_methods(Walk()), started(Tally(Walk())).snapshot_envs())
+
+
+def test_the_state_of_a_wrapper_that_was_taken_away_is_reported_unless_it_only_logged():
+    play(env := started(Monitor(gym.wrappers.ClipReward(Bonus(Walk()), 0, 1))), 0, 4)
+    (reason,) = DummyVecEnv([Walk]).restore_envs(env.snapshot_envs())
+    assert "no Bonus any more" in reason
+    restored(Bonus(Walk()), env.snapshot_envs())

@@ -178,13 +178,15 @@ class NotAnEnv:
 
 @pytest.mark.filterwarnings("ignore::UserWarning", "ignore::DeprecationWarning")
 @pytest.mark.parametrize("old", [FourValues, NoSeed, NoInfo, NotAnEnv])
-@pytest.mark.parametrize("how", ["plain", "monitored", "checked", "registered"])
+@pytest.mark.parametrize("how", ["plain", "monitored", "checked", "registered", "recorded"])
 def test_an_old_gym_env_is_named_as_such(old, how):
     def use():
         if how == "checked":
             return check_env(old())
         made = gym.make(gym.envs.registration.EnvSpec("Old-v0", old, max_episode_steps=5)) if by_id else old()
         env = as_vec_env(made, monitor=how == "monitored")
+        if how == "recorded":
+            env.start_recording()
         env.reset()
         return env.step(ZEROS)
 
@@ -199,6 +201,18 @@ def test_an_envs_own_unpacking_error_is_not_blamed_on_old_gym():
             _, _ = [action]
 
     with pytest.raises(ValueError, match="values to unpack"):
+        check_env(Clumsy())
+
+
+@pytest.mark.parametrize(
+    ("fail", "kind"), [(lambda: [a for a, _ in [[0]]], ValueError), (lambda: (lambda: 0)(seed=1), TypeError)]
+)
+def test_nor_is_an_error_inside_its_reset(fail, kind):
+    class Clumsy(Counting):
+        def reset(self, *, seed=None, options=None):
+            fail()
+
+    with pytest.raises(kind, match=r"values to unpack|unexpected keyword"):
         check_env(Clumsy())
 
 

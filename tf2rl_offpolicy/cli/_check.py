@@ -16,7 +16,7 @@ from tf2rl_offpolicy._spaces import Actions, Leaf, Observations
 from tf2rl_offpolicy.cli._envs import EnvMaker
 from tf2rl_offpolicy.cli._table import table
 from tf2rl_offpolicy.envs._attributes import equal
-from tf2rl_offpolicy.envs._check import RandomStep, checked_steps, unwise
+from tf2rl_offpolicy.envs._check import RandomStep, checked_steps, space_warnings
 from tf2rl_offpolicy.envs._member import Member
 from tf2rl_offpolicy.replay._storage import bytes_per_step
 from tf2rl_offpolicy.state._memory import memory_limit
@@ -81,7 +81,7 @@ def _field(name: str, space: Any) -> dict[str, Any]:
 def _notes(
     leaves: Sequence[Leaf], columns: Sequence[Any], steps: Sequence[RandomStep], space: Any
 ) -> Iterator[str]:
-    yield from unwise(space)
+    yield from space_warnings(space)
     spreads = [
         column.std(0).ravel() for leaf, column in zip(leaves, columns, strict=True) if leaf.is_readings
     ]

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-import os
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -17,12 +16,16 @@ import numpy as np
 
 from tf2rl_offpolicy._errors import UsageError, import_extra
 from tf2rl_offpolicy._settings import Settings, flag, fraction, integer, optional, setting
+from tf2rl_offpolicy._spaces import Array
+from tf2rl_offpolicy.envs._attributes import saved_as
 from tf2rl_offpolicy.envs._base import VecEnv
 from tf2rl_offpolicy.envs._description import describe
+from tf2rl_offpolicy.envs._gymnasium_private import frameskip
 from tf2rl_offpolicy.envs._make import Env, is_atari, make_env, make_vec_env, require_env_maker
 from tf2rl_offpolicy.envs._member import require_gymnasium
 from tf2rl_offpolicy.envs._monitor import Monitor
 from tf2rl_offpolicy.envs._recorder import chain
+from tf2rl_offpolicy.state._files import PathLike
 
 _FIRE = 1
 _STACK = 4
@@ -41,6 +44,7 @@ class AtariOptions(Settings):
     )
 
 
+@saved_as("AtariLives", {"lives": "_lives", "next_life": "_next_life"})
 class AtariLives(gym.Wrapper[Any, Any, Any, Any]):
     """Presses FIRE to start each life. With ``terminal``, each life is an episode, and the game goes on."""
 
@@ -49,7 +53,8 @@ class AtariLives(gym.Wrapper[Any, Any, Any, Any]):
         self.terminal = terminal
         self._fires = env.get_wrapper_attr("get_action_meanings")()[_FIRE : _FIRE + 1] == ["FIRE"]
         self._lives = 0
-        self._next_life: Any = None  # Its first observation and info, between a lost life and the reset.
+        # The next life's first observation and info, kept from the loss of a life until the reset.
+        self._next_life: tuple[Array, dict[str, Any]] | None = None
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
@@ -59,37 +64,39 @@ class AtariLives(gym.Wrapper[Any, Any, Any, Any]):
             return start[0], dict(start[1])
         observation, info = self.env.reset(seed=seed, options=options)
         if self._fires:
-            observation, _, _, _, later = self.env.step(_FIRE)
-            info = {**info, **later}
+            observation, _, _, _, fire_info = self.env.step(_FIRE)
+            info = {**info, **fire_info}
         self._lives = info["lives"]
         return observation, info
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         observation, reward, terminated, truncated, info = self.env.step(action)
-        earned, self._next_life = float(reward), None
+        total_reward, self._next_life = float(reward), None
         # Some games show no lives left for a while before they end.
-        lost = 0 < info["lives"] < self._lives
-        if lost and self._fires and not (terminated or truncated):
-            # Here and not in reset, which could report neither a reward nor the end of the game.
+        lost_life = 0 < info["lives"] < self._lives
+        if lost_life and self._fires and not (terminated or truncated):
+            # FIRE is pressed here, because reset could report neither a reward nor the end of the game.
             observation, reward, terminated, truncated, info = self.env.step(_FIRE)
-            earned += float(reward)
+            total_reward += float(reward)
         self._lives = info["lives"]
-        if lost and self.terminal:
+        if lost_life and self.terminal:
             if not (terminated or truncated):
                 self._next_life = (observation.copy(), dict(info))
             terminated = True
-        return observation, earned, terminated, truncated, info
+        return observation, total_reward, terminated, truncated, info
 
 
+@saved_as("SignOfReward")
 class SignOfReward(gym.RewardWrapper[Any, Any]):
     def reward(self, reward: Any) -> float:
         return float(reward > 0) - float(reward < 0)
 
 
+@saved_as("AtariFrames", {"stack": "_stack"})
 class AtariFrames(gym.ObservationWrapper[Any, Any, Any]):
-    """For one env, what ``VecFrameStack(env, 4)`` shows, so that a model takes either."""
+    """Stacks the frames of one env exactly as ``VecFrameStack(env, 4)`` does, so that a model works with both."""
 
-    _stacking = (-1, _STACK)
+    frame_stack_layout = (-1, _STACK)  # The axis and the number of frames.
 
     def __init__(self, env: Env) -> None:
         super().__init__(env)
@@ -101,7 +108,7 @@ class AtariFrames(gym.ObservationWrapper[Any, Any, Any]):
         self._stack = np.zeros_like(self._stack)
         return super().reset(**kwargs)
 
-    def observation(self, observation: Any) -> Any:
+    def observation(self, observation: Array) -> Array:
         self._stack = np.concatenate([self._stack[..., 1:], observation], -1)
         return self._stack.copy()
 
@@ -121,16 +128,16 @@ def _preprocessed(env_id: str | Callable[..., Env], options: AtariOptions, /, **
         # The preprocessing reads the screen by itself, and grey is the cheapest picture to throw away.
         env = make_env(env_id, **{"frameskip": 1, "obs_type": "grayscale", **kwargs})
     else:
-        env = make_env(env_id, **kwargs)  # Which explains an id that does not exist.
+        env = make_env(env_id, **kwargs)  # Raises a clear error if the id does not exist.
     require_gymnasium(env)
-    core: Any = env.unwrapped
+    core = env.unwrapped
     if not hasattr(core, "ale"):
         raise UsageError(
             f"{describe([*chain(env)])[0]} is not an Atari game like 'ALE/Pong-v5'. Use make_vec_env."
         )
-    if core._frameskip != 1 and options.frame_skip > 1:
+    if frameskip(core) != 1 and options.frame_skip > 1:
         raise UsageError(
-            f"The game has frameskip={core._frameskip}, so frames would be skipped twice. Make it with "
+            f"The game has frameskip={frameskip(core)}, so frames would be skipped twice. Make it with "
             "frameskip=1, and choose the skip with frame_skip."
         )
     if len(env.observation_space.shape or ()) < 2 or not isinstance(env.action_space, gym.spaces.Discrete):
@@ -142,7 +149,7 @@ def _preprocessed(env_id: str | Callable[..., Env], options: AtariOptions, /, **
         env, options.noop_max, options.frame_skip, options.screen_size, grayscale_newaxis=True
     )
     for screen in env.obs_buffer:
-        screen.fill(0)  # They are saved with a run, and begin as whatever was in memory.
+        screen.fill(0)  # The buffers go into checkpoints, and Gymnasium leaves them uninitialised.
     env.metadata = {**env.metadata, "render_fps": max(_FRAMES_A_SECOND // options.frame_skip, 1)}
     return env
 
@@ -168,7 +175,7 @@ def make_atari_env(
     n_envs: int = 1,
     seed: int | None = None,
     start_index: int = 0,
-    monitor_dir: str | os.PathLike[str] | None = None,
+    monitor_dir: PathLike | None = None,
     wrapper_kwargs: Mapping[str, Any] | None = None,
     env_kwargs: Mapping[str, Any] | None = None,
     vec_env_cls: Callable[..., VecEnv] | None = None,

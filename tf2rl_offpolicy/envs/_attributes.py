@@ -1,7 +1,9 @@
-"""The state of a wrapper that does not report any: those of its plain attributes that change.
+"""Saving and restoring the state of one wrapper.
 
-Attributes that never change are settings. They are left out, so that a checkpoint does not undo a change that
-the user made to them between runs.
+Our own wrappers declare their state, under keys that are part of the checkpoint format: see ``saved_as``. Any
+other wrapper, and a user's subclass of ours, is asked by ``get_state`` if it has that method. Otherwise its state
+is those of its plain attributes that change. Attributes that never change are settings, and are left out so that
+a checkpoint does not undo a change that the user made to them between runs.
 """
 
 from __future__ import annotations
@@ -13,27 +15,63 @@ import inspect
 import os
 import random
 import types
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple, TypeVar
 
 import gymnasium as gym
 import numpy as np
 
+from tf2rl_offpolicy._errors import FileFormatError
 from tf2rl_offpolicy._spaces import Observations
+from tf2rl_offpolicy.envs._gymnasium_private import DESCRIPTIVE_ATTRIBUTES, EPISODE_ATTRIBUTES
+from tf2rl_offpolicy.state._env_migrations import upgrade_wrapper_1
 from tf2rl_offpolicy.state._tree import ARRAY_KINDS, State
 
 _MOST_ITEMS = 4096
+_DEEPEST = 6
 _SEQUENCES: dict[str, Any] = {"list": list, "tuple": tuple, "deque": collections.deque}
 _NOT_STATE = (gym.Space, gym.Env, gym.vector.VectorEnv, types.ModuleType, os.PathLike, np.dtype, Observations)
-# Where an episode stands is never a setting, even if it has not changed since the recording began.
-_EPISODE = ("_has_reset", "_elapsed_steps", "_running", "_return", "_length")
+
+_Class = TypeVar("_Class", bound=type)
 
 
-class _Opaque(Exception):
+class _Format(NamedTuple):
+    name: str
+    state: Mapping[str, str]
+    settings: Mapping[str, str]
+
+
+_FORMATS: dict[type, _Format] = {object: _Format("", {}, {})}
+
+
+def saved_as(
+    name: str, state: Mapping[str, str] = {}, settings: Mapping[str, str] = {}
+) -> Callable[[_Class], _Class]:
+    """Declare how a checkpoint holds one of our classes. Changing ``name`` or a key takes a migration.
+
+    ``state`` and ``settings`` map keys in the file to attributes. State is always saved, and a setting only once
+    it has changed during the run. A setting that is a public attribute needs no entry, since its name is stable.
+    """
+
+    def declare(cls: _Class) -> _Class:
+        _FORMATS[cls] = _Format(name, state, settings)
+        return cls
+
+    return declare
+
+
+def saved_name(layer: object) -> str:
+    """The name of an env or a wrapper in a checkpoint: the declared one, or else that of its class."""
+    cls = type(layer)
+    return _FORMATS[cls].name if cls in _FORMATS else cls.__name__
+
+
+class _CannotSave(Exception):
     pass
 
 
-def reports_state(thing: Any) -> bool:
-    """Whether it has ``get_state()`` and ``set_state(state)``. MuJoCo's ``set_state(qpos, qvel)`` is no such thing."""
+def reports_state(thing: object) -> bool:
+    """Whether ``thing`` has ``get_state()`` and ``set_state(state)``. MuJoCo's ``set_state(qpos, qvel)`` is not it."""
     cls: Any = type(thing)
     return _can_call(cls, "get_state", 1) and _can_call(cls, "set_state", 2)
 
@@ -44,13 +82,13 @@ def _can_call(cls: type, method: str, arguments: int) -> bool:
         inspect.signature(getattr(cls, method, None)).bind(*range(arguments))  # type: ignore[arg-type]
     except TypeError:
         return False
-    except ValueError:  # It is written in C, and has no signature.
+    except ValueError:  # A method that is written in C has no signature.
         pass
     return True
 
 
-def _reported(thing: Any) -> Any:
-    """The state of ``thing``, safe from later changes. Ours are safe as they come, and may be long."""
+def _reported_state(thing: Any) -> Any:
+    """The state of ``thing``, safe from later changes. Our own classes' states need no copy, and may be large."""
     state = thing.get_state()
     return state if type(thing).__module__.startswith("tf2rl_offpolicy.") else copy.deepcopy(state)
 
@@ -66,8 +104,8 @@ def _freeze(value: Any, depth: int = 0) -> Any:
     if isinstance(value, random.Random):
         return {"random": value.getstate()}
     if reports_state(value):  # np.random.RandomState is among these.
-        return {"object": _reported(value)}
-    if depth < 6:
+        return {"object": _reported_state(value)}
+    if depth < _DEEPEST:
         if type(value) in _SEQUENCES.values() and len(value) <= _MOST_ITEMS:
             return {type(value).__name__: [_freeze(item, depth + 1) for item in value]}
         if (
@@ -78,7 +116,7 @@ def _freeze(value: Any, depth: int = 0) -> Any:
             return {"dict": {key: _freeze(item, depth + 1) for key, item in value.items()}}
         if isinstance(value, gym.wrappers.utils.RunningMeanStd):
             return {"fields": _freeze(vars(value), depth + 1)}
-    raise _Opaque
+    raise _CannotSave
 
 
 def _thaw(frozen: Any, current: Any) -> Any:
@@ -126,60 +164,88 @@ def equal(one: Any, other: Any) -> bool:
     return bool(one == other)
 
 
-class Attributes:
-    """``get_state`` and ``set_state`` on behalf of ``owner``. Its own are used if it has them."""
+class WrapperState:
+    """``get_state`` and ``set_state`` on behalf of ``wrapper``, less its attributes in ``skip``.
 
-    def __init__(self, owner: Any, *, ask_owner: bool = True, skip: tuple[str, ...] = ()) -> None:
-        self._owner, self._skip = owner, skip
-        self._ask_owner = ask_owner and reports_state(owner)
-        self._trusted = type(owner).__module__.startswith(("gymnasium.", "tf2rl_offpolicy."))
-        self._moving: set[str] = set(_EPISODE if self._trusted else ())
-        self._first: State = {}
+    The saved form has ``state``, with what our class declares, and either ``own``, from the wrapper's ``get_state``,
+    or ``attributes``. ``problem`` names an attribute that cannot be saved, if there is one.
+    """
+
+    def __init__(self, wrapper: Any, skip: tuple[str, ...] = ()) -> None:
+        self._wrapper, self._skip = wrapper, skip
+        self._format = next(_FORMATS[cls] for cls in type(wrapper).__mro__ if cls in _FORMATS)
+        self._declared = {**self._format.state, **self._format.settings}
+        self._reports_state = reports_state(wrapper)
+        # Gymnasium's wrappers and ours are known to keep no state in attributes that cannot be saved.
+        self._trusted = type(wrapper).__module__.startswith(("gymnasium.", "tf2rl_offpolicy."))
+        # The attributes to save: those known to be state from the start, and those seen to change.
+        self._saved_names = {*self._format.state.values(), *(EPISODE_ATTRIBUTES if self._trusted else ())}
+        self._initial: State = {}
         self.problem: str | None = None
         self.start()
 
     def start(self) -> None:
-        """Take the present values as the ones to compare with."""
-        if not self._ask_owner:
-            kept = {name: value for name, value in self._first.items() if name in self._moving}
-            self._first = {**self._capture(), **kept}
+        """Take the present values of the settings as the ones to compare with."""
+        self._initial = {**self._capture(), **self._to_save(self._initial)}
+
+    def _to_save(self, values: State) -> State:
+        return {name: value for name, value in values.items() if name in self._saved_names}
 
     def _capture(self) -> State:
+        """Frozen copies of the attributes that may be state."""
         values, self.problem = {}, None
-        for name, value in vars(self._owner).items():
+        for name, value in vars(self._wrapper).items():
+            if self._reports_state and name not in self._declared.values():
+                continue
             if name in self._skip or isinstance(value, _NOT_STATE):
                 continue
-            if callable(value) and not reports_state(value):
+            if reports_state(value):
+                self._saved_names.add(name)
+            elif callable(value):
                 continue
             try:
                 values[name] = _freeze(value)
-            except _Opaque:
-                if not self._trusted and name not in ("_cached_spec", "_saved_kwargs", "_metadata"):
-                    owner = type(self._owner).__name__
+            except _CannotSave:
+                if not (self._trusted or self._reports_state or name in DESCRIPTIVE_ATTRIBUTES):
+                    owner = type(self._wrapper).__name__
                     self.problem = f"{owner}.{name} cannot be saved; give {owner} get_state and set_state"
-            else:
-                if reports_state(value):
-                    self._moving.add(name)
         return values
 
     def get_state(self) -> State:
-        if self._ask_owner:
-            return {"own": _reported(self._owner)}
         values = self._capture()
-        self._moving.update(
-            name
-            for name, value in values.items()
-            if name not in self._moving and (name not in self._first or not equal(value, self._first[name]))
-        )
-        return {"attributes": {name: value for name, value in values.items() if name in self._moving}}
+        for name in values.keys() - self._saved_names:
+            if name not in self._initial or not equal(values[name], self._initial[name]):
+                self._saved_names.add(name)
+        values = self._to_save(values)
+        state = {key: values.pop(name) for key, name in self._declared.items() if name in values}
+        if self._reports_state:
+            return {"state": state, "own": _reported_state(self._wrapper)}
+        return {"state": state, "attributes": values}
 
-    def set_state(self, state: State) -> None:
-        if self._ask_owner:
-            self._owner.set_state(copy.deepcopy(state["own"]))
-            return
-        fields = vars(self._owner)
-        # What had not yet moved when the state was taken goes back to where it began.
-        unmoved = {name: value for name, value in self._first.items() if name in self._moving}
-        for name, frozen in {**unmoved, **state["attributes"]}.items():
+    def set_state(self, saved: State) -> None:
+        if saved["state"] is None:
+            upgrade_wrapper_1(saved, self._format.name)
+        unclaimed = sorted(saved["state"].keys() - self._declared.keys())
+        if self._reports_state != ("own" in saved):  # The wrapper has gained or lost its `get_state`.
+            unclaimed.append("what get_state returned" if "own" in saved else "its attributes")
+        if unclaimed:
+            raise FileFormatError(
+                f"The checkpoint has state that {type(self._wrapper).__name__} does not take: "
+                f"{', '.join(unclaimed)}. Resume with the wrapper's code as it was, or start anew in another folder."
+            )
+        values = {
+            **self._to_save(self._initial),  # An attribute that changed only after the save goes back too.
+            **{self._declared[key]: frozen for key, frozen in saved["state"].items()},
+            **saved.get("attributes", {}),
+        }
+        fields = vars(self._wrapper)
+        for name, frozen in values.items():
             fields[name] = _thaw(frozen, fields.get(name))
-            self._moving.add(name)
+        self._saved_names.update(values)
+        if self._reports_state:
+            self._wrapper.set_state(copy.deepcopy(saved["own"]))
+
+
+def holds_state(saved: State) -> bool:
+    """Whether a result of ``WrapperState.get_state`` has anything to restore."""
+    return bool("own" in saved or saved["state"] or saved["attributes"])

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import collections
 import itertools
 import math
 import numbers
@@ -41,14 +40,15 @@ def check_env(
             env.action_space if action_space is None else action_space,
         )
         return
-    collections.deque(itertools.islice(checked_steps(Member(env)), _STEPS), maxlen=0)
+    list(itertools.islice(checked_steps(Member(env)), _STEPS))
     if not skip_render_check and env.render_mode is not None:
         gym.utils.passive_env_checker.env_render_passive_checker(env)
-    for note in unwise(env.observation_space) if warn else ():
-        warnings.warn(note, stacklevel=2)
+    if warn:
+        for note in space_warnings(env.observation_space):
+            warnings.warn(note, stacklevel=2)
 
 
-def unwise(space: Space) -> list[str]:
+def space_warnings(space: Space) -> list[str]:
     return [
         f"The {leaf.field} looks like an image. As uint8 it would be scaled to [0, 1]."
         for leaf in Observations(space).leaves
@@ -73,16 +73,14 @@ def checked_steps(member: Member) -> Iterator[RandomStep]:
     for step in itertools.count(1):
         action, started = actions.to_env(actions.uniform(rng, 1))[0], time.perf_counter()
         observation, reward, done, info, _ = member.step(action)
-        seconds, reached = (
-            time.perf_counter() - started,
-            info["terminal_observation"] if done else observation,
-        )
-        _check_observation(codec, reached, f"step {step}")
+        seconds = time.perf_counter() - started
+        next_observation = info["terminal_observation"] if done else observation
+        _check_observation(codec, next_observation, f"step {step}")
         if done:
             _check_observation(codec, observation, f"the reset after step {step}")
         if not isinstance(reward, numbers.Real) or not math.isfinite(reward):
             raise UsageError(f"The reward from step {step} must be a finite number, but is {reward!r}.")
-        leaves = tuple(map(np.array, codec.split(reached)))
+        leaves = tuple(map(np.array, codec.split(next_observation)))
         yield RandomStep(leaves, float(reward), done, info["TimeLimit.truncated"], seconds)
 
 

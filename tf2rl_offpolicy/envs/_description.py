@@ -10,19 +10,21 @@ from typing import Any, NamedTuple
 import gymnasium as gym
 import numpy as np
 
+from tf2rl_offpolicy.envs._gymnasium_private import ARGUMENTS
 from tf2rl_offpolicy.envs._wrapper_statistics import NORMALIZERS, clip_of
 
-# These change no observation, action or reward.
+# Wrappers that change no observation, action or reward.
 HARMLESS_WRAPPERS = {
     *("Monitor", "VecMonitor", "Recorder", "RecordEpisodeStatistics"),
     *("OrderEnforcing", "PassiveEnvChecker", "TimeLimit"),
 }
 _LONGEST_LIST = 1024
+_ABSENT = object()
 
 
 class Wrapper(NamedTuple):
     name: str
-    arguments: dict[str, Any]  # As JSON. Code goes by its name.
+    arguments: dict[str, Any]  # As JSON, with functions and classes by name.
     normalizes: bool = False  # Whether it is a `NormalizeObservation`, or clips the result of one.
 
 
@@ -40,19 +42,19 @@ def as_json(value: Any) -> Any:
     return f"<{getattr(value, '__qualname__', type(value).__qualname__)}>"
 
 
-def arguments_of(wrapper: Any) -> dict[str, Any]:
-    """Those that Gymnasium has recorded, or else the attributes that are named like the constructor's arguments."""
+def arguments_of(wrapper: object) -> dict[str, Any]:
+    """The constructor's arguments as JSON: from Gymnasium's record, or else from attributes of the same names."""
     fields = vars(wrapper)
-    if fields.get("_saved_kwargs") is not None and type(wrapper).__module__.startswith("gymnasium."):
-        return as_json(fields["_saved_kwargs"])
-    found = {name: fields.get(name, fields.get(f"_{name}", wrapper)) for name in parameters_of(wrapper)}
-    inner = (wrapper, fields.get("env", wrapper), fields.get("venv", wrapper))
-    own = {name: value for name, value in found.items() if not any(value is each for each in inner)}
-    return as_json({**(fields.get("_saved_kwargs") or {}), **own})
+    if fields.get(ARGUMENTS) is not None and type(wrapper).__module__.startswith("gymnasium."):
+        return as_json(fields[ARGUMENTS])
+    found = {name: fields.get(name, fields.get(f"_{name}", _ABSENT)) for name in parameters_of(wrapper)}
+    left_out = (_ABSENT, wrapper, fields.get("env", _ABSENT), fields.get("venv", _ABSENT))
+    own = {name: value for name, value in found.items() if not any(value is each for each in left_out)}
+    return as_json({**(fields.get(ARGUMENTS) or {}), **own})
 
 
-def parameters_of(thing: Any) -> list[str]:
-    """The names of the arguments that the constructors of its classes take."""
+def parameters_of(thing: object) -> list[str]:
+    """The names of the arguments that the constructors of ``thing``'s class and its bases take."""
     codes = (getattr(vars(each).get("__init__"), "__code__", None) for each in type(thing).__mro__)
     return [
         name
@@ -65,12 +67,14 @@ def parameters_of(thing: Any) -> list[str]:
 def describe(layers: list[Any]) -> tuple[str | None, list[Wrapper]]:
     """The id or class of the last of ``layers``, and the others, which are its wrappers from the outside in."""
     *wrappers, core = layers
-    depth = next((number for number, each in enumerate(wrappers) if isinstance(each, NORMALIZERS)), -1)
+    normalizer_at = next(
+        (number for number, each in enumerate(wrappers) if isinstance(each, NORMALIZERS)), -1
+    )
     described = [
         Wrapper(
             type(each).__name__,
             arguments_of(each),
-            number == depth or (number < depth and bool(clip_of(each))),
+            number == normalizer_at or (number < normalizer_at and bool(clip_of(each))),
         )
         for number, each in enumerate(wrappers)
     ]

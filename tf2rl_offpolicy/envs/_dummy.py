@@ -14,7 +14,7 @@ from tf2rl_offpolicy.envs._member import Member, MemberVecEnv
 EnvFactory = Callable[[], gym.Env[Any, Any]]
 
 
-def require_factories(env_fns: Any) -> None:
+def require_factories(env_fns: object) -> None:
     if not isinstance(env_fns, Sequence) or not all(map(callable, env_fns)):
         raise UsageError(
             "env_fns must be a list of functions that each make an env: [lambda: gym.make(...)]."
@@ -32,7 +32,7 @@ class DummyVecEnv(MemberVecEnv):
             raise UsageError("Two of env_fns return the same env. Each must make a new one.")
         super().__init__(len(self.envs))
 
-    def _each(self, method: str, arguments: dict[int, tuple[Any, ...]]) -> list[Any]:
+    def _call_each(self, method: str, arguments: dict[int, tuple[Any, ...]]) -> list[Any]:
         return [getattr(self._members[index], method)(*args) for index, args in arguments.items()]
 
     def step_wait(self) -> Step:
@@ -41,11 +41,11 @@ class DummyVecEnv(MemberVecEnv):
         try:
             for index, member in enumerate(self._members):
                 results.append(member.step(actions[index]))
-            return self._gather(results)
+            return self._batch(results)
         except BaseException:
-            self._all("take_back", indices=range(min(len(results) + 1, self.num_envs)))
+            self._call_all("take_back", indices=range(min(len(results) + 1, self.num_envs)))
             self.took_step_back = True
             raise
 
     def close(self) -> None:
-        self._all("close")
+        self._call_all("close")

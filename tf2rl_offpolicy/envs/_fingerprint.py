@@ -22,43 +22,33 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
+from tf2rl_offpolicy.envs._attributes import saved_name
 from tf2rl_offpolicy.envs._description import parameters_of
+from tf2rl_offpolicy.envs._gymnasium_private import BOOKKEEPING_ATTRIBUTES
 
-# Wrappers and attributes that change only what is shown or logged.
-_COSMETIC_WRAPPERS = {
+# Wrappers that change only what is shown or logged.
+COSMETIC_WRAPPERS = {
     *("Monitor", "Recorder", "RecordEpisodeStatistics", "RecordVideo", "HumanRendering", "RenderCollection"),
     *("OrderEnforcing", "PassiveEnvChecker"),
 }
+# Attributes that are no settings: rendering, links to inner envs, and bookkeeping.
 _SKIPPED = {
-    *("render_mode", "metadata", "_metadata", "mujoco_renderer", "screen", "clock", "window", "viewer"),
-    *("env", "envs", "venv", "spec", "_cached_spec", "_ezpickle_args", "_np_random", "_np_random_seed"),
-    *("_recorded", "_fingerprint", "processes", "parent_pipes", "env_fns"),
+    *("render_mode", "metadata", "mujoco_renderer", "screen", "clock", "window", "viewer"),
+    *("env", "envs", "venv", "spec", "_recorded", "_fingerprint", "processes", "parent_pipes", "env_fns"),
+    *BOOKKEEPING_ATTRIBUTES,
 }
-# What a MuJoCo model's users change. The rest is mostly meshes and names.
+# The fields of a MuJoCo model that users change. The rest is mostly meshes and names.
 _MUJOCO_FIELDS = (
     *("opt.gravity", "opt.timestep", "opt.wind", "opt.density", "opt.viscosity", "body_mass", "body_inertia"),
-    *(
-        "geom_size",
-        "geom_friction",
-        "dof_damping",
-        "dof_armature",
-        "jnt_range",
-        "jnt_stiffness",
-        "actuator_gear",
-    ),
+    *("geom_size", "geom_friction", "dof_damping", "dof_armature"),
+    *("jnt_range", "jnt_stiffness", "actuator_gear"),
 )
-# Their code changes only with their version, which a checkpoint notes.
-_LIBRARIES = {
-    "gymnasium",
-    "gymnasium_robotics",
-    "ale_py",
-    "tf2rl_offpolicy",
-    "numpy",
-    *sys.stdlib_module_names,
-}
+# Packages whose code is not compared, because a checkpoint notes their versions.
+_LIBRARIES = {"gymnasium", "gymnasium_robotics", "ale_py", "tf2rl_offpolicy", "numpy"}
+_LIBRARIES |= sys.stdlib_module_names
 _DEEPEST = 4
-_MOST_PARTS = 200  # An object with more is one setting, instead of one for each part.
-_LARGE = 4096  # Items from which a value is read only once in a run.
+_MOST_PARTS = 200  # An object with more parts is one setting, instead of one for each part.
+_LARGE = 4096  # A value with more items is read only once in a run.
 _LONGEST_TEXT = 60
 _DAY = 86_400
 
@@ -67,13 +57,13 @@ def _digest(data: Any, kind: str = "values") -> str:
     return f"<{kind} {zlib.crc32(data):08x}>"
 
 
-def _is_users(thing: Any) -> bool:
+def _is_users(thing: object) -> bool:
     """Whether a class or a function is the user's own, or from a package whose version is not noted."""
     return str(getattr(thing, "__module__", "")).partition(".")[0] not in _LIBRARIES
 
 
 def _text(value: Any, depth: int = 0) -> str:
-    """The same in every process for equal values. Of an object that cannot be looked into, it is the class."""
+    """A short text that is the same for equal values in every process. An opaque object gives its class's name."""
     if isinstance(value, (np.generic, enum.Enum)):
         value = value.item() if isinstance(value, np.generic) else value.name
     if isinstance(value, PurePath) or (isinstance(value, str) and value.startswith(os.sep)):
@@ -82,10 +72,11 @@ def _text(value: Any, depth: int = 0) -> str:
     elif value is None or isinstance(value, (bool, str, bytes, range, gym.Space)):
         text = repr(value)
     elif isinstance(value, (int, float)):
-        is_of_process = (
+        # A clock reading or the process id. A small id, as in a container, may equal a real setting by chance.
+        differs_by_process = (
             abs(value - time.time()) < _DAY if isinstance(value, float) else value == os.getpid() > 4096
         )
-        text = "<of this process>" if is_of_process else repr(value).removesuffix(".0")
+        text = "<of this process>" if differs_by_process else repr(value).removesuffix(".0")
     elif depth > _DEEPEST:
         text = "..."
     elif isinstance(value, Mapping):
@@ -105,11 +96,9 @@ def _text(value: Any, depth: int = 0) -> str:
         )
     else:
         text = f"<{getattr(value, '__name__', type(value).__name__)}>"
-    return (
-        text
-        if len(text) <= _LONGEST_TEXT
-        else _digest(text.encode(errors="replace"), "code" if "<code" in text else "values")
-    )
+    if len(text) <= _LONGEST_TEXT:
+        return text
+    return _digest(text.encode(errors="replace"), "code" if "<code" in text else "values")
 
 
 def _codes(code: types.CodeType) -> Iterator[types.CodeType]:
@@ -122,7 +111,7 @@ def _codes(code: types.CodeType) -> Iterator[types.CodeType]:
 
 @functools.lru_cache(maxsize=4096)
 def _instructions(code: types.CodeType) -> list[tuple[str, str]]:
-    """What a function does. Comments, docstrings and line numbers play no part."""
+    """The bytecode as pairs of operation and argument. Comments, docstrings and line numbers play no part."""
     steps = (step for each in _codes(code) for step in dis.get_instructions(each))
     return [
         (step.opname, "" if step.opcode in dis.hasjrel else _text(step.argval))
@@ -131,7 +120,7 @@ def _instructions(code: types.CodeType) -> list[tuple[str, str]]:
     ]
 
 
-def _names_used(function: Any, *opnames: str) -> set[str]:
+def _names_used(function: types.FunctionType, *opnames: str) -> set[str]:
     return {name.strip("'") for opname, name in _instructions(function.__code__) if opname in opnames}
 
 
@@ -141,10 +130,10 @@ def _members(cls: type) -> dict[str, Any]:
     for base in filter(_is_users, cls.__mro__):
         for name, member in vars(base).items():
             member = getattr(member, "fget", None) or getattr(member, "__func__", member)
-            is_pythons = name.startswith(("__", "_abc_", "_is_protocol")) and not isinstance(
+            is_builtin = name.startswith(("__", "_abc_", "_is_protocol")) and not isinstance(
                 member, types.FunctionType
             )
-            if not is_pythons and name not in ("render", "close", "__repr__", *_SKIPPED):
+            if not is_builtin and name not in ("render", "close", "__repr__", *_SKIPPED):
                 members[f"{base.__name__}.{name}"] = member
     return members
 
@@ -163,7 +152,7 @@ def _parts(value: Any) -> Mapping[str, Any] | None:
 
 
 def _leaves(name: str, value: Any, seen: set[int], depth: int = 0) -> Iterator[tuple[str, Any]]:
-    """All that ``value`` consists of or depends on, by name. Code goes by its own name, wherever it is used."""
+    """All that ``value`` consists of or depends on, by name. Classes and globals are named ``code.*``."""
     parts = _parts(value) if depth < _DEEPEST else None
     is_code = isinstance(value, (type, types.FunctionType)) and _is_users(value)
     if parts is None:
@@ -175,17 +164,18 @@ def _leaves(name: str, value: Any, seen: set[int], depth: int = 0) -> Iterator[t
         for key, part in list(parts.items()):
             if key not in _SKIPPED:
                 yield from _leaves(f"{name}.{key}", part, seen, depth + 1)
-        yield from _leaves(f"{name}.class", type(value), seen) if _is_users(type(value)) else ()
+        if _is_users(type(value)):
+            yield from _leaves(f"{name}.class", type(value), seen)
     elif isinstance(value, type):
         for key, member in _members(value).items():
-            # A function from elsewhere has been patched in, as by a profiler. It is compared only with its like.
+            # A function that was patched in, as by a profiler, gets another name, and is not compared with the method.
             is_patch = isinstance(member, types.FunctionType) and not member.__qualname__.endswith(key)
             yield from _leaves(f"code.{key}{' (patched)' if is_patch else ''}", member, seen)
     else:
-        yield from _read_by(name, value, seen)
+        yield from _variables_read_by(name, value, seen)
 
 
-def _read_by(name: str, function: Any, seen: set[int]) -> Iterator[tuple[str, Any]]:
+def _variables_read_by(name: str, function: types.FunctionType, seen: set[int]) -> Iterator[tuple[str, Any]]:
     """The variables of enclosing functions and of its module that ``function`` reads."""
     for key, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
         if key != "__class__" and cell != types.CellType():
@@ -197,7 +187,7 @@ def _read_by(name: str, function: Any, seen: set[int]) -> Iterator[tuple[str, An
             yield from _leaves(f"code.{key}", value, seen, _DEEPEST - 2)
 
 
-def _assigned_in_play(layer: Any) -> set[str]:
+def _assigned_in_play(layer: object) -> set[str]:
     """The attributes that ``step`` and ``reset``, or the methods which they call, assign to."""
     assigned: set[str] = set()
     called, waiting = set(), ["step", "step_wait", "reset"]
@@ -215,45 +205,50 @@ class Fingerprint:
 
     def __init__(self, layers: Sequence[Any]) -> None:
         *wrappers, self._core = layers
-        self._layers = {"": self._core}
+        self._layers = {"": self._core}  # By the prefix of their settings' names.
         for wrapper in reversed(wrappers):
-            if (name := type(wrapper).__name__) not in _COSMETIC_WRAPPERS:
+            if (name := saved_name(wrapper)) not in COSMETIC_WRAPPERS:
                 self._layers[f"{name}{len(self._layers) if f'{name}.' in self._layers else ''}."] = wrapper
-        self._first: dict[str, str] = {}
+        self._taken: dict[str, str] = {}
         self._large: dict[int, tuple[Any, str]] = {}  # By id: a large value and its text.
         # The names that have turned out to be state. Each stands for its parts too.
-        self.state = {
+        self._state = {
             prefix + name for prefix, each in self._layers.items() for name in _assigned_in_play(each)
         }
 
-    def take(self) -> dict[str, str]:
-        """The settings as they are now. ``look`` compares with these."""
+    def take(self, prefix: str) -> dict[str, str]:
+        """The present settings, named ``prefix.name``. Later values are compared with these."""
         self._large = {}
-        self._first = self._texts()
-        return dict(self._first)
+        self._taken = self._texts()
+        return {f"{prefix}.{name}": text for name, text in self._taken.items()}
 
-    def look(self) -> None:
+    def state_names(self, prefix: str) -> list[str]:
+        """The names, as ``take`` gives them, that have turned out to be state."""
+        self.note_changes()
+        return [f"{prefix}.{name}" for name in sorted(self._state)]
+
+    def note_changes(self) -> None:
         """Note what has changed since ``take`` as state."""
         texts = self._texts()
-        self.state |= {name for name, text in self._first.items() if texts.get(name) != text}
+        self._state |= {name for name, text in self._taken.items() if texts.get(name) != text}
 
-    def reports(self, names: Iterable[Any]) -> None:
-        """The env's ``get_state`` has these keys, so the attributes of those names are state."""
+    def note_reported(self, names: Iterable[Any]) -> None:
+        """Note as state the attributes that are named like the keys of the env's ``get_state``."""
         own = {str(name) for name in names} - set(parameters_of(self._core))
-        self.state |= {spelling for name in own for spelling in (name, f"_{name}")}
+        self._state |= {spelling for name in own for spelling in (name, f"_{name}")}
 
     def _texts(self) -> dict[str, str]:
         seen = set(map(id, self._layers.values()))
-        leaves = [("wrappers", [type(each).__name__ for each in self._layers.values()][1:])]
+        leaves = [("wrappers", [saved_name(each) for each in self._layers.values()][1:])]
         if spec := getattr(self._core, "spec", None):
             leaves += _leaves("kwargs", spec.kwargs, seen)
         for prefix, layer in self._layers.items():
             for key, value in list(vars(layer).items()):
-                if key not in _SKIPPED and prefix + key not in self.state:
+                if key not in _SKIPPED and prefix + key not in self._state:
                     leaves += _leaves(prefix + key, value, seen)
             leaves += _leaves(f"{prefix}class", type(layer), seen)
             leaves.append((f"code.{prefix}methods", sorted(_members(type(layer)))))
-        texts = {name: self._text_of(value) for name, value in leaves if name not in self.state}
+        texts = {name: self._text_of(value) for name, value in leaves if name not in self._state}
         texts["wrappers"] = " in ".join(leaves[0][1]) or "none"
         return texts
 
@@ -274,12 +269,8 @@ def code_in(name: str, value: Any) -> dict[str, str]:
     }
 
 
-def named(prefix: str, names: Mapping[str, str]) -> dict[str, str]:
-    return {f"{prefix}.{name}": text for name, text in names.items()}
-
-
 def env_name(index: int) -> str:
-    """What the settings of one env of a vector env go under."""
+    """The prefix for the settings of one env of a vector env."""
     return f"env[{index}]" if index else "env"
 
 

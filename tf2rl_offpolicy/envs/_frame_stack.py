@@ -11,9 +11,12 @@ from gymnasium import spaces
 from tf2rl_offpolicy._errors import UsageError, suggest
 from tf2rl_offpolicy._settings import checked, integer, one_of
 from tf2rl_offpolicy._spaces import Array, Observations, space_of
-from tf2rl_offpolicy.envs._base import Step, VecEnv, VecEnvWrapper
+from tf2rl_offpolicy.envs._attributes import saved_as
+from tf2rl_offpolicy.envs._base import Step, VecEnv
+from tf2rl_offpolicy.envs._wrapper import VecEnvWrapper
 
 
+@saved_as("VecFrameStack", {"stacks": "_stacks"})
 class VecFrameStack(VecEnvWrapper):
     """Joins the latest ``n_stack`` observations, oldest first, with zeros before an episode's start.
 
@@ -28,7 +31,10 @@ class VecFrameStack(VecEnvWrapper):
         self.n_stack: int = checked("n_stack", n_stack, integer(1))
         self._codec = Observations(self.venv.observation_space)
         keys = [leaf.key for leaf in self._codec.leaves]
-        for key in channels_order if isinstance(channels_order, Mapping) else ():
+        orders = (
+            channels_order if isinstance(channels_order, Mapping) else dict.fromkeys(keys, channels_order)
+        )
+        for key in orders:
             if key not in keys:
                 raise UsageError(
                     f"channels_order has {key!r}, which the observation lacks. {suggest(key, keys)}"
@@ -39,7 +45,7 @@ class VecFrameStack(VecEnvWrapper):
                 raise UsageError(
                     f"VecFrameStack stacks Box observations, but the {leaf.field} is {leaf.space}."
                 )
-            order = channels_order.get(leaf.key) if isinstance(channels_order, Mapping) else channels_order
+            order = orders.get(leaf.key)
             checked("channels_order", order, one_of("first", "last", None))
             axis = 0 if order == "first" or (order is None and leaf.channels_first) else -1
             low, high = (
@@ -51,7 +57,7 @@ class VecFrameStack(VecEnvWrapper):
         self._stacks = [np.zeros((self.num_envs, *box.shape), box.dtype) for box in boxes]
 
     def _pushed(self, stacks: list[Array], observations: Any) -> list[Array]:
-        """New stacks, without their oldest frames and with ``observations`` as their newest."""
+        """New stacks, one (n, *stacked shape) for each leaf, that drop the oldest frame and add ``observations``."""
         pushed = []
         for stack, frame, axis in zip(stacks, self._codec.split(observations), self._axes, strict=True):
             kept = stack[:, frame.shape[1] :] if axis == 0 else stack[..., frame.shape[-1] :]

@@ -11,18 +11,13 @@ from gymnasium.vector import AutoresetMode
 
 from tf2rl_offpolicy._errors import StepError, UsageError
 from tf2rl_offpolicy._spaces import Array, Observations, as_reward
-from tf2rl_offpolicy.envs._attributes import Attributes, equal
+from tf2rl_offpolicy.envs._attributes import WrapperState, equal
 from tf2rl_offpolicy.envs._base import OTHER_ENVS, Indices, Infos, Step, VecEnv
 from tf2rl_offpolicy.envs._description import Wrapper, as_json, describe
-from tf2rl_offpolicy.envs._fingerprint import Fingerprint, env_name, named
+from tf2rl_offpolicy.envs._fingerprint import Fingerprint, env_name
+from tf2rl_offpolicy.envs._gymnasium_private import separate_episodes
 from tf2rl_offpolicy.envs._member import stacking_of
-from tf2rl_offpolicy.envs._recorder import (
-    Recorder,
-    abandon_episode,
-    chain,
-    is_deterministic,
-    separate_episodes,
-)
+from tf2rl_offpolicy.envs._recorder import Recorder, abandon_episode, chain, is_deterministic
 from tf2rl_offpolicy.envs._wrapper_statistics import (
     REWARD_SCALERS,
     WrapperStatistics,
@@ -58,21 +53,20 @@ class GymnasiumVecEnv(VecEnv):
         # An instance's own attribute comes first: `metadata` may be shared with envs in other modes.
         mode = getattr(self._core, "autoreset_mode", None) or envs.metadata.get("autoreset_mode")
         self._mode = AutoresetMode(mode or AutoresetMode.NEXT_STEP)
-        self._ended = np.zeros(self.num_envs, bool)
-        self._just_reset: Array | None = None
-        self._layers: list[Attributes] = []
+        self._due_reset = np.zeros(self.num_envs, bool)  # The envs that the next step will only reset.
+        self._only_reset: Array | None = None
+        self._layer_states: list[WrapperState] = []
         self._recorders: list[Recorder] = []
-        self._failed = False
-        for env in self._singles():
+        self._in_step = False  # Stays True after a step that raised.
+        for env in self._local_envs():
             separate_episodes(env)
         self._returns, self._lengths = np.zeros(self.num_envs), np.zeros(self.num_envs, np.int64)
         scalers = [
             [each for each in layers if isinstance(each, REWARD_SCALERS)] for layers in self._layers_of_each()
         ]
-        self._scalers = scalers if any(scalers) and not self._has_recorder() else []
-        self._remote_wrappers: list[
-            Wrapper
-        ] = []  # Around envs in other processes, as far as their spec tells.
+        self._scalers = scalers if any(scalers) and not self._has_episode_statistics() else []
+        # The wrappers and settings of envs in other processes, as far as their spec tells.
+        self._remote_wrappers: list[Wrapper] = []
         self._remote_settings: dict[str, str] = {}
         if isinstance(self._core, gym.vector.AsyncVectorEnv) and (spec := self.get_attr("spec")[0]):
             specs = reversed(spec.additional_wrappers)
@@ -98,22 +92,22 @@ class GymnasiumVecEnv(VecEnv):
         observations, infos = self.vector_env.reset(seed=seed, options=options)
         self.reset_infos = self._infos(infos)
         self._returns[:] = self._lengths[:] = 0
-        self._ended, self._just_reset, self._failed = np.zeros(self.num_envs, bool), None, False
+        self._due_reset, self._only_reset, self._in_step = np.zeros(self.num_envs, bool), None, False
         return self._copy(observations)
 
     def step_wait(self) -> Step:
-        self._failed = True
+        self._in_step = True
         try:
-            observations, rewards, terminated, truncated, joint = self.vector_env.step(self._actions)
+            observations, rewards, terminated, truncated, batched_infos = self.vector_env.step(self._actions)
         except ValueError as error:  # Gymnasium fails as it writes the reward into an array.
             if str(error).startswith("setting an array element with a sequence"):
                 raise StepError(f"an env's reward or flag may not be one number: {error}") from error
             raise
-        observations, infos = self._copy(observations), self._infos(joint)
+        observations, infos = self._copy(observations), self._infos(batched_infos)
         rewards, dones = np.array([as_reward(each) for each in rewards]), np.logical_or(terminated, truncated)
         for index, info in enumerate(infos):
-            if self._scalers and not self._ended[index]:
-                self._count(index, rewards[index], dones[index], info)
+            if self._scalers and not self._due_reset[index]:
+                self._count_return(index, rewards[index], dones[index], info)
             if dones[index] and self._mode is AutoresetMode.SAME_STEP:
                 final = info.pop("final_obs")
                 infos[index], self.reset_infos[index] = info.pop("final_info", {}), info
@@ -121,22 +115,27 @@ class GymnasiumVecEnv(VecEnv):
                 infos[index]["terminal_observation"] = self._copy(final)
             elif dones[index]:
                 info["terminal_observation"] = self._copy(self._codec.row(observations, index))
-            elif self._ended[index]:
+            elif self._due_reset[index]:
                 self.reset_infos[index] = dict(info)
             infos[index]["TimeLimit.truncated"] = bool(truncated[index] and not terminated[index])
         if self._mode is AutoresetMode.NEXT_STEP:
-            self._just_reset, self._ended = self._ended if self._ended.any() else None, dones.copy()
+            self._only_reset, self._due_reset = (
+                self._due_reset if self._due_reset.any() else None,
+                dones.copy(),
+            )
         elif self._mode is AutoresetMode.DISABLED and dones.any():
-            fresh, joint = self.vector_env.reset(options={"reset_mask": dones.copy()})
-            reset_infos = self._infos(joint)
-            for part, fresh_part in zip(*map(self._codec.split, (observations, fresh)), strict=True):
-                part[dones] = fresh_part[dones]
+            reset_observations, batched_infos = self.vector_env.reset(options={"reset_mask": dones.copy()})
+            reset_infos = self._infos(batched_infos)
+            for part, reset_part in zip(
+                *map(self._codec.split, (observations, reset_observations)), strict=True
+            ):
+                part[dones] = reset_part[dones]
             for index in dones.nonzero()[0].tolist():
                 self.reset_infos[index] = reset_infos[index]
-        self._failed = False
+        self._in_step = False
         return observations, rewards, dones, infos
 
-    def _count(self, index: int, reward: float, done: bool, info: dict[str, Any]) -> None:
+    def _count_return(self, index: int, reward: float, done: bool, info: dict[str, Any]) -> None:
         """Follow an env's return in its own units, which ``NormalizeReward`` hides and nothing else records."""
         self._returns[index] += reward * math.prod(map(reward_unit, self._scalers[index]))
         self._lengths[index] += 1
@@ -147,7 +146,7 @@ class GymnasiumVecEnv(VecEnv):
     def close(self) -> None:
         self.vector_env.close()
 
-    def _of_all(self, values: Any, indices: Indices) -> list[Any]:
+    def _select(self, values: Any, indices: Indices) -> list[Any]:
         return [values[index] for index in self._indices(indices)]
 
     def _require_all(self, indices: Indices, what: str) -> None:
@@ -155,13 +154,12 @@ class GymnasiumVecEnv(VecEnv):
             raise UsageError(f"A Gymnasium vector env can only {what} in all of its envs at once.")
 
     def get_attr(self, attr_name: str, indices: Indices = None) -> list[Any]:
-        if hasattr(
-            self._core, "call"
-        ):  # Its own `get_attr` would call a method, and an error ends its workers.
-            if not all(self._core.call("has_wrapper_attr", attr_name)):
+        if hasattr(self._core, "call"):
+            # Gymnasium's `get_attr` would call an attribute that is a method, and a missing one ends its workers.
+            if not self.has_attr(attr_name):
                 raise AttributeError(f"The envs have no attribute {attr_name!r}.")
-            return self._of_all(self._core.call("get_wrapper_attr", attr_name), indices)
-        return self._of_all([getattr(self._core, attr_name)] * self.num_envs, indices)
+            return self._select(self._core.call("get_wrapper_attr", attr_name), indices)
+        return self._select([getattr(self._core, attr_name)] * self.num_envs, indices)
 
     def has_attr(self, attr_name: str) -> bool:
         if hasattr(self._core, "call"):
@@ -169,21 +167,22 @@ class GymnasiumVecEnv(VecEnv):
         return hasattr(self._core, attr_name)
 
     def call_one(self, method_name: str, *args: Any) -> Any:
-        if singles := self._singles():
-            return singles[0].get_wrapper_attr(method_name)(*args)
+        if envs := self._local_envs():
+            return envs[0].get_wrapper_attr(method_name)(*args)
         if hasattr(self._core, "call"):
             return self._core.call(method_name, *args)[0]
         return getattr(self._core, method_name)(*args)
 
     def records_episodes(self) -> bool:
-        return bool(self._scalers) or self._has_recorder()
+        return bool(self._scalers) or self._has_episode_statistics()
 
-    def _has_recorder(self) -> bool:
+    def _has_episode_statistics(self) -> bool:
+        """Whether there is a ``RecordEpisodeStatistics``."""
         if any(
             isinstance(each, gym.wrappers.vector.RecordEpisodeStatistics) for each in chain(self.vector_env)
         ):
             return True
-        return self.has_attr("return_queue") and self.has_attr("length_queue")  # It is around each env.
+        return self.has_attr("return_queue") and self.has_attr("length_queue")  # One is around each env.
 
     def set_attr(self, attr_name: str, value: Any, indices: Indices = None) -> None:
         self._require_all(indices, "set an attribute")
@@ -201,21 +200,22 @@ class GymnasiumVecEnv(VecEnv):
     def get_images(self) -> list[Any]:
         return list(self.vector_env.render() or [None])
 
-    def _singles(self) -> list[gym.Env[Any, Any]]:
+    def _local_envs(self) -> list[gym.Env[Any, Any]]:
+        """The single envs, if they are in this process. This is the vector env's own list, not a copy."""
         return self._core.envs if isinstance(self._core, gym.vector.SyncVectorEnv) else []
 
     def env_is_wrapped(self, wrapper_class: type, indices: Indices = None) -> list[bool]:
-        found = [any(isinstance(layer, wrapper_class) for layer in chain(env)) for env in self._singles()]
-        return self._of_all(found or [False] * self.num_envs, indices)
+        found = [any(isinstance(layer, wrapper_class) for layer in chain(env)) for env in self._local_envs()]
+        return self._select(found or [False] * self.num_envs, indices)
 
     @property
     def only_reset(self) -> Array | None:
-        return self._just_reset
+        return self._only_reset
 
     def _layers_of_each(self) -> list[list[Any]]:
         """For each env its wrappers from the outside in, those of the vector env first, and then the env itself."""
         *outer, core = chain(self.vector_env)
-        return [[*outer, *chain(env)] for env in self._singles()] or [[*outer, core]] * self.num_envs
+        return [[*outer, *chain(env)] for env in self._local_envs()] or [[*outer, core]] * self.num_envs
 
     def describe_envs(self) -> tuple[str | None, list[Wrapper]]:
         name, wrappers = describe(self._layers_of_each()[0])
@@ -225,6 +225,7 @@ class GymnasiumVecEnv(VecEnv):
         found = list(filter(None, map(statistics_in, self._layers_of_each())))
         if found or "NormalizeObservation" not in (wrapper.name for wrapper in self._remote_wrappers):
             return found
+        # The statistics are in other processes, out of reach. These stand-ins only name the obstacle.
         zeros = np.zeros(self.observation_space.shape or ())
         hidden = WrapperStatistics(
             self.observation_space, zeros, zeros + 1, 1, 0, np.inf, type(self._core).__name__
@@ -236,42 +237,40 @@ class GymnasiumVecEnv(VecEnv):
             give_statistics(layers, mean, var, samples)
 
     def frame_stacking(self) -> dict[int, tuple[int, int]]:
-        singles = self._singles()
-        return (
-            stacking_of(singles[0])
-            if singles and singles[0].observation_space == self.observation_space
-            else {}
-        )
+        envs = self._local_envs()
+        if envs and envs[0].observation_space == self.observation_space:
+            return stacking_of(envs[0])
+        return {}
 
     def start_recording(self) -> list[str]:
-        if not self._layers:
-            self._layers = [Attributes(layer, skip=("envs",)) for layer in chain(self.vector_env)]
-            self._recorders = [env if isinstance(env, Recorder) else Recorder(env) for env in self._singles()]
-            self._singles()[:] = self._recorders
+        if not self._layer_states:
+            self._layer_states = [WrapperState(layer, skip=("envs",)) for layer in chain(self.vector_env)]
+            self._recorders = [
+                env if isinstance(env, Recorder) else Recorder(env) for env in self._local_envs()
+            ]
+            self._local_envs()[:] = self._recorders
             self._fingerprint = Fingerprint(list(chain(self.vector_env)))
-        for layer in self._layers:
+        for layer in self._layer_states:
             layer.start()
         return self._problems() + [problem for recorder in self._recorders for problem in recorder.start()]
 
     def _fingerprints(self) -> dict[str, Fingerprint]:
-        if not self._layers:
+        if not self._layer_states:
             self.start_recording()
         own = {env_name(index): recorder.fingerprint for index, recorder in enumerate(self._recorders)}
         return {"env.vector": self._fingerprint, **own}
 
     def take_settings(self) -> dict[str, str]:
-        settings = {
-            k: v for name, each in self._fingerprints().items() for k, v in named(name, each.take()).items()
-        }
+        settings: dict[str, str] = {}
+        for prefix, fingerprint in self._fingerprints().items():
+            settings.update(fingerprint.take(prefix))
         return {**settings, **self._remote_settings}
 
     def state_names(self) -> list[str]:
-        for fingerprint in self._fingerprints().values():
-            fingerprint.look()
-        return [f"{prefix}.{name}" for prefix, each in self._fingerprints().items() for name in each.state]
+        return [name for prefix, each in self._fingerprints().items() for name in each.state_names(prefix)]
 
     def _problems(self) -> list[str]:
-        problems = [layer.problem for layer in self._layers if layer.problem]
+        problems = [layer.problem for layer in self._layer_states if layer.problem]
         if not self._recorders and not is_deterministic(self._core):
             problems.append(
                 f"the envs inside {type(self._core).__name__} are out of reach; use SubprocVecEnv"
@@ -279,22 +278,26 @@ class GymnasiumVecEnv(VecEnv):
         return problems
 
     def snapshot_envs(self) -> State:
-        if not self._layers:
+        if not self._layer_states:
             self.start_recording()
+        problems = self._problems()
+        if self._in_step:
+            problems.append("the vector env failed in the middle of a step")
         return {
             "kind": type(self._core).__name__,
-            "pending": self._pending(),
-            "problems": self._problems() + ["the vector env failed in the middle of a step"] * self._failed,
-            "ended": self._ended,
-            "counted": [self._returns.copy(), self._lengths.copy()],
-            "layers": [layer.get_state() for layer in self._layers],
+            "pending": self._reset_arguments_state(),
+            "problems": problems,
+            "ended": self._due_reset,
+            "returns": self._returns.copy(),
+            "lengths": self._lengths.copy(),
+            "layers": [layer.get_state() for layer in self._layer_states],
             "envs": [recorder.get_state() for recorder in self._recorders],
         }
 
     def restore_envs(self, state: State) -> list[str]:
-        if not self._layers:
+        if not self._layer_states:
             self.start_recording()
-        shape = (type(self._core).__name__, self.num_envs, len(self._layers))
+        shape = (type(self._core).__name__, self.num_envs, len(self._layer_states))
         if (state.get("kind"), len(state.get("ended", ())), len(state.get("layers", ()))) != shape:
             return [OTHER_ENVS]
         problems = list(state["problems"])
@@ -304,9 +307,9 @@ class GymnasiumVecEnv(VecEnv):
             for recorder in self._recorders:
                 abandon_episode(recorder)
             return problems
-        for layer, saved in zip(self._layers, state["layers"], strict=True):
+        for layer, saved in zip(self._layer_states, state["layers"], strict=True):
             layer.set_state(saved)
-        self._restore_pending(state["pending"])
-        self._returns, self._lengths = state.get("counted", (self._returns, self._lengths))
-        self._ended, self._just_reset, self._failed = state["ended"], None, False
+        self._restore_reset_arguments(state["pending"])
+        self._returns, self._lengths = state["returns"], state["lengths"]
+        self._due_reset, self._only_reset, self._in_step = state["ended"], None, False
         return []

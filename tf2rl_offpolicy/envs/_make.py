@@ -6,7 +6,6 @@ import contextlib
 import functools
 import importlib.util
 import math
-import os
 import random
 import re
 import sys
@@ -23,9 +22,9 @@ from tf2rl_offpolicy.envs._base import VecEnv, layers
 from tf2rl_offpolicy.envs._dummy import DummyVecEnv
 from tf2rl_offpolicy.envs._gymnasium import GymnasiumVecEnv
 from tf2rl_offpolicy.envs._member import require_gymnasium
-from tf2rl_offpolicy.envs._monitor import Monitor, VecMonitor, reports_episodes
+from tf2rl_offpolicy.envs._monitor import Monitor, reports_episodes
 from tf2rl_offpolicy.envs._recorder import chain
-from tf2rl_offpolicy.state._files import local
+from tf2rl_offpolicy.state._files import PathLike, local
 
 Env = gym.Env[Any, Any]
 
@@ -72,6 +71,7 @@ def is_atari(env_id: str) -> bool:
 
 
 def _refuse_new_mujoco(env_id: str, error: AssertionError) -> None:
+    """Explain the bare assertion with which Gymnasium-Robotics fails on mujoco 3.12 and later."""
     version = getattr(sys.modules.get("mujoco"), "__version__", "0")
     if tuple(map(int, re.findall(r"\d+", version)[:2])) >= (3, 12):
         raise MissingExtraError(
@@ -81,10 +81,10 @@ def _refuse_new_mujoco(env_id: str, error: AssertionError) -> None:
 
 
 def make_env(env_id: str, **kwargs: Any) -> Env:
-    """``gym.make``, which needs no import first and says what to install."""
+    """Like ``gym.make``, but it imports the env's package, or says what to install."""
     if is_atari(env_id):
         ale = import_extra("ale_py", "atari", env_id)
-        ale.ALEInterface.setLoggerMode(ale.LoggerMode.Error)  # As the env does, but only after its banner.
+        ale.ALEInterface.setLoggerMode(ale.LoggerMode.Error)  # The env sets this too late to hide the banner.
     robotic = _ROBOTICS.match(env_id.rpartition(":")[2])
     try:
         return gym.make(env_id, **kwargs)
@@ -102,7 +102,7 @@ def make_env(env_id: str, **kwargs: Any) -> Env:
 
 
 def as_vec_env(env: Any, *, monitor: bool) -> VecEnv:
-    """``monitor`` adds a ``Monitor`` to a plain env that has none."""
+    """A ``VecEnv`` from an id, an env or a vector env. ``monitor`` adds a ``Monitor`` to a plain env that has none."""
     if isinstance(env, VecEnv):
         return env
     if isinstance(env, gym.vector.VectorEnv):
@@ -117,7 +117,7 @@ def as_vec_env(env: Any, *, monitor: bool) -> VecEnv:
 
 def is_monitored(env: VecEnv) -> bool:
     """Whether the last info of each episode has its true return and length."""
-    return any(isinstance(layer, VecMonitor) for layer in layers(env)) or reports_episodes(env)
+    return any(layer.is_monitor for layer in layers(env)) or reports_episodes(env)
 
 
 def time_limit_of(env: VecEnv | None) -> float:
@@ -128,7 +128,7 @@ def time_limit_of(env: VecEnv | None) -> float:
 
 
 def share_an_env(one: VecEnv, other: VecEnv) -> bool:
-    """Whether playing in one of them moves the other."""
+    """Whether two vector envs have an env in common, so that stepping one changes the other."""
 
     def cores(env: Any) -> set[int]:
         return {id(each.unwrapped) for each in getattr(env, "envs", [getattr(env, "vector_env", env)])}
@@ -146,7 +146,7 @@ def make_vec_env(
     n_envs: int = 1,
     seed: int | None = None,
     start_index: int = 0,
-    monitor_dir: str | os.PathLike[str] | None = None,
+    monitor_dir: PathLike | None = None,
     wrapper_class: Callable[..., Env] | None = None,
     env_kwargs: Mapping[str, Any] | None = None,
     vec_env_cls: Callable[..., VecEnv] | None = None,

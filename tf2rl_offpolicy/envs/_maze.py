@@ -12,6 +12,7 @@ import numpy as np
 from tf2rl_offpolicy._errors import UsageError
 from tf2rl_offpolicy._settings import checked, flag, integer, one_of, optional, path
 from tf2rl_offpolicy._spaces import Array
+from tf2rl_offpolicy.envs._attributes import saved_as
 from tf2rl_offpolicy.envs._maze_layout import Cell, Wall, generate_layout, read_layout
 from tf2rl_offpolicy.state._tree import State
 
@@ -27,6 +28,7 @@ def _distance(wall: Wall, x: float, y: float) -> float:
     return math.hypot(max(wall[0] - x, 0.0, x - wall[2]), max(wall[1] - y, 0.0, y - wall[3]))
 
 
+@saved_as("PointMaze")
 class PointMaze(gym.Env[dict[str, Array], Array]):
     """Get from the cell (0, 0) to a goal in the opposite corner within 50 steps.
 
@@ -60,7 +62,7 @@ class PointMaze(gym.Env[dict[str, Array], Array]):
         self.observation_space = goals
         self.action_space = gym.spaces.Box(-_LONGEST_MOVE, _LONGEST_MOVE, (2,), np.float32)
         self._position = (0.0, 0.0)
-        # Kept besides the position, so that no rounding can take the point through a wall.
+        # The cell is tracked apart from the position, so that no rounding can take the point through a wall.
         self._cell = (0, 0)
         self._goal = np.array(maze.last, np.float32)
         self._steps = 0
@@ -116,22 +118,22 @@ class PointMaze(gym.Env[dict[str, Array], Array]):
     def step(self, action: Array) -> tuple[dict[str, Array], float, bool, bool, dict[str, Any]]:
         try:
             dx, dy = np.asarray(action).tolist()
-            sound = math.isfinite(dx + dy)
+            is_valid = math.isfinite(dx + dy)
         except (TypeError, ValueError):
-            sound = False
-        if not sound:
+            is_valid = False
+        if not is_valid:
             raise UsageError(f"The action must be two finite numbers, but is {action!r}.")
         self._move(min(max(dx, -_LONGEST_MOVE), _LONGEST_MOVE), min(max(dy, -_LONGEST_MOVE), _LONGEST_MOVE))
         self._steps += 1
         observation = self._observation()
-        # From the rounded position, so that `compute_reward` gives the same for the observation.
+        # Success is judged on the float32 position, so that `compute_reward` agrees when given the observation.
         (x, y), (goal_x, goal_y) = observation["achieved_goal"].tolist(), self._goal.tolist()
         success = _within_reach(x - goal_x, y - goal_y)
         terminated, truncated = success and self.test, self._steps >= self.max_steps
         return observation, success - 1.0, terminated, truncated, {"is_success": success}
 
     def compute_reward(self, achieved_goal: Array, desired_goal: Array, info: Any = None) -> Any:
-        """For one pair of goals, or any batch of them."""
+        """The rewards (...) for goals of (..., 2)."""
         offset = np.subtract(achieved_goal, desired_goal, dtype=np.float64)
         return _within_reach(offset[..., 0], offset[..., 1]) - np.float32(1)
 

@@ -29,8 +29,8 @@ class Layout:
         self.text = "\n".join(rows)
         self.width, self.height = len(rows[0]), len(rows)
         self.last = (self.width - 1, self.height - 1)
-        self.east: set[Cell] = set()  # The cells that are open to x + 1...
-        self.north: set[Cell] = set()  # ...and to y + 1.
+        self.east: set[Cell] = set()  # The cells that are open to x + 1.
+        self.north: set[Cell] = set()  # The cells that are open to y + 1.
         for y, row in enumerate(rows):
             for x, letter in enumerate(row):
                 if letter not in _LETTERS:
@@ -43,9 +43,8 @@ class Layout:
                 raise UsageError(
                     f"{source} has {len(row)} cells at y={y}, but {self.width} at y=0. {_LEGEND}"
                 )
-        outward = [c for c in self.east if c[0] == self.last[0]] + [
-            c for c in self.north if c[1] == self.last[1]
-        ]
+        outward = [(x, y) for x, y in self.east if x == self.width - 1]
+        outward += [(x, y) for x, y in self.north if y == self.height - 1]
         if outward:
             x, y = min(outward)
             raise UsageError(

@@ -5,6 +5,7 @@ from __future__ import annotations
 import abc
 import contextlib
 import copy
+import inspect
 from collections.abc import Sequence
 from typing import Any
 
@@ -15,20 +16,20 @@ from tf2rl_offpolicy._errors import UsageError, WorkerError
 from tf2rl_offpolicy._spaces import Array, Observations, Space, as_reward
 from tf2rl_offpolicy.envs._base import OTHER_ENVS, Indices, Step, VecEnv
 from tf2rl_offpolicy.envs._description import Wrapper, describe
-from tf2rl_offpolicy.envs._fingerprint import env_name, named
-from tf2rl_offpolicy.envs._recorder import Recorder, abandon_episode, chain, separate_episodes
+from tf2rl_offpolicy.envs._fingerprint import env_name
+from tf2rl_offpolicy.envs._gymnasium_private import separate_episodes
+from tf2rl_offpolicy.envs._recorder import Recorder, abandon_episode, chain
 from tf2rl_offpolicy.envs._wrapper_statistics import WrapperStatistics, give_statistics, statistics_in
 from tf2rl_offpolicy.state._tree import State
 
-OLD_GYM = (
+_OLD_GYM = (
     "the old Gym interface. In Gymnasium, reset(seed=None, options=None) returns (observation, info) and "
     "step returns five values: (observation, reward, terminated, truncated, info). Port the env to "
     "gymnasium.Env, or wrap it with shimmy's GymV21CompatibilityV0."
 )
-_OUR_FRAMES = ("gymnasium.", "tf2rl_offpolicy.")
 
 
-def require_gymnasium(env: Any) -> None:
+def require_gymnasium(env: object) -> None:
     if isinstance(env, gym.Env):
         for name in ("observation_space", "action_space"):
             if not isinstance(getattr(env, name, None), gym.Space):
@@ -37,73 +38,83 @@ def require_gymnasium(env: Any) -> None:
                 )
         return
     if hasattr(env, "step") and hasattr(env, "reset") and not isinstance(env, type):
-        raise UsageError(f"{type(env).__name__} is not a gymnasium.Env; it may have {OLD_GYM}")
+        raise UsageError(f"{type(env).__name__} is not a gymnasium.Env; it may have {_OLD_GYM}")
     raise UsageError(
         f"env must be a Gymnasium env, a vector env or an id such as 'CartPole-v1', but is {env!r}."
     )
 
 
+def _is_reset_result(result: object) -> bool:
+    return isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)
+
+
+def _has_old_reset(env: gym.Env[Any, Any], error: Exception) -> bool:
+    """Whether ``env.reset`` raised ``error`` because it takes no seed and options, or returns no info."""
+    if "unexpected keyword argument" in str(error):
+        try:
+            for layer in chain(env):
+                inspect.signature(layer.reset).bind(seed=None, options=None)
+        except TypeError:
+            return True
+    return "values to unpack" in str(error) and not _is_reset_result(env.unwrapped.reset())
+
+
 def stacking_of(env: gym.Env[Any, Any]) -> dict[int, tuple[int, int]]:
+    """``VecEnv.frame_stacking`` for one env."""
     for layer in chain(env):
-        if hasattr(layer, "_stacking") and layer.observation_space == env.observation_space:
-            return {0: layer._stacking}
-        if (
-            isinstance(layer, gym.wrappers.FrameStackObservation)
-            and layer.observation_space == env.observation_space
-        ):
-            return dict.fromkeys(
-                range(len(Observations(env.observation_space).leaves)), (0, layer.stack_size)
-            )
+        if hasattr(layer, "frame_stack_layout"):
+            layout = layer.frame_stack_layout
+        elif isinstance(layer, gym.wrappers.FrameStackObservation):
+            layout = (0, layer.stack_size)
+        else:
+            continue
+        if layer.observation_space == env.observation_space:
+            return dict.fromkeys(range(len(Observations(env.observation_space).leaves)), layout)
     return {}
 
 
 class Member:
+    """One env, with all that a vector env asks of it. Arguments and results can cross a pipe to a worker."""
+
     def __init__(self, env: gym.Env[Any, Any]) -> None:
         require_gymnasium(env)
         separate_episodes(env)
         self.env = env
-        self._driven: gym.Env[Any, Any] = env
+        self._outermost: gym.Env[Any, Any] = env  # The recorder, once there is one.
         self._recorder: Recorder | None = None
-        self._last_step = False  # Whether the next step ends the episode, whatever the env says.
+        self._truncate_next = False  # Whether the next step ends the episode, whatever the env says.
 
     def spaces(self) -> tuple[Space, Space]:
         return self.env.observation_space, self.env.action_space
 
-    def _refuse_old_gym(self, error: Exception) -> None:
-        """Gymnasium's wrappers fail on an old env in ways that do not say so."""
-        signs = (
-            "values to unpack",
-            "unexpected keyword argument 'seed'",
-            "unexpected keyword argument 'options'",
-        )
-        if any(sign in str(error) for sign in signs):
-            trace = error.__traceback__
-            while trace and trace.tb_next:
-                trace = trace.tb_next
-            if trace and trace.tb_frame.f_globals.get("__name__", "").startswith(_OUR_FRAMES):
-                raise UsageError(f"{type(self.env.unwrapped).__name__} has {OLD_GYM}") from error
+    def _old_gym_error(self) -> UsageError:
+        return UsageError(f"{type(self.env.unwrapped).__name__} has {_OLD_GYM}")
 
     def reset(
         self, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Any, dict[str, Any]]:
         try:
-            result = self._driven.reset(seed=seed, **({"options": options} if options else {}))
+            result = self._outermost.reset(seed=seed, **({"options": options} if options else {}))
         except (TypeError, ValueError) as error:
-            self._refuse_old_gym(error)
+            if _has_old_reset(self.env, error):
+                raise self._old_gym_error() from error
             raise
-        if not isinstance(result, tuple) or len(result) != 2 or not isinstance(result[1], dict):
-            raise UsageError(f"{type(self.env.unwrapped).__name__} has {OLD_GYM}")
+        if not _is_reset_result(result):
+            raise self._old_gym_error()
         return result
 
     def step(self, action: Any) -> tuple[Any, Any, bool, dict[str, Any], dict[str, Any] | None]:
         """Returns the observation, reward, done and info, and the reset's info if there was one."""
         try:
-            observation, reward, terminated, truncated, info = self._driven.step(action)
+            observation, reward, terminated, truncated, info = self._outermost.step(action)
         except ValueError as error:
-            self._refuse_old_gym(error)
+            if "(expected 5, got 4)" in str(
+                error
+            ):  # From this line, or from a wrapper that unpacks the step.
+                raise self._old_gym_error() from error
             raise
-        if self._last_step:
-            truncated, self._last_step = True, False
+        if self._truncate_next:
+            truncated, self._truncate_next = True, False
         info = {**info, "TimeLimit.truncated": bool(truncated and not terminated)}
         if not (terminated or truncated):
             return observation, reward, False, info, None
@@ -112,7 +123,7 @@ class Member:
         return observation, reward, True, info, reset_info
 
     def truncate_next(self) -> None:
-        self._last_step = True
+        self._truncate_next = True
 
     def get_attr(self, name: str) -> Any:
         return self.env.get_wrapper_attr(name)
@@ -143,19 +154,17 @@ class Member:
 
     def _recording(self) -> Recorder:
         if self._recorder is None:
-            self._driven = self._recorder = Recorder(self.env)
+            self._outermost = self._recorder = Recorder(self.env)
         return self._recorder
 
     def start_recording(self) -> list[str]:
         return self._recording().start()
 
-    def settings(self) -> dict[str, str]:
-        return self._recording().fingerprint.take()
+    def settings(self, prefix: str) -> dict[str, str]:
+        return self._recording().fingerprint.take(prefix)
 
-    def state_names(self) -> list[str]:
-        fingerprint = self._recording().fingerprint
-        fingerprint.look()
-        return sorted(fingerprint.state)
+    def state_names(self, prefix: str) -> list[str]:
+        return self._recording().fingerprint.state_names(prefix)
 
     def take_back(self) -> None:
         if self._recorder:
@@ -181,33 +190,35 @@ class MemberVecEnv(VecEnv):
         if not num_envs:
             raise UsageError("A vector env needs at least one env.")
         self.num_envs = num_envs
-        spaces = self._all("spaces")
+        spaces = self._call_all("spaces")
         for index, pair in enumerate(spaces):
             if pair != spaces[0]:
                 raise UsageError(f"Env {index} has the spaces {pair}, but env 0 has {spaces[0]}.")
         super().__init__(num_envs, *spaces[0])
         self._codec = Observations(self.observation_space)
-        self._described = self._all("description", indices=0)[0]  # Kept, since a closed env cannot be asked.
+        # The description and the latest statistics are kept here, since a closed env cannot be asked.
+        self._description = self._call_all("description", indices=0)[0]
         self._statistics: list[WrapperStatistics] = []
 
     @abc.abstractmethod
-    def _each(self, method: str, arguments: dict[int, tuple[Any, ...]]) -> list[Any]:
+    def _call_each(self, method: str, arguments: dict[int, tuple[Any, ...]]) -> list[Any]:
         """Call ``method`` on the members that ``arguments`` has an entry for."""
 
-    def _all(self, method: str, *args: Any, indices: Indices = None) -> list[Any]:
-        return self._each(method, dict.fromkeys(self._indices(indices), args))
+    def _call_all(self, method: str, *args: Any, indices: Indices = None) -> list[Any]:
+        return self._call_each(method, dict.fromkeys(self._indices(indices), args))
 
-    def _gather(self, results: Sequence[tuple[Any, ...]]) -> Step:
+    def _batch(self, results: Sequence[tuple[Any, ...]]) -> Step:
+        """The results of each ``Member.step`` as one step of the vector env."""
         observations, rewards, dones, infos, reset_infos = zip(*results, strict=False)
         if True in dones:
             for index, reset_info in enumerate(reset_infos):
                 if reset_info is not None:
                     self.reset_infos[index] = reset_info
-        earned = np.array([as_reward(reward) for reward in rewards])
-        return self._codec.stack(observations), earned, np.array(dones), list(infos)
+        reward_array = np.array([as_reward(reward) for reward in rewards])
+        return self._codec.stack(observations), reward_array, np.array(dones), list(infos)
 
     def reset(self) -> Any:
-        results = self._each("reset", dict(enumerate(self._take_reset_arguments())))
+        results = self._call_each("reset", dict(enumerate(self._take_reset_arguments())))
         self.reset_infos = [info for _, info in results]
         return self._codec.stack([observation for observation, _ in results])
 
@@ -215,72 +226,69 @@ class MemberVecEnv(VecEnv):
         """Reset just these envs. Returns their observations, by index."""
         self.call_count += 1
         chosen = self._indices(indices)
-        return {
-            index: result[0] for index, result in zip(chosen, self._all("reset", indices=chosen), strict=True)
-        }
+        results = self._call_all("reset", indices=chosen)
+        return {index: observation for index, (observation, _) in zip(chosen, results, strict=True)}
 
     def get_attr(self, attr_name: str, indices: Indices = None) -> list[Any]:
-        return self._all("get_attr", attr_name, indices=indices)
+        return self._call_all("get_attr", attr_name, indices=indices)
 
     def has_attr(self, attr_name: str) -> bool:
-        return all(self._all("has_attr", attr_name))
+        return all(self._call_all("has_attr", attr_name))
 
     def set_attr(self, attr_name: str, value: Any, indices: Indices = None) -> None:
-        self._all("set_attr", attr_name, value, indices=indices)
+        self._call_all("set_attr", attr_name, value, indices=indices)
 
     def env_method(self, method_name: str, *args: Any, indices: Indices = None, **kwargs: Any) -> list[Any]:
-        return self._all("call", method_name, args, kwargs, indices=indices)
+        return self._call_all("call", method_name, args, kwargs, indices=indices)
 
     def env_is_wrapped(self, wrapper_class: type, indices: Indices = None) -> list[bool]:
-        return self._all("is_wrapped", wrapper_class, indices=indices)
+        return self._call_all("is_wrapped", wrapper_class, indices=indices)
 
     def describe_envs(self) -> tuple[str | None, list[Wrapper]]:
-        return self._described
+        return self._description
 
     def wrapper_statistics(self) -> list[WrapperStatistics]:
-        if not any(wrapper.normalizes for wrapper in self._described[1]):
+        if not any(wrapper.normalizes for wrapper in self._description[1]):
             return []
-        with contextlib.suppress(UsageError, WorkerError):  # Its workers have ended.
-            self._statistics = list(filter(None, self._all("wrapper_statistics")))
+        with contextlib.suppress(UsageError, WorkerError):  # The workers may have ended.
+            self._statistics = list(filter(None, self._call_all("wrapper_statistics")))
         return self._statistics
 
     def give_wrapper_statistics(self, mean: Array, var: Array, samples: float) -> None:
-        self._all("give_wrapper_statistics", mean, var, samples)
+        self._call_all("give_wrapper_statistics", mean, var, samples)
 
     def frame_stacking(self) -> dict[int, tuple[int, int]]:
-        return self._all("stacking", indices=0)[0]
+        return self._call_all("stacking", indices=0)[0]
 
     def truncate_next(self, indices: Indices) -> None:
-        self._all("truncate_next", indices=indices)
+        self._call_all("truncate_next", indices=indices)
 
     def start_recording(self) -> list[str]:
-        return [problem for problems in self._all("start_recording") for problem in problems]
+        return [problem for problems in self._call_all("start_recording") for problem in problems]
 
     def take_settings(self) -> dict[str, str]:
-        return {
-            k: v for i, each in enumerate(self._all("settings")) for k, v in named(env_name(i), each).items()
-        }
+        each_env = self._call_each("settings", {i: (env_name(i),) for i in range(self.num_envs)})
+        return {name: text for settings in each_env for name, text in settings.items()}
 
     def state_names(self) -> list[str]:
-        alive = self._alive()
-        found = zip(alive, self._all("state_names", indices=alive), strict=True)
-        return [f"{env_name(index)}.{name}" for index, names in found for name in names]
+        each_env = self._call_each("state_names", {i: (env_name(i),) for i in self._alive()})
+        return [name for names in each_env for name in names]
 
     def _alive(self) -> list[int]:
         return list(range(self.num_envs))
 
     def snapshot_envs(self) -> State:
-        return {"kind": "members", "envs": self._member_states(), "pending": self._pending()}
-
-    def _member_states(self) -> list[State | None]:
-        return self._all("snapshot")
+        alive = self._alive()
+        states = dict(zip(alive, self._call_all("snapshot", indices=alive), strict=True))
+        envs = [states.get(index) for index in range(self.num_envs)]
+        return {"kind": "members", "envs": envs, "pending": self._reset_arguments_state()}
 
     def restore_envs(self, state: State) -> list[str]:
         if state.get("kind") != "members" or len(state["envs"]) != self.num_envs:
             return [OTHER_ENVS]
-        results = self._each("restore", {index: (saved,) for index, saved in enumerate(state["envs"])})
+        results = self._call_each("restore", {index: (saved,) for index, saved in enumerate(state["envs"])})
         if any(results):
-            self._all("abandon_episode")
+            self._call_all("abandon_episode")
         else:
-            self._restore_pending(state["pending"])
+            self._restore_reset_arguments(state["pending"])
         return [problem for problems in results for problem in problems]

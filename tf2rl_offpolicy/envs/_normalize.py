@@ -23,16 +23,18 @@ from tf2rl_offpolicy._spaces import (
     space_of,
     space_to_json,
 )
-from tf2rl_offpolicy.envs._base import Infos, Step, VecEnv, VecEnvWrapper, layers
+from tf2rl_offpolicy.envs._attributes import saved_as
+from tf2rl_offpolicy.envs._base import Infos, Step, VecEnv, layers
+from tf2rl_offpolicy.envs._wrapper import VecEnvWrapper
 from tf2rl_offpolicy.envs._wrapper_statistics import pooled
 from tf2rl_offpolicy.state import _archive
 from tf2rl_offpolicy.state._tree import State, same_shape
 
-_FIRST_COUNT = 1e-4
-_FIXED = -1.0  # The count of moments that never move.
-_FAR = 10.0
+_PRIOR_COUNT = 1e-4
+_FROZEN_COUNT = -1.0  # Marks moments that are never updated.
+_FAR_FROM_PRIOR = 10.0
 _EPSILON = 1e-8
-_CHUNK_VALUES = 1 << 22  # Moments are taken in float64, which is eight times the size of an image.
+_CHUNK_VALUES = 1 << 22  # Values of a log to take at a time, since images grow eightfold in float64.
 _SETTINGS = (
     *("norm_obs", "norm_reward", "clip_obs", "clip_reward"),
     *("gamma", "epsilon", "norm_obs_keys", "clip_raw_obs"),
@@ -50,22 +52,25 @@ class RunningMeanStd:
     def __init__(self, shape: tuple[int, ...] = (), epsilon: float = _EPSILON) -> None:
         self.mean: Array = np.zeros(shape)
         self.var: Array = np.full(shape, min(1.0, max(epsilon, 1e-30) / _EPSILON))
-        self.count = _FIRST_COUNT
+        self.count = _PRIOR_COUNT
 
     def start_from(self, chunks: Iterator[Array]) -> None:
-        """Take in a log, unless the moments have moved already."""
-        for chunk in chunks if self.count == _FIRST_COUNT else ():
-            if self.count == _FIRST_COUNT:
+        """Replace the prior by a log, in chunks of (rows, *shape). Moments that have had an update stay."""
+        if self.count != _PRIOR_COUNT:
+            return
+        for chunk in chunks:
+            if self.count == _PRIOR_COUNT:
                 self.mean, self.var = np.array(chunk[0], np.float64), self.var * 1e-12
             self.update(chunk)
 
     def update(self, batch: Array) -> None:
-        if self.count == _FIXED:
+        """Merge in a batch of (rows, *shape)."""
+        if self.count == _FROZEN_COUNT:
             return
         size = len(batch)
         mean, var = (batch[0], 0.0) if size == 1 else (batch.mean(0, np.float64), batch.var(0, np.float64))
-        if self.count == _FIRST_COUNT:
-            self.mean = np.where(abs(mean - self.mean) > _FAR, mean, self.mean)
+        if self.count == _PRIOR_COUNT:
+            self.mean = np.where(abs(mean - self.mean) > _FAR_FROM_PRIOR, mean, self.mean)
         shift, total = mean - self.mean, self.count + size
         self.mean = self.mean + shift * (size / total)
         self.var = (self.var * self.count + var * size + shift * shift * (self.count * size / total)) / total
@@ -87,7 +92,7 @@ def _chunks(*arrays: Array) -> Iterator[Array]:
         yield from (values[start : start + rows] for start in range(0, len(values), rows))
 
 
-def clip_limit(name: str, value: Any) -> float:
+def clip_limit(name: str, value: float) -> float:
     return float(value if value == np.inf else checked(name, value, positive))
 
 
@@ -119,30 +124,21 @@ class Normalizer:
         self.ret_rms = RunningMeanStd()
 
         self.raw_observations = Observations(raw_space)
-        boxes = {
-            leaf.key: i
-            for i, leaf in enumerate(self.raw_observations.leaves)
-            if isinstance(leaf.space, spaces.Box)
-        }
+        leaves, plain = self.raw_observations.leaves, self.raw_observations.plain
+        boxes = {leaf.key: i for i, leaf in enumerate(leaves) if isinstance(leaf.space, spaces.Box)}
         if self.norm_obs and not boxes:
             raise UsageError(
                 f"Only Box observations can be normalised, not {raw_space}. Pass norm_obs=False."
             )
         for key in self.norm_obs_keys or ():
-            if self.raw_observations.plain or key not in boxes:
-                fix = (
-                    "It is only for Dict observations."
-                    if self.raw_observations.plain
-                    else suggest(key, boxes)
-                )
+            if plain or key not in boxes:
+                fix = "It is only for Dict observations." if plain else suggest(key, boxes)
                 raise UsageError(f"norm_obs_keys has {key!r}, which is not a Box of the observation. {fix}")
         keys = () if not self.norm_obs else boxes if self.norm_obs_keys is None else self.norm_obs_keys
-        # By leaf: another leaf whose values its statistics cover too, as hindsight puts them in its place.
+        # By leaf: a second leaf whose values also go into the first one's moments. Hindsight replay needs that,
+        # since it swaps achieved goals in for desired ones.
         self.pooled_leaves: dict[int, int] = {}
-        self._moments = {
-            boxes[key]: RunningMeanStd(self.raw_observations.leaves[boxes[key]].shape, self.epsilon)
-            for key in keys
-        }
+        self._moments = {boxes[key]: RunningMeanStd(leaves[boxes[key]].shape, self.epsilon) for key in keys}
 
     @property
     def obs_rms(self) -> Any:
@@ -163,22 +159,22 @@ class Normalizer:
         moments = self._moments if self.norm_obs else {}
         return {i: (each.mean, np.sqrt(each.var + self.epsilon)) for i, each in moments.items()}
 
-    def _bounded(self, part: Array) -> Array:
+    def _clip_raw(self, part: Array) -> Array:
         limit = self.clip_raw_obs
         return part if limit == np.inf else np.minimum(np.maximum(part, -limit), limit)
 
-    def _covered(self, i: int, leaves: Leaves) -> list[Array]:
-        """The values that the moments of leaf ``i`` are of."""
+    def _values_for(self, i: int, leaves: Leaves) -> list[Array]:
+        """The batches among ``leaves`` that go into the moments of leaf ``i``."""
         return [leaves[i], leaves[self.pooled_leaves[i]]] if i in self.pooled_leaves else [leaves[i]]
 
     def start_observations(self, logged: Leaves) -> None:
-        """Start the statistics from a log. Once a policy may rely on them, they are left alone."""
+        """Start the observations' moments from a log of (rows, *shape) for each leaf, if they are still fresh."""
         if self.training and self.norm_obs:
             for i, moments in self._moments.items():
-                moments.start_from(map(self._bounded, _chunks(*self._covered(i, logged))))
+                moments.start_from(map(self._clip_raw, _chunks(*self._values_for(i, logged))))
 
     def start_returns(self, rewards: Array, ends: Array) -> None:
-        """The same for the discounted sums whose spread scales rewards."""
+        """Start the discounted returns' moments from a log's ``rewards`` and episode ``ends``, both (rows,)."""
         if self.training and self.norm_reward:
             returns, total = np.empty(len(rewards)), 0.0
             for row, (reward, ended) in enumerate(zip(rewards.tolist(), ends.tolist(), strict=True)):
@@ -190,7 +186,7 @@ class Normalizer:
     def normalize_leaves(self, leaves: Leaves) -> Leaves:
         parts = list(leaves)
         for i, (mean, std) in self.scales().items():
-            scaled = (self._bounded(parts[i]) - mean) / std
+            scaled = (self._clip_raw(parts[i]) - mean) / std
             parts[i] = np.minimum(np.maximum(scaled, -self.clip_obs), self.clip_obs).astype(np.float32)
         return tuple(parts)
 
@@ -223,15 +219,19 @@ class Normalizer:
         return reward * np.sqrt(self.ret_rms.var + self.epsilon) if self.norm_reward else reward
 
     def keep_raw(self, leaf: int) -> None:
-        """Leave this leaf as it is. Its moments say so, and thereby every copy and export of them."""
+        """Freeze this leaf's moments at 0 ± 1. The mark is in the moments, so copies and exports have it too."""
         if leaf in self._moments:
             self._moments[leaf] = RunningMeanStd(self.raw_observations.leaves[leaf].shape)
-            self._moments[leaf].count = _FIXED
+            self._moments[leaf].count = _FROZEN_COUNT
 
     def is_fresh(self) -> bool:
-        return all(each.count in (_FIRST_COUNT, _FIXED) for each in (self.ret_rms, *self._moments.values()))
+        """Whether no moments have had an update."""
+        return all(
+            each.count in (_PRIOR_COUNT, _FROZEN_COUNT) for each in (self.ret_rms, *self._moments.values())
+        )
 
     def describe(self) -> State:
+        """The space, settings and statistics, as files hold them."""
         return {
             "space": space_to_json(self.raw_observations.space),
             "settings": {name: getattr(self, name) for name in _SETTINGS},
@@ -255,6 +255,18 @@ class Normalizer:
         return normalizer
 
 
+@saved_as(
+    "VecNormalize",
+    {
+        "observation_moments": "_moments",
+        "return_moments": "ret_rms",
+        "returns": "returns",
+        "raw_observations": "old_obs",
+        "raw_rewards": "old_reward",
+        "raw_terminal_observations": "raw_finals",
+    },
+    settings={"pooled_leaves": "pooled_leaves"},
+)
 class VecNormalize(Normalizer, VecEnvWrapper):
     """Standardises Box observations, and scales rewards by the spread of the discounted return.
 
@@ -263,7 +275,7 @@ class VecNormalize(Normalizer, VecEnvWrapper):
     before they are standardised, so that an outlier cannot spoil the statistics.
     """
 
-    _keeps_observations = True  # A policy has its statistics too.
+    _exportable = True
 
     def __init__(
         self,
@@ -299,13 +311,14 @@ class VecNormalize(Normalizer, VecEnvWrapper):
         self.raw_finals: dict[int, Any] = {}  # The latest step's terminal observations, by env.
 
     def learn_from(self, observations: Any) -> Any:
+        """Update the moments with a raw batch, if ``training``, and return the batch normalised."""
         leaves = self.raw_observations.split(observations)
         self.raw_observations.require_finite(leaves)
         self.old_obs = observations
         if self.training and self.norm_obs:
             for i, moments in self._moments.items():
-                for values in self._covered(i, leaves):
-                    moments.update(self._bounded(values))
+                for values in self._values_for(i, leaves):
+                    moments.update(self._clip_raw(values))
         return self.raw_observations.join(self.normalize_leaves(leaves))
 
     def reset(self) -> Any:
@@ -316,22 +329,22 @@ class VecNormalize(Normalizer, VecEnvWrapper):
         return self.take_step(*self.venv.step_wait(), self.only_reset)
 
     def take_step(
-        self, observations: Any, rewards: Array, dones: Array, infos: Infos, filler: Array | None
+        self, observations: Any, rewards: Array, dones: Array, infos: Infos, only_reset: Array | None
     ) -> Step:
+        """Update the moments with a raw step, and return it normalised. The arrays are (n,), one entry per env."""
         ended = dones.nonzero()[0].tolist()
         self.raw_finals = {i: infos[i]["terminal_observation"] for i in ended}
         require_finite(rewards, "reward")  # Every check comes before any statistic moves.
         if ended:
-            self.raw_observations.require_finite(
-                self.raw_observations.split(self.raw_observations.stack(list(self.raw_finals.values())))
-            )
+            finals = self.raw_observations.stack(list(self.raw_finals.values()))
+            self.raw_observations.require_finite(self.raw_observations.split(finals))
         observations = self.learn_from(observations)
         self.old_reward = rewards
         if self.training and self.norm_reward:
             self.returns = self.returns * self.gamma + rewards
-            real = self.returns if filler is None else self.returns[~filler]
-            if len(real):
-                self.ret_rms.update(real)
+            returns = self.returns if only_reset is None else self.returns[~only_reset]
+            if len(returns):
+                self.ret_rms.update(returns)
         for i in ended:
             infos[i]["terminal_observation"] = self.normalize_obs(self.raw_finals[i])
             self.returns[i] = 0
@@ -359,6 +372,7 @@ class VecNormalize(Normalizer, VecEnvWrapper):
 
     @classmethod
     def around(cls, venv: VecEnv, description: State) -> Self:
+        """Wrap ``venv``, with the settings and statistics that ``describe`` gave."""
         wrapper = cls(venv, description.get("training", True), **description["settings"])
         wrapper.take_statistics(description)
         return wrapper
@@ -369,7 +383,7 @@ def find_normalizer(env: VecEnv | None) -> VecNormalize | None:
 
 
 def wrapper_normalizer(env: VecEnv | None) -> Normalizer | None:
-    """What the envs' ``NormalizeObservation`` does at present, if they have one that a policy can take over."""
+    """A ``Normalizer`` equal to the envs' ``NormalizeObservation``, if they have one that a policy can take over."""
     each_env = env.wrapper_statistics() if env else []
     if not each_env or each_env[0].obstacle:
         return None

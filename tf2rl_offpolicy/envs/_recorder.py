@@ -17,16 +17,17 @@ from __future__ import annotations
 
 import contextlib
 import copy
-import functools
 from collections.abc import Iterator
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 
-from tf2rl_offpolicy.envs._attributes import Attributes, equal, reports_state
-from tf2rl_offpolicy.envs._fingerprint import Fingerprint
-from tf2rl_offpolicy.envs._protocol import SampleCalls, global_generators, set_global_generators
+from tf2rl_offpolicy._spaces import Array
+from tf2rl_offpolicy.envs._attributes import WrapperState, equal, holds_state, reports_state, saved_name
+from tf2rl_offpolicy.envs._fingerprint import COSMETIC_WRAPPERS, Fingerprint
+from tf2rl_offpolicy.envs._gymnasium_private import may_have_been_reset
+from tf2rl_offpolicy.envs._sample_calls import SampleCalls, global_generators, set_global_generators
 from tf2rl_offpolicy.state._tree import State
 
 _DETERMINISTIC = (
@@ -37,7 +38,6 @@ _DETERMINISTIC = (
     "gymnasium_robotics.envs.",
     "ale_py.env",
 )
-_REUSED_WORLDS = ("gymnasium.envs.box2d.bipedal_walker", "gymnasium.envs.box2d.car_racing")
 _LONGEST_JOURNAL = 200_000
 
 
@@ -48,79 +48,66 @@ def chain(env: Any) -> Iterator[Any]:
         yield from chain(env.env)
 
 
-def abandon_episode(env: Any) -> None:
+def abandon_episode(env: gym.Env[Any, Any]) -> None:
     """Let ``env`` be reset now, even through a monitor that forbids early resets."""
     for layer in chain(env):
-        if hasattr(layer, "_abandon_episode"):
-            layer._abandon_episode()
+        if hasattr(layer, "allow_next_reset"):
+            layer.allow_next_reset()
 
 
-def is_deterministic(env: Any) -> bool:
+def is_deterministic(env: object) -> bool:
     """Whether an episode follows from the env's generator and the actions. A user's env says so by ``replayable``."""
     return bool(getattr(env, "replayable", type(env).__module__.startswith(_DETERMINISTIC)))
 
 
-def _is_sampled(count: int) -> bool:
-    """Whether to take a closer look at the env's step or reset of this number: 1, 2, 4, 8 and so on."""
+def _is_inspected(count: int) -> bool:
+    """Whether the step or reset of this number is inspected. That is slow, so only 1, 2, 4, 8 and so on are."""
     return count & (count - 1) == 0
 
 
-def _inner_envs(core: Any) -> list[Any]:
+def _inner_envs(core: object) -> list[gym.Env[Any, Any]]:
     """The envs that an env holds, as Gymnasium-Robotics' do. Each has a generator of its own."""
     return [value for _, value in sorted(vars(core).items()) if isinstance(value, gym.Env)]
 
 
-def separate_episodes(env: Any) -> None:
-    """Give each episode of a Box2D env a new world, as LunarLander does by itself.
-
-    A world that is emptied and reused solves its contacts in an order that depends on all earlier episodes.
-    This is done whether or not the env is recorded, so that checkpoints do not change a run.
-    """
-    core = env.unwrapped
-    if type(core).__module__ in _REUSED_WORLDS:
-        core._destroy = functools.partial(_replace_world, core)  # Which its reset calls first.
-
-
-def _replace_world(core: Any) -> None:
-    type(core)._destroy(core)
-    core.world = type(core.world)(gravity=tuple(core.world.gravity))
-
-
-def _emulator_state(ale: Any) -> Any:
+def _emulator_state(ale: Any) -> Array:
     return np.frombuffer(ale.cloneState(include_rng=True).serialize(), np.uint8)
 
 
 class Recorder(gym.Wrapper[Any, Any, Any, Any]):
+    """The outermost wrapper of an env that is checkpointed. It keeps the anchor and the journal."""
+
     def __init__(self, env: gym.Env[Any, Any]) -> None:
         super().__init__(env)
         *wrappers, self._core = chain(env)
-        self._names = [type(each).__name__ for each in (*wrappers, self._core)]
-        self._wrappers = [Attributes(wrapper) for wrapper in wrappers]
-        self._reports = reports_state(self._core)
-        self._replays = not self._reports and is_deterministic(self._core)
-        self._ale: Any = getattr(self._core, "ale", None) if self._replays else None
+        self._names = [saved_name(each) for each in (*wrappers, self._core)]
+        self._wrappers = [WrapperState(wrapper) for wrapper in wrappers]
+        self._reports_state = reports_state(self._core)
+        self._replayable = not self._reports_state and is_deterministic(self._core)
+        self._ale: Any = getattr(self._core, "ale", None) if self._replayable else None
         self._anchor: State | None = None
         self._journal: list[Any] = []  # Actions, and a dict of arguments for each reset.
         self._observation: Any = None
-        self._before: tuple[State | None, list[Any], int, Any] = (None, [], 0, None)
-        self._failed = False
-        self._used = self._core._np_random is not None  # It may be in an episode that was not recorded.
+        # For `take_back`: the anchor, the journal and the journal's length before the latest step.
+        self._before_step: tuple[State | None, list[Any], int] = (None, [], 0)
+        self._taken_back = False
+        self._played_unrecorded = may_have_been_reset(self._core)
         self.fingerprint = Fingerprint([*wrappers, self._core])
         self._samples = SampleCalls(self._core)
         self._steps = self._resets = 0
-        self._first_globals: State = {}
-        self._moved_globals: set[str] = set()  # The global generators that somebody draws from.
+        self._initial_globals: State = {}
+        self._globals_in_use: set[str] = set()  # The global generators that the run has drawn from.
 
     def start(self) -> list[str]:
         """Get ready for a run. Returns the reasons why this env cannot be restored exactly."""
         for wrapper in self._wrappers:
             wrapper.start()
-        self._first_globals = global_generators()
+        self._initial_globals = global_generators()
         return self._problems()
 
     def _problems(self) -> list[str]:
         problems = [wrapper.problem for wrapper in self._wrappers if wrapper.problem]
-        if not self._reports and not self._replays:
+        if not self._reports_state and not self._replayable:
             problems.append(
                 f"{self._names[-1]} has no get_state and set_state methods of our kind, and is not a simulator "
                 "that is known to be deterministic (if it is one, give it the attribute replayable = True)"
@@ -133,7 +120,7 @@ class Recorder(gym.Wrapper[Any, Any, Any, Any]):
             "generator": self._core.np_random.bit_generator.state,
             "inner_generators": [each.np_random.bit_generator.state for each in _inner_envs(self._core)],
             "globals": global_generators(),
-            "env": copy.deepcopy(self._core.get_state()) if self._reports else None,
+            "env": copy.deepcopy(self._core.get_state()) if self._reports_state else None,
             "emulator": self._ale and _emulator_state(self._ale),
         }
 
@@ -141,7 +128,7 @@ class Recorder(gym.Wrapper[Any, Any, Any, Any]):
         """The frame at which the present Atari game began."""
         return self._ale.getFrameNumber() - self._ale.getEpisodeFrameNumber() if self._ale else None
 
-    def _note(self, entry: Any, observation: Any) -> None:
+    def _add_to_journal(self, entry: Any, observation: Any) -> None:
         self._observation = observation
         if self._anchor is not None:
             self._journal.append(entry)
@@ -151,64 +138,65 @@ class Recorder(gym.Wrapper[Any, Any, Any, Any]):
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Any, dict[str, Any]]:
-        earlier = (None, []) if self._failed else (self._anchor, self._journal)
-        self._failed, game = False, self._game_start()
-        if self._replays:
+        earlier = (None, []) if self._taken_back else (self._anchor, self._journal)
+        self._taken_back, game = False, self._game_start()
+        if self._replayable:
             self._anchor, self._journal = self._capture(), []
         self._resets += 1
-        with self._looking("reset") if _is_sampled(self._resets) else contextlib.nullcontext():
+        with self._inspecting("reset") if _is_inspected(self._resets) else contextlib.nullcontext():
             observation, info = self.env.reset(seed=seed, options=options)
         if earlier[0] and game is not None and game == self._game_start():  # Only a life has ended.
             self._anchor, self._journal = earlier
-        self._note({"seed": seed, "options": copy.deepcopy(options)}, observation)
-        if self._reports and self._anchor is None:  # Or a step that fails could not be taken back.
+        self._add_to_journal({"seed": seed, "options": copy.deepcopy(options)}, observation)
+        if self._reports_state and self._anchor is None:  # Taking back a failed step needs an anchor.
             self._anchor, self._journal = self._capture(), []
         return observation, info
 
     def step(self, action: Any) -> Any:
-        if self._failed:  # The env goes on from a step that the journal no longer has.
-            self._anchor, self._journal, self._failed = None, [], False
-        self._before = (self._anchor, self._journal, len(self._journal), self._observation)
+        if self._taken_back:  # The env goes on from a step that the journal no longer has.
+            self._anchor, self._journal, self._taken_back = None, [], False
+        self._before_step = (self._anchor, self._journal, len(self._journal))
         entry = action.copy() if isinstance(action, np.ndarray) else action
         self._steps += 1
-        if _is_sampled(self._steps):
-            with self._looking("step"):
+        if _is_inspected(self._steps):
+            with self._inspecting("step"):
                 result = self.env.step(action)
         else:
             result = self.env.step(action)
-        self._note(entry, result[0])
+        self._add_to_journal(entry, result[0])
         return result
 
     @contextlib.contextmanager
-    def _looking(self, method: str) -> Iterator[None]:
-        """Around a call: note which attributes it changes, and the call itself if the env reports its state."""
-        has_state = self._reports and (method == "step" or self._observation is not None)
-        self.fingerprint.look()
-        with self._samples.noting(method) if has_state else contextlib.nullcontext():
+    def _inspecting(self, method: str) -> Iterator[None]:
+        """Note which attributes a call of ``method`` changes. If the env reports its state, record the call too."""
+        has_state = self._reports_state and (method == "step" or self._observation is not None)
+        self.fingerprint.note_changes()
+        with self._samples.recording(method) if has_state else contextlib.nullcontext():
             yield
-        self.fingerprint.look()
+        self.fingerprint.note_changes()
 
-    def _moved(self, generators: State) -> State:
-        return {name: state for name, state in generators.items() if name in self._moved_globals}
+    def _in_use(self, generators: State) -> State:
+        return {name: state for name, state in generators.items() if name in self._globals_in_use}
 
     def take_back(self) -> None:
         """Have ``get_state`` describe the env before the latest step, which failed here or in another env."""
-        self._anchor, journal, length, _ = self._before
+        self._anchor, journal, length = self._before_step
         self._journal = journal[:length]
         self._observation = None  # The env may have written into the array since.
-        self._failed = True
+        self._taken_back = True
 
     def get_state(self) -> State:
         problems = self._problems()
-        if self._reports and not self._failed:
+        if self._reports_state and not self._taken_back:
             self._anchor, self._journal = self._capture(), []
-            self.fingerprint.reports(self._anchor["env"] if isinstance(self._anchor["env"], dict) else ())
+            if isinstance(self._anchor["env"], dict):
+                self.fingerprint.note_reported(self._anchor["env"])
         present = global_generators()
-        self._moved_globals |= {
-            name for name, first in self._first_globals.items() if not equal(first, present[name])
+        self._globals_in_use |= {
+            name for name, initial in self._initial_globals.items() if not equal(initial, present[name])
         }
         anchor = self._anchor or self._capture()
-        used = self._used or self._failed or self._observation is not None
+        used = self._played_unrecorded or self._taken_back or self._observation is not None
         if self._anchor is None and used and not problems:
             problems.append(f"the actions since {self._names[-1]} was last reset were not recorded")
         calls: list[Any] = []  # Runs of actions become one array each.
@@ -222,11 +210,11 @@ class Recorder(gym.Wrapper[Any, Any, Any, Any]):
         return {
             "names": self._names,
             "problems": problems,
-            "anchor": {**anchor, "globals": self._moved(anchor.get("globals", {}))},
-            "globals": {} if self._failed else self._moved(present),
+            "anchor": {**anchor, "globals": self._in_use(anchor["globals"])},
+            "globals": {} if self._taken_back else self._in_use(present),
             "samples": {
-                method: [{**call, "globals": self._moved(call["globals"])} for call in noted]
-                for method, noted in self._samples.calls.items()
+                method: [{**call, "globals": self._in_use(call["globals"])} for call in samples]
+                for method, samples in self._samples.calls.items()
             },
             "calls": [np.array(call) if isinstance(call, list) else call for call in calls],
             "observation": copy.deepcopy(self._observation) if calls else None,
@@ -235,18 +223,13 @@ class Recorder(gym.Wrapper[Any, Any, Any, Any]):
     def set_state(self, state: State) -> list[str]:
         """Returns the reasons why the env is not as it was. If there are any, the caller must reset it."""
         anchor, problems = state["anchor"], list(dict.fromkeys(state["problems"] + self._problems()))
-        # Wrappers are matched by name, so that logs are still restored if one was added or taken away.
-        saved = list(zip(state["names"][:-1], anchor["wrappers"], strict=True))
-        for name, wrapper in zip(self._names, self._wrappers, strict=False):
-            index = next((i for i, (other, _) in enumerate(saved) if other == name), None)
-            if index is not None:
-                wrapper.set_state(saved.pop(index)[1])
+        problems += self._restore_wrappers(state["names"][:-1], anchor["wrappers"])
         if state["names"][-1] != self._names[-1]:
             problems.append(f"the env was {state['names'][-1]}, and is now {self._names[-1]}")
-        self._anchor, self._journal, self._failed, self._used = None, [], False, True
-        self._moved_globals |= state.get("globals", {}).keys()
-        if self._reports and not problems:
-            self._samples.calls.update(state.get("samples", {}))
+        self._anchor, self._journal, self._taken_back, self._played_unrecorded = None, [], False, True
+        self._globals_in_use |= state["globals"].keys()
+        if self._reports_state and not problems:
+            self._samples.calls.update(state["samples"])
             if method := self._samples.repeat():
                 self._samples = SampleCalls(self._core)
                 problems.append(
@@ -254,27 +237,38 @@ class Recorder(gym.Wrapper[Any, Any, Any, Any]):
                     "get_state leaves out some of the env's state"
                 )
         if problems:
-            set_global_generators(state.get("globals", {}))
+            set_global_generators(state["globals"])
             return problems
 
-        if self._reports:
+        if self._reports_state:
             self._core.set_state(copy.deepcopy(anchor["env"]))
         if self._ale:
             self._ale.restoreState(type(self._ale.cloneState())(anchor["emulator"].tobytes()))
         self._core.np_random.bit_generator.state = anchor["generator"]
-        for inner, generator in zip(
-            _inner_envs(self._core), anchor.get("inner_generators", ()), strict=False
-        ):
+        for inner, generator in zip(_inner_envs(self._core), anchor["inner_generators"], strict=False):
             inner.np_random.bit_generator.state = generator
-        set_global_generators(anchor.get("globals", {}))
+        set_global_generators(anchor["globals"])
         self._anchor = anchor
         ends_alike = self._replay(state["calls"])
-        set_global_generators(state.get("globals", {}))
+        set_global_generators(state["globals"])
         if not ends_alike or (
             state["observation"] is not None and not equal(self._observation, state["observation"])
         ):
             return [f"replaying its episode led {self._names[-1]} to another observation"]
         return []
+
+    def _restore_wrappers(self, names: list[str], states: list[State]) -> list[str]:
+        """Match wrappers by name, so that one may be added or taken away. Returns a reason for each state left over."""
+        unclaimed = list(zip(names, states, strict=True))
+        for name, wrapper in zip(self._names[:-1], self._wrappers, strict=True):
+            index = next((i for i, (other, _) in enumerate(unclaimed) if other == name), None)
+            if index is not None:
+                wrapper.set_state(unclaimed.pop(index)[1])
+        return [
+            f"the env has no {name} any more to take that wrapper's saved state"
+            for name, saved in unclaimed
+            if name not in COSMETIC_WRAPPERS and holds_state(saved)
+        ]
 
     def _replay(self, calls: list[Any]) -> bool:
         """Make the journal's calls. Returns False, and stops, if an episode ends earlier than it did."""

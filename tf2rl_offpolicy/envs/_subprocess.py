@@ -19,6 +19,7 @@ from typing import Any
 
 import cloudpickle
 import gymnasium as gym
+from gymnasium.envs.registration import EnvSpec, load_env_creator
 
 from tf2rl_offpolicy._errors import StepError, UsageError, WorkerError
 from tf2rl_offpolicy._settings import checked, one_of
@@ -26,17 +27,17 @@ from tf2rl_offpolicy._spaces import Array
 from tf2rl_offpolicy.envs._base import Step
 from tf2rl_offpolicy.envs._dummy import EnvFactory, require_factories
 from tf2rl_offpolicy.envs._member import Member, MemberVecEnv
-from tf2rl_offpolicy.state._tree import State
 
 
 def _end_with_parent() -> None:
-    """The pipe would not tell a worker that is busy, or that was forked and so holds both of its ends."""
+    """End this worker when its parent ends. A busy worker would miss a closed pipe, and a forked one keeps it open."""
     if parent := multiprocessing.parent_process():
         parent.join()
         os._exit(1)
 
 
-def _serve(connection: Connection, shipped: bytes) -> None:
+def _serve(connection: Connection, pickled_maker: bytes) -> None:
+    """A worker's loop. It gets (method, arguments), and replies (None, result) or (error class, traceback)."""
     # A signal to the whole process group is for the parent, which needs its envs to write a checkpoint.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
@@ -50,7 +51,7 @@ def _serve(connection: Connection, shipped: bytes) -> None:
                 if member is None:
                     if method == "close":
                         return
-                    make, specs = pickle.loads(shipped)
+                    make, specs = pickle.loads(pickled_maker)
                     register_specs(specs)
                     member = Member(make())
                 reply = cloudpickle.dumps((None, getattr(member, method)(*args)))
@@ -63,7 +64,7 @@ def _serve(connection: Connection, shipped: bytes) -> None:
                 return
 
 
-class _Creator:
+class _LazyEntryPoint:
     """An entry point that is unpickled only when it is used, since that may import heavy modules."""
 
     def __init__(self, creator: Any) -> None:
@@ -79,12 +80,12 @@ class _Creator:
 
 def _portable(entry: Any) -> Any:
     if isinstance(entry, str) and entry.startswith("__main__:"):
-        entry = gym.envs.registration.load_env_creator(entry)
-    return _Creator(entry) if callable(entry) else entry
+        entry = load_env_creator(entry)
+    return _LazyEntryPoint(entry) if callable(entry) else entry
 
 
-def _pickled(spec: Any) -> bytes | None:
-    """What cannot be pickled is left out. If it is needed after all, Gymnasium will say that it is missing."""
+def _pickled(spec: EnvSpec) -> bytes | None:
+    """``spec`` as a pickle, or None if that fails. A worker that needs such an env gets Gymnasium's own error."""
     vector = None
     with contextlib.suppress(Exception):
         vector = _portable(spec.vector_entry_point)
@@ -95,14 +96,13 @@ def _pickled(spec: Any) -> bytes | None:
 
 
 def pickled_registry() -> list[bytes]:
-    """Gymnasium's registry, each entry pickled on its own. A new process would lack the user's."""
+    """Gymnasium's registry, each entry pickled on its own, for a process that lacks the envs the user registered."""
     return list(filter(None, map(_pickled, gym.registry.values())))
 
 
 def register_specs(specs: list[bytes]) -> None:
-    present = set(
-        pickled_registry()
-    )  # An actor may be a thread of the user's own process, whose entries must stay.
+    """Register what ``pickled_registry`` gave. Equal entries stay, as an actor may be a thread of this process."""
+    present = set(pickled_registry())
     for pickled in specs:
         if pickled not in present:
             with contextlib.suppress(ImportError):
@@ -146,17 +146,17 @@ class SubprocVecEnv(MemberVecEnv):
         )
         context: Any = multiprocessing.get_context(method)
         specs = [] if method == "fork" else pickled_registry()
-        shipments = [cloudpickle.dumps((make, specs)) for make in env_fns]
+        pickled_makers = [cloudpickle.dumps((make, specs)) for make in env_fns]
         self._connections: list[Connection] = []
         self.processes: list[Any] = []
-        self._waiting: list[int] = []
-        for shipped in shipments:
-            ours, theirs = context.Pipe()
-            process = context.Process(target=_serve, args=(theirs, shipped), daemon=True)
+        self._awaited: list[int] = []  # The envs whose replies have not been read yet.
+        for pickled_maker in pickled_makers:
+            connection, worker_end = context.Pipe()
+            process = context.Process(target=_serve, args=(worker_end, pickled_maker), daemon=True)
             with contextlib.nullcontext() if method == "fork" else _main_hidden():
                 process.start()
-            theirs.close()
-            self._connections.append(ours)
+            worker_end.close()
+            self._connections.append(connection)
             self.processes.append(process)
         # Runs at exit ahead of multiprocessing's own clean-up, whose SIGTERM the workers would ignore.
         self._stop = multiprocessing.util.Finalize(
@@ -173,12 +173,12 @@ class SubprocVecEnv(MemberVecEnv):
             raise UsageError("This SubprocVecEnv is closed.")
         dumps = pickle.dumps if method == "step" else cloudpickle.dumps
         messages = {index: dumps((method, args)) for index, args in arguments.items()}
-        while self._waiting:  # Replies that an interrupted call left behind.
-            self._reply(self._waiting.pop())
+        while self._awaited:  # Replies that an interrupted call left behind.
+            self._reply(self._awaited.pop())
         for index, message in messages.items():
             with contextlib.suppress(OSError):  # A dead worker is reported with the replies.
                 self._connections[index].send_bytes(message)
-            self._waiting.append(index)
+            self._awaited.append(index)
 
     def _reply(self, index: int) -> tuple[type[Exception] | None, Any]:
         connection, process = self._connections[index], self.processes[index]
@@ -195,15 +195,15 @@ class SubprocVecEnv(MemberVecEnv):
 
     def _receive(self) -> list[Any]:
         replies = []
-        while self._waiting:
-            replies.append(self._reply(self._waiting[0]))
-            del self._waiting[0]
+        while self._awaited:
+            replies.append(self._reply(self._awaited[0]))
+            del self._awaited[0]
         for kind, value in replies:
             if kind:
                 raise kind(value)
         return [value for _, value in replies]
 
-    def _each(self, method: str, arguments: dict[int, tuple[Any, ...]]) -> list[Any]:
+    def _call_each(self, method: str, arguments: dict[int, tuple[Any, ...]]) -> list[Any]:
         self._send(method, arguments)
         return self._receive()
 
@@ -217,16 +217,11 @@ class SubprocVecEnv(MemberVecEnv):
 
     def step_wait(self) -> Step:
         try:
-            return self._gather(self._receive())
+            return self._batch(self._receive())
         except (WorkerError, UsageError, AttributeError):
-            self._all("take_back", indices=self._alive())
+            self._call_all("take_back", indices=self._alive())
             self.took_step_back = True
             raise
-
-    def _member_states(self) -> list[State | None]:
-        alive = self._alive()
-        states = dict(zip(alive, self._all("snapshot", indices=alive), strict=True))
-        return [states.get(index) for index in range(self.num_envs)]
 
     def close(self) -> None:
         self._stop()

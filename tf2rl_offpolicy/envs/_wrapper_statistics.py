@@ -32,6 +32,7 @@ class WrapperStatistics(NamedTuple):
     obstacle: str | None
 
     def undo(self, observation: Array) -> Array:
+        """The raw value of a normalised observation, or of a batch."""
         return observation * np.sqrt(self.var + self.epsilon) + self.mean
 
 
@@ -40,19 +41,19 @@ def reward_unit(scaler: Any) -> float:
     return float(np.sqrt(scaler.return_rms.var + scaler.epsilon))
 
 
-def keeps_observations(wrapper: Any) -> bool:
+def _keeps_observations(wrapper: object) -> bool:
     """Whether ``wrapper`` is known to pass observations on as they come."""
-    others = (
+    bases = (
         gym.ActionWrapper,
         gym.RewardWrapper,
         gym.vector.VectorActionWrapper,
         gym.vector.VectorRewardWrapper,
     )
     names = ("Monitor", "Recorder", "RecordEpisodeStatistics", "RecordVideo", "NormalizeReward", "TimeLimit")
-    return isinstance(wrapper, others) or type(wrapper).__name__ in (*names, "DictInfoToList")
+    return isinstance(wrapper, bases) or type(wrapper).__name__ in (*names, "DictInfoToList")
 
 
-def clip_of(wrapper: Any) -> float | None:
+def clip_of(wrapper: object) -> float | None:
     """The bound c, if ``wrapper`` clips observations to [−c, c], as scripts often do after normalising."""
     if not isinstance(wrapper, _TRANSFORMS):
         return None
@@ -67,7 +68,7 @@ def clip_of(wrapper: Any) -> float | None:
 
 
 def statistics_in(layers: Sequence[Any]) -> WrapperStatistics | None:
-    """Those of the outermost ``NormalizeObservation`` in ``layers``, which run from the outside in."""
+    """The statistics of the outermost ``NormalizeObservation`` in ``layers``, which run from the outside in."""
     found = [number for number, layer in enumerate(layers) if isinstance(layer, NORMALIZERS)]
     if not found:
         return None
@@ -75,7 +76,7 @@ def statistics_in(layers: Sequence[Any]) -> WrapperStatistics | None:
     for layer in layers[: found[0]]:
         if bound := clip_of(layer):
             clip = min(clip, bound)
-        elif not keeps_observations(layer):
+        elif not _keeps_observations(layer):
             obstacle = type(layer).__name__
     space = getattr(wrapper.env, "single_observation_space", wrapper.env.observation_space)
     moments = wrapper.obs_rms
@@ -84,7 +85,7 @@ def statistics_in(layers: Sequence[Any]) -> WrapperStatistics | None:
 
 
 def give_statistics(layers: Sequence[Any], mean: Array, var: Array, samples: float) -> None:
-    """Put these into the outermost ``NormalizeObservation`` in ``layers``, unless it has seen more samples."""
+    """Set the statistics of the outermost ``NormalizeObservation``, unless that wrapper has seen more samples."""
     moments = next((layer.obs_rms for layer in layers if isinstance(layer, NORMALIZERS)), None)
     if moments and moments.count < samples:
         dtype = moments.mean.dtype
@@ -92,7 +93,7 @@ def give_statistics(layers: Sequence[Any], mean: Array, var: Array, samples: flo
 
 
 def pooled(each_env: Sequence[WrapperStatistics]) -> WrapperStatistics:
-    """One set for a vector env, in which every env may have a wrapper of its own."""
+    """The statistics of a whole vector env, merged from those of each env's own wrapper."""
     weights = [each.samples for each in each_env]
     mean = np.average([each.mean for each in each_env], 0, weights)
     var = np.average([each.var + (each.mean - mean) ** 2 for each in each_env], 0, weights)

@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from tf2rl_offpolicy.state._env_migrations import upgrade_envs_1
 from tf2rl_offpolicy.state._tree import State
 
 # The settings that version 2 added to models, with the values that version 1 worked by.
@@ -69,10 +70,12 @@ def _checkpoint_1(state: State) -> None:
         if state["core"]:
             _learner_1(state["core"]["learner"])
             state["core"].update(defaults=dict(SETTINGS_OF_VERSION_1), replay_wrapper=None)
+            upgrade_envs_1(state["core"]["runner"]["env"])
         if "eval" in state["modules"]:
             state["modules"]["eval"]["state"]["best"] = []
         return
     _learner_1(state["learner"])
+    upgrade_envs_1(state["runner"]["env"])
     state.update(stages=[], env_state=[], env_failed=False, model=None)
     state["identity"].update(SETTINGS_OF_VERSION_1)
     state["notes"].update(defaults=dict(SETTINGS_OF_VERSION_1), interface_defaults={})
