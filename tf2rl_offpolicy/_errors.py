@@ -9,7 +9,7 @@ from typing import Any
 
 
 class UsageError(ValueError):
-    """A mistake of the caller's. The message names the cause and the fix."""
+    """A mistake by the caller. The message names the cause and the fix."""
 
 
 class UnknownSettingError(UsageError, TypeError):
@@ -17,7 +17,7 @@ class UnknownSettingError(UsageError, TypeError):
 
 
 class StepError(UsageError):
-    """An env's step gave something that no env may give."""
+    """An env's step returned an invalid value, such as a reward that is not one number."""
 
 
 class FileFormatError(UsageError):
@@ -29,7 +29,7 @@ class NewerFormatError(FileFormatError):
 
 
 class LostReplayError(FileFormatError):
-    """Checkpoints that are sound but for some of their replay."""
+    """A checkpoint whose only damage is in its replay segments."""
 
 
 class MissingFileError(UsageError, FileNotFoundError):

@@ -27,7 +27,7 @@ class ActionNoise(abc.ABC):
 
     @abc.abstractmethod
     def __call__(self) -> NDArray[Any]:
-        """The next value."""
+        """The next value, with one number for each component of the action."""
 
     def reset(self) -> None:
         """Start anew, as at the end of an episode."""
@@ -36,25 +36,21 @@ class ActionNoise(abc.ABC):
         return {}
 
     def set_state(self, state: State) -> None:
-        """Take back what ``get_state`` returned."""
-
-
-def _alias(name: str) -> property:
-    return property(lambda self: getattr(self, name), lambda self, value: setattr(self, name, value))
+        """Restore what ``get_state`` returned."""
 
 
 class _GaussianNoise(ActionNoise):
-    _mu, _sigma = _alias("mean"), _alias("sigma")  # Stable-Baselines3's names, which scripts set.
-
     def __init__(self, mean: ArrayLike, sigma: ArrayLike) -> None:
         super().__init__()
         try:
             pair = np.broadcast_arrays(np.asarray(mean, np.float64), np.asarray(sigma, np.float64))
             self.mean, self.sigma = map(np.array, pair)
-            sound = np.isfinite(self.mean).all() and np.isfinite(self.sigma).all() and (self.sigma >= 0).all()
+            is_valid = (
+                np.isfinite(self.mean).all() and np.isfinite(self.sigma).all() and (self.sigma >= 0).all()
+            )
         except (TypeError, ValueError):
-            sound = False
-        if not sound:
+            is_valid = False
+        if not is_valid:
             raise UsageError(
                 "mean and sigma must be finite, of one shape, with sigma >= 0, "
                 f"but are {mean!r} and {sigma!r}."
@@ -79,7 +75,6 @@ class OrnsteinUhlenbeckActionNoise(_GaussianNoise):
     """Noise that drifts: x ← x + θ(mean − x)dt + σ√dt·ξ."""
 
     _value: NDArray[Any]
-    _theta, _dt = _alias("theta"), _alias("dt")
 
     def __init__(
         self,
@@ -119,7 +114,7 @@ class OrnsteinUhlenbeckActionNoise(_GaussianNoise):
         self._value = state["value"]
 
 
-def _marks(noise: ActionNoise) -> dict[str, Any]:
+def _attribute_marks(noise: ActionNoise) -> dict[str, Any]:
     """For each attribute a value that changes whenever it does, also if an array is changed in place."""
     return {
         name: value.tobytes() if isinstance(value, np.ndarray) else repr(value)
@@ -131,16 +126,16 @@ def _marks(noise: ActionNoise) -> dict[str, Any]:
 class NoisePerEnv:
     """Copies of one noise process, one per env, that draw from one generator.
 
-    They follow ``source``: an attribute that the user changes there changes in each of them.
+    An attribute that the user changes in ``source``, the original, changes in every copy.
     """
 
     def __init__(self, noise: ActionNoise, size: int, rng: np.random.Generator) -> None:
         self.source, self._size, self._rng = noise, size, rng
         self._copies: list[ActionNoise] = []
-        self._marks = _marks(noise)
-        self._fit(copy.copy(noise))
+        self._attribute_marks = _attribute_marks(noise)
+        self._broadcast(copy.copy(noise))  # Only to refuse a wrong size now, and not at the first step.
 
-    def _fit(self, process: ActionNoise) -> None:
+    def _broadcast(self, process: ActionNoise) -> None:
         """Check a Gaussian's mean and sigma, and give each one number per component of the action."""
         if isinstance(process, _GaussianNoise):
             checked_copy = NormalActionNoise(process.mean, process.sigma)
@@ -153,23 +148,27 @@ class NoisePerEnv:
             process.sigma = np.resize(checked_copy.sigma, self._size)
 
     def _processes(self, count: int) -> list[ActionNoise]:
-        if (marks := _marks(self.source)) != self._marks:
+        """The first ``count`` copies, made if need be and brought up to date with ``source``."""
+        if (marks := _attribute_marks(self.source)) != self._attribute_marks:
             changed = {
-                name: vars(self.source)[name] for name in marks if marks[name] != self._marks.get(name)
+                name: vars(self.source)[name]
+                for name in marks
+                if marks[name] != self._attribute_marks.get(name)
             }
             for process in self._copies:
                 vars(process).update(copy.deepcopy(changed))
-                self._fit(process)
-            self._marks = marks
+                self._broadcast(process)
+            self._attribute_marks = marks
         while len(self._copies) < count:
             process = copy.deepcopy(self.source)
             process.rng = self._rng
-            self._fit(process)
+            self._broadcast(process)
             process.reset()
             self._copies.append(process)
         return self._copies[:count]
 
     def draw(self, count: int) -> NDArray[Any]:
+        """The next noise of the first ``count`` envs: (count, action size)."""
         return np.array([process() for process in self._processes(count)]).reshape(count, -1)
 
     def reset(self, lane: int) -> None:

@@ -24,10 +24,13 @@ Space = spaces.Space[Any]
 
 _LEAF_SPACES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
 _LARGEST_BOUND = 1e30  # Envs write the largest float32 where they mean "unbounded".
+_MOST_ELEMENTS = 1 << 26  # Of a space that is read from a file.
 
 
 @dataclasses.dataclass(frozen=True)
 class Leaf:
+    """One array of an observation. ``shape`` has no batch axis."""
+
     path: tuple[str | int, ...]
     space: Any
     shape: tuple[int, ...]
@@ -50,7 +53,7 @@ class Leaf:
 
     @property
     def count(self) -> Any:
-        """How many values a Discrete leaf, or each part of a MultiDiscrete one, takes from its ``start``. Else None."""
+        """The number of values of a Discrete leaf, or of each part of a MultiDiscrete one. None for other spaces."""
         if isinstance(self.space, spaces.Discrete):
             return self.space.n
         return self.space.nvec if isinstance(self.space, spaces.MultiDiscrete) else None
@@ -83,13 +86,13 @@ def numeric_part(space: Any) -> tuple[Any, list[str]]:
     return spaces.Dict([(key, child) for key, child in space.spaces.items() if key not in others]), others
 
 
-def _is_numeric(space: Any) -> bool:
+def _is_numeric(space: Space) -> bool:
     if isinstance(space, (spaces.Dict, spaces.Tuple)):
         return all(map(_is_numeric, space.values() if isinstance(space, spaces.Dict) else space))
     return isinstance(space, _LEAF_SPACES)
 
 
-def _walk(space: Any, path: tuple[str | int, ...]) -> Iterator[Leaf]:
+def _walk(space: Space | None, path: tuple[str | int, ...]) -> Iterator[Leaf]:
     if isinstance(space, spaces.Dict):
         for key, child in space.spaces.items():
             yield from _walk(child, (*path, key))
@@ -136,7 +139,7 @@ class Observations:
         return leaves[0] if self.plain else _join(self.space, iter(leaves))
 
     def stack(self, observations: Sequence[Any]) -> Any:
-        """A batch, in new arrays of the space's dtypes."""
+        """n single observations as a batch: a new array (n, *shape) of the space's dtype for each leaf."""
         if self.plain:
             return _stack(observations, self.leaves[0])
         columns = zip(*map(self.split, observations), strict=True)
@@ -146,7 +149,7 @@ class Observations:
         return self.join([part[index] for part in self.split(batch)])
 
     def as_batch(self, observation: Any) -> tuple[Leaves, bool]:
-        """A caller's observation or batch as checked, batched leaves, and whether it was a single one."""
+        """A caller's observation or batch as checked leaves of (n, *shape), and whether it was a single one."""
         if isinstance(observation, tuple) and len(observation) == 2 and isinstance(observation[1], Mapping):
             if not isinstance(self.space, spaces.Tuple):
                 raise UsageError("This is the (observation, info) pair of env.reset(). Pass its first item.")
@@ -166,7 +169,7 @@ class Observations:
 
 
 def is_finite(array: Array) -> bool:
-    """A sum is finite only if every term is, and costs a fraction of the exact test."""
+    """Whether no element is a NaN or infinite. A finite sum proves that, at a fraction of the exact test's cost."""
     total = sum(array.ravel().tolist()) if array.size <= 128 else np.vdot(array, array)
     return math.isfinite(total) or bool(np.isfinite(array).all())
 
@@ -202,7 +205,7 @@ def as_array(value: Any) -> Array:
         return np.array(None)
 
 
-def _join(space: Any, leaves: Iterator[Any]) -> Any:
+def _join(space: Space, leaves: Iterator[Any]) -> Any:
     if isinstance(space, spaces.Dict):
         return {key: _join(child, leaves) for key, child in space.spaces.items()}
     if isinstance(space, spaces.Tuple):
@@ -276,19 +279,20 @@ class Actions:
         self.centre, self.radius = (self.low + self.high) / 2, (self.high - self.low) / 2
 
     def to_env(self, actions: Array) -> Array:
+        """A batch (n, *self.shape) in model units as one of (n, *space.shape) in env units."""
         if self.discrete:
             return (actions + self.start if self.start else actions).astype(self.space.dtype, copy=False)
         scaled = np.minimum(np.maximum(self.centre + actions * self.radius, self.low), self.high)
         return scaled.astype(self.space.dtype).reshape(-1, *self.space.shape)
 
     def outside(self, actions: Array) -> Array:
-        """Element by element, for a batch of flat env actions. Rounding past a bound is allowed for."""
+        """A mask of the illegal elements in env actions of (n, *self.shape). Rounding past a bound is legal."""
         if self.discrete:
             return ~((actions >= self.start) & (actions < self.start + self.size) & (actions % 1 == 0))
         return ~(abs(actions - self.centre) <= self.radius + 1e-5 * (self.radius + abs(self.centre)))
 
     def from_env(self, actions: Any) -> Array:
-        """Env actions, one or a batch, as a batch in model units. Illegal ones are an error."""
+        """Env actions, one or a batch, as (n, *self.shape) in model units. Illegal ones are an error."""
         array = as_array(actions)
         if array.dtype.kind not in "biuf" or array.size % math.prod(self.shape):
             raise UsageError(f"The action {actions!r} does not fit the action space {self.space}.")
@@ -303,6 +307,7 @@ class Actions:
         return scaled.clip(-1, 1).astype(np.float32)
 
     def uniform(self, rng: np.random.Generator, count: int) -> Array:
+        """Random actions in model units: (count, *self.shape)."""
         if self.discrete:
             return rng.integers(self.size, size=count)
         return rng.uniform(-1, 1, (count, self.size)).astype(np.float32)
@@ -333,9 +338,6 @@ def space_to_json(space: Any) -> dict[str, Any]:
         return {"type": "MultiDiscrete", "nvec": nvec, "start": start, "dtype": dtype}
     low, high = _bound_to_json(space.low), _bound_to_json(space.high)
     return {"type": "Box", "shape": list(space.shape), "dtype": dtype, "low": low, "high": high}
-
-
-_MOST_ELEMENTS = 1 << 26
 
 
 def space_from_json(data: Mapping[str, Any]) -> Space:

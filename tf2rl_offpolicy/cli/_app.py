@@ -42,7 +42,7 @@ def _print(as_json: bool, result: Any, text: str) -> None:
 
 
 def _episodes(count: int) -> str:
-    return f"{count} episode{'s' * (count != 1)}"
+    return "1 episode" if count == 1 else f"{count} episodes"
 
 
 @app.callback()
@@ -310,5 +310,5 @@ def main() -> None:
 
 
 def _plain(message: object) -> str:
-    """Gymnasium colours its warnings, even for a pipe."""
+    """A warning's text without the colours and the prefix that Gymnasium adds, even for a pipe."""
     return re.sub(r"\x1b\[[\d;]*m|WARN: ", "", str(message))

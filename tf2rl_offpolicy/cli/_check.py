@@ -11,8 +11,9 @@ from typing import Any
 
 import numpy as np
 from gymnasium import spaces
+from numpy.typing import ArrayLike
 
-from tf2rl_offpolicy._spaces import Actions, Leaf, Observations
+from tf2rl_offpolicy._spaces import Actions, Array, Leaf, Observations, Space
 from tf2rl_offpolicy.cli._envs import EnvMaker
 from tf2rl_offpolicy.cli._table import table
 from tf2rl_offpolicy.envs._attributes import equal
@@ -24,11 +25,12 @@ from tf2rl_offpolicy.state._memory import memory_limit
 _STEPS = 2000
 _SECONDS = 5.0
 _MOST_BYTES = 1 << 28  # Of observations kept for the survey.
-_AFTER_RESTORE = 50
-_FAR_APART = 100  # The ratio of two features' spreads.
+_BEFORE_RESTORE, _AFTER_RESTORE = 7, 50  # Steps.
+_FAR_APART = 100  # The ratio of two features' spreads above which they need scaling.
 
 
 def _survey(member: Member) -> Iterator[RandomStep]:
+    """Random steps, until the limit of steps, time or memory."""
     end, size = time.monotonic() + _SECONDS, 0
     for step in itertools.islice(checked_steps(member), _STEPS):
         yield step
@@ -42,18 +44,19 @@ def _resume_problems(member: Member, maker: EnvMaker) -> list[str]:
     if problems := member.start_recording():
         return problems
     actions = Actions(member.spaces()[1])
-    plays = actions.to_env(actions.uniform(np.random.default_rng(1), 7 + _AFTER_RESTORE))
+    plays = actions.to_env(actions.uniform(np.random.default_rng(1), _BEFORE_RESTORE + _AFTER_RESTORE))
     member.reset(seed=1)
-    for action in plays[:7]:
+    for action in plays[:_BEFORE_RESTORE]:
         member.step(action)
     state = member.snapshot()
-    expected = [_outcome(member, action) for action in plays[7:]]
+    expected = [_outcome(member, action) for action in plays[_BEFORE_RESTORE:]]
     with contextlib.closing(Member(maker())) as twin:
         twin.reset(seed=2)
         if problems := twin.start_recording() + twin.restore(state):
             return problems
         alike = all(
-            equal(_outcome(twin, action), each) for action, each in zip(plays[7:], expected, strict=True)
+            equal(_outcome(twin, action), each)
+            for action, each in zip(plays[_BEFORE_RESTORE:], expected, strict=True)
         )
     return [] if alike else ["a restored env goes on differently, so get_state misses some of its state"]
 
@@ -63,11 +66,11 @@ def _outcome(member: Member, action: Any) -> list[Any]:
     return [*map(np.array, Observations(member.spaces()[0]).split(observation)), float(reward), done]
 
 
-def _range(low: Any, high: Any) -> str:
+def _range(low: ArrayLike, high: ArrayLike) -> str:
     return f"{float(np.min(low)):.4g} to {float(np.max(high)):.4g}"
 
 
-def _bounds(space: Any) -> str:
+def _bounds(space: Space) -> str:
     if not isinstance(space, spaces.Box):
         return str(space)
     pairs = [_range(*pair) for pair in zip(space.low.flat[:5], space.high.flat[:5], strict=True)]
@@ -79,16 +82,17 @@ def _field(name: str, space: Any) -> dict[str, Any]:
 
 
 def _notes(
-    leaves: Sequence[Leaf], columns: Sequence[Any], steps: Sequence[RandomStep], space: Any
+    leaves: Sequence[Leaf], columns: Sequence[Array], steps: Sequence[RandomStep], space: Space
 ) -> Iterator[str]:
+    """Advice on the env. ``columns`` has an array (steps, *shape) for each leaf."""
     yield from space_warnings(space)
     spreads = [
         column.std(0).ravel() for leaf, column in zip(leaves, columns, strict=True) if leaf.is_readings
     ]
-    moving = [spread for spread in itertools.chain(*spreads) if spread > 0]
-    if moving and max(moving) > _FAR_APART * min(moving):
+    varying = [spread for spread in itertools.chain(*spreads) if spread > 0]
+    if varying and max(varying) > _FAR_APART * min(varying):
         yield (
-            f"The features' spreads run from {min(moving):.3g} to {max(moving):.3g}, so they need scaling. "
+            f"The features' spreads run from {min(varying):.3g} to {max(varying):.3g}, so they need scaling. "
             "train, DeepqLearner and preset='auto' do that for an env that has no preset."
         )
     if not any(step.done for step in steps):

@@ -23,7 +23,7 @@ def claimed(folder: Path) -> Iterator[None]:
     """Locks ``folder`` for a run. A run that fails before its first checkpoint removes what it wrote."""
     wanted = (folder / "tensorboard", folder / "checkpoints", folder, *folder.parents)
     new_folders = [each for each in wanted if not each.exists()]
-    _require_no_strangers(folder)  # Before the lock, which is a file too.
+    _refuse_foreign_files(folder)  # Before locking, so that a refused folder gets no lock file.
     found_before = set(_early_files(folder))
     with FolderLock(folder):
         if not _folder.has_checkpoint(folder):
@@ -39,7 +39,7 @@ def claimed(folder: Path) -> Iterator[None]:
                 (folder / _STARTING).unlink(missing_ok=True)
 
 
-def _require_no_strangers(folder: Path) -> None:
+def _refuse_foreign_files(folder: Path) -> None:
     """Refuse a folder in which the run would write over, or into, something that is not its own."""
     if _folder.has_checkpoint(folder):
         is_a_run = _folder.read_config(folder) is not None
@@ -54,7 +54,7 @@ def _require_no_strangers(folder: Path) -> None:
 
 
 def require_own_results(folder: Path, results: Sequence[str], proof: str) -> None:
-    """Refuse a folder that holds any of ``results``, and nothing that matches ``proof`` to show that they are ours."""
+    """Refuse a folder that holds any of ``results``, unless a file matching the glob ``proof`` shows they are ours."""
     found = [name for name in results if (folder / name).exists()]
     if found and not any(folder.glob(proof)):
         raise UsageError(
@@ -64,13 +64,13 @@ def require_own_results(folder: Path, results: Sequence[str], proof: str) -> Non
 
 
 def _early_files(folder: Path) -> list[Path]:
-    """Those of the files that a run writes before its first checkpoint which are there."""
+    """The existing files in ``folder`` of the kinds that a run writes before its first checkpoint."""
     named = (folder / name for name in (*_EARLY_FILES, _STARTING, ".lock", "checkpoints/.lock"))
     return [path for path in (*named, *folder.glob(_EVENTS)) if path.is_file()]
 
 
 def _remove(files: set[Path], folders: list[Path]) -> None:
-    """``folders`` come innermost first, and go only if they are empty."""
+    """Remove ``files``, and then those of ``folders`` that are empty. List the innermost folder first."""
     for remove in (*(file.unlink for file in files), *(folder.rmdir for folder in folders)):
         with contextlib.suppress(OSError):
             remove()

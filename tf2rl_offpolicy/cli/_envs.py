@@ -9,6 +9,7 @@ import sys
 import warnings
 from collections.abc import Callable, Mapping
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import gymnasium as gym
@@ -21,8 +22,8 @@ from tf2rl_offpolicy.envs._member import require_gymnasium
 from tf2rl_offpolicy.envs._recorder import chain
 
 
-def _import(module: str) -> Any:
-    folder = Path.cwd()  # An installed command does not look there by itself.
+def _import(module: str) -> ModuleType:
+    folder = Path.cwd()  # An installed command's sys.path lacks the working folder.
     if module.endswith(".py"):
         if not Path(module).is_file():
             raise MissingFileError(f"There is no file {module}.")
@@ -34,13 +35,17 @@ def _import(module: str) -> Any:
     try:
         return importlib.import_module(module)
     except ModuleNotFoundError as error:
-        itself = f"{module}.".startswith(f"{error.name}.")
-        fix = "Run from its folder, or give its path, as in envs/tank.py:make." if itself else "Install that."
+        is_env_module = f"{module}.".startswith(f"{error.name}.")
+        fix = (
+            "Run from its folder, or give its path, as in envs/tank.py:make."
+            if is_env_module
+            else "Install that."
+        )
         raise UsageError(f"The env's module {module!r} cannot be imported: {error}. {fix}") from None
 
 
 def resolve(name: str) -> str | Callable[..., Any]:
-    """The id that Gymnasium has registered by now, or else the user's function or class."""
+    """ENV as a Gymnasium id, or as the user's function or class. The module in ``module:name`` is imported."""
     source, colon, last = name.rpartition(":")
     if not colon:
         if name.endswith(".py"):
@@ -64,14 +69,23 @@ def _takes_render_mode(factory: Callable[..., Any]) -> bool:
     return any(each.name == "render_mode" or each.kind is each.VAR_KEYWORD for each in parameters)
 
 
-class _Patience(gym.wrappers.TimeLimit[Any, Any]):
-    """Ends an episode that might otherwise go on for ever, and says so."""
+class _EvaluationLimit(gym.wrappers.TimeLimit[Any, Any]):
+    """Ends an episode that might otherwise go on for ever, with a warning."""
+
+    def __init__(self, env: Env, limit: int) -> None:
+        super().__init__(env, limit)
+        self._limit, self._steps = limit, 0
+
+    def reset(self, **kwargs: Any) -> tuple[Any, dict[str, Any]]:
+        self._steps = 0
+        return super().reset(**kwargs)
 
     def step(self, action: Any) -> Any:
         result = super().step(action)
-        if self._elapsed_steps == self._max_episode_steps:
+        self._steps += 1
+        if self._steps == self._limit:
             warnings.warn(
-                f"An evaluation episode was cut after {self._max_episode_steps:,} steps. Give the env a time "
+                f"An evaluation episode was cut after {self._limit:,} steps. Give the env a time "
                 "limit, or set eval_max_steps higher.",
                 stacklevel=1,
             )
@@ -85,7 +99,7 @@ class EnvMaker:
     name: str
     kwargs: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     eval_max_steps: int | None = None  # None: the env is for training.
-    pictures: bool = False
+    pictures: bool = False  # Whether the env must render, for a video.
 
     def __call__(self) -> Env:
         kwargs = dict(self.kwargs)
@@ -114,7 +128,7 @@ class EnvMaker:
             self._require_pictures(env)
         if self.eval_max_steps and not any(isinstance(layer, Monitor) for layer in chain(env)):
             limited = any(isinstance(layer, gym.wrappers.TimeLimit) for layer in chain(env))
-            env = Monitor(env if limited else _Patience(env, self.eval_max_steps))
+            env = Monitor(env if limited else _EvaluationLimit(env, self.eval_max_steps))
         return env
 
     def _cannot_render(self) -> UsageError:

@@ -5,20 +5,28 @@ from __future__ import annotations
 import json
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple, Protocol, Self, TypeVar
 
 from tf2rl_offpolicy._errors import NewerFormatError
 from tf2rl_offpolicy.state import _yaml
 from tf2rl_offpolicy.state._files import atomic_write
 from tf2rl_offpolicy.state._migrations import SETTINGS_OF_VERSION_1
 
-if TYPE_CHECKING:
-    from tf2rl_offpolicy.cli._config import Plan
-
 CONFIG = "config.yaml"
-# Of a run folder, and of the names that a sweep gives to its runs. It is `versions.format` in CONFIG.
+# The format version of a run folder and of the names of a sweep's runs. It is `versions.format` in CONFIG.
 VERSION = 2
 _FINISHED = Path("checkpoints", "finished.json")  # Only a shortcut: a run without it is resumed to its end.
+
+
+class _Resumable(Protocol):
+    """The part of a run's ``Plan`` that compares it with a folder's config."""
+
+    def resuming(self, config: Mapping[str, Any], /) -> Self: ...
+
+    def differences(self, config: Mapping[str, Any], /) -> list[str]: ...
+
+
+_Plan = TypeVar("_Plan", bound=_Resumable)
 
 
 class Result(NamedTuple):
@@ -31,7 +39,7 @@ class Result(NamedTuple):
 
 
 def require_known_format(record: Mapping[str, Any], file: Path | None, newest: int = VERSION) -> None:
-    """``record`` is what ``file`` holds. One that a user has written needs no ``versions``."""
+    """Refuse ``record``, the content of ``file``, if a later release wrote it. A user's own needs no ``versions``."""
     versions = record.get("versions")
     if isinstance(versions, dict) and isinstance(found := versions.get("format"), int) and found > newest:
         raise NewerFormatError(
@@ -49,7 +57,7 @@ def upgraded(record: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def read_config(folder: Path) -> dict[str, Any] | None:
-    """The settings that ``train`` has recorded there, or None if that is no run folder."""
+    """The settings that ``train`` has recorded in ``folder``, or None if that is no run folder."""
     config = _yaml.read(folder / CONFIG) if (folder / CONFIG).is_file() else {}
     require_known_format(config, folder / CONFIG)
     return upgraded(config) if config.keys() >= {"algo", "env", "versions"} else None
@@ -59,7 +67,7 @@ def has_checkpoint(folder: Path) -> bool:
     return any(folder.glob("checkpoints/checkpoint-*.zip"))
 
 
-def resuming(plan: Plan, folder: Path) -> Plan:
+def resuming(plan: _Plan, folder: Path) -> _Plan:
     """``plan`` with the defaults of the run in ``folder``, if there is one to resume."""
     config = read_config(folder)
     return plan.resuming(config) if config and has_checkpoint(folder) else plan
@@ -75,18 +83,18 @@ def mark(folder: Path, result: Result | None) -> None:
         file.write(json.dumps(noted).encode())
 
 
-def finished(plan: Plan, folder: Path) -> Result | None:
+def finished(plan: _Resumable, folder: Path) -> Result | None:
     """The result of the run in ``folder``, if it has these settings and is complete."""
     if not (config := read_config(folder)):
         return None
     try:
         noted = json.loads((folder / _FINISHED).read_bytes())
         export = folder / "export" / noted["export"]
-        whole = (
+        is_complete = (
             export.is_dir()
             and (folder / "model.zip").is_file()
             and not plan.resuming(config).differences(config)
         )
-        return Result._make([*noted["result"], export, False]) if whole else None
+        return Result._make([*noted["result"], export, False]) if is_complete else None
     except (OSError, ValueError, KeyError, TypeError):
         return None

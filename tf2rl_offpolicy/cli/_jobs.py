@@ -33,7 +33,7 @@ _ONE_RUN = threading.Lock()
 
 @dataclasses.dataclass(frozen=True)
 class Base:
-    """What the command line says of every run."""
+    """The arguments that all runs of a sweep or a study share."""
 
     algo: str
     env: str
@@ -48,7 +48,7 @@ class Base:
         return {*(_yaml.setting_name(each.partition("=")[0]) for each in self.assignments), *self.flags}
 
     def plan(self, settings: Mapping[str, Any] = {}) -> Plan:
-        """``settings`` may have dotted keys."""
+        """The plan of one run, with ``settings`` added. Their keys may be dotted."""
         flags = _presets.merged(*(_config.nested(*each) for each in settings.items()), self.flags)
         plan = _config.plan(self.algo, self.env, self.config, self.assignments, flags, self.presets)
         if plan.run.actors:
@@ -80,13 +80,15 @@ def say(line: str) -> None:
 
 
 class Jobs:
+    """The jobs that are under way on a Dask cluster."""
+
     def __init__(self, client: Any) -> None:
         self.client = client
         self.running: dict[Any, Any] = {}  # Futures, by the caller's keys.
-        self._told: set[str] = set()
+        self._said: set[str] = set()
 
     def has_room(self) -> bool:
-        """Nothing waits at a worker, where Dask would blame it too if another run crashed that."""
+        """Whether a worker is free. No job is queued, since Dask blames a worker's crash on its queued jobs too."""
         workers = len(_cluster.workers_of(self.client))
         if not workers and not self.running:
             self._say_once("The cluster has no workers. Waiting for one to join.")
@@ -98,7 +100,7 @@ class Jobs:
     def ended(self) -> Iterator[tuple[Any, Result | Failure]]:
         """Waits a moment, and gives the jobs that have ended by then."""
         time.sleep(_PAUSE)
-        _cluster.workers_of(self.client)
+        _cluster.workers_of(self.client)  # Raises if the scheduler is gone.
         for key in [key for key, future in self.running.items() if future.done()]:
             try:
                 outcome, warned = self.running.pop(key).result()
@@ -118,8 +120,8 @@ class Jobs:
         return line
 
     def _say_once(self, text: str) -> None:
-        if text not in self._told:
-            self._told.add(text)
+        if text not in self._said:
+            self._said.add(text)
             say(text)
 
 
@@ -130,9 +132,9 @@ def checked_scheduler(scheduler: Any, workers: int | None) -> Any:
 
 
 @contextlib.contextmanager
-def jobs_on(scheduler: Any, workers: int | None, most: int) -> Iterator[Jobs]:
-    """``most`` is how many jobs there are."""
-    with _cluster.connect(scheduler, min(workers or _cluster.cores(), most)) as client:
+def jobs_on(scheduler: Any, workers: int | None, job_count: int) -> Iterator[Jobs]:
+    """Connect to ``scheduler``, or else start a local cluster with no more workers than ``job_count``."""
+    with _cluster.connect(scheduler, min(workers or _cluster.cores(), job_count)) as client:
         jobs = Jobs(client)
         try:
             yield jobs
@@ -140,7 +142,7 @@ def jobs_on(scheduler: Any, workers: int | None, most: int) -> Iterator[Jobs]:
             jobs.running.clear()
 
 
-# On a worker.
+# The functions below run on a worker.
 
 
 def _work(
@@ -153,18 +155,20 @@ def _work(
             outcome = job(*arguments)
         except (Exception, SystemExit) as error:
             outcome = Failure.of(error)
-        gc.collect()  # The run's replay, before the next one's is made.
+        gc.collect()  # Frees this run's replay before the next run allocates its own.
     return outcome, [str(each.message) for each in warned]
 
 
-def train(plan: Plan, folder: Path, goes_on: Callable[[int, float], bool] = lambda *_: True) -> Result:
-    """``goes_on`` gets the step and the mean return of each evaluation."""
+def train(
+    plan: Plan, folder: Path, should_continue: Callable[[int, float], bool] = lambda *_: True
+) -> Result:
+    """One run. ``should_continue`` gets the step and the mean return of each evaluation, and may stop the run."""
     if plan.run.eval_video:
         _process.without_display()
     _process.start_tensorflow(plan, alone=False)
     from tf2rl_offpolicy.cli import _train
 
     def listen(step: int, mean: float, _: Any) -> bool:
-        return not _cluster.is_cancelled() and goes_on(step, mean)
+        return not _cluster.is_cancelled() and should_continue(step, mean)
 
     return _train.train(plan, folder, quiet=True, on_evaluation=listen)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import textwrap
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -25,17 +26,17 @@ _AXIS_NAMES = {
     "return": "Training return",
     "length": "Episode length",
 }
-_WIDEST = 3  # Panels.
+_PANELS_ACROSS = 3
 
 
 def _default_metric(groups: Sequence[Group]) -> str:
-    """The first of those for which the most runs have enough for a line."""
+    """The metric for which the most runs have the two points that a line needs. Ties go to the earlier one."""
     runs = [run for group in groups for run in group.runs]
     candidates = ("eval/mean_reward", "return", "rollout/ep_rew_mean")
     return max(candidates, key=lambda metric: sum(min(run.points(metric), 2) for run in runs))
 
 
-def _short(steps: float, _: Any = None) -> str:
+def _tick_label(steps: float, _: Any = None) -> str:
     return f"{steps / 1e6:g}M" if steps >= 1e6 else f"{steps / 1e3:g}k" if steps >= 1e3 else f"{steps:g}"
 
 
@@ -44,11 +45,12 @@ def _draw(axes: Any, group: Group, style: int, metric: str, window: int | None) 
     middle, low, high = _curves.iqm_interval(values)
     colour, count = _COLOURS[style % len(_COLOURS)], len(group.runs)
     axes.plot(
-        *(steps, middle),
+        steps,
+        middle,
         color=colour,
         linestyle=_DASHES[style // len(_COLOURS) % len(_DASHES)],
         marker="o" if len(steps) == 1 else None,
-        label=textwrap.fill(f"{group.label} ({count} run{'s' * (count > 1)})".lstrip("_"), 60),
+        label=textwrap.fill(f"{group.label} ({count} {'runs' if count > 1 else 'run'})".lstrip("_"), 60),
     )
     if count > 1:
         axes.fill_between(steps, low, high, color=colour, alpha=0.18, linewidth=0)
@@ -75,8 +77,8 @@ def plot(
     panels = [(env, metric) for env in dict.fromkeys(group.env for group in groups) for metric in metrics]
     panels = [(env, metric) for env, metric in panels if any(each.env == env for each in logged[metric])]
     labels = list(dict.fromkeys(group.label for group in groups))
-    across = len(metrics) if len(metrics) > 1 else min(len(panels), _WIDEST)
-    down, rows = -(-len(panels) // across), []
+    across = len(metrics) if len(metrics) > 1 else min(len(panels), _PANELS_ACROSS)
+    down, rows = math.ceil(len(panels) / across), []
     # A fixed salt and no date make the same runs give the same file.
     with matplotlib.rc_context({"text.parse_math": False, "svg.hashsalt": "curves", "font.size": 10}):
         figure = Figure((6.4 if len(panels) == 1 else 5 * across, 3.8 * down), dpi=120, layout="constrained")
@@ -88,7 +90,7 @@ def plot(
             axes.set(
                 title=heading, xlabel="Env steps", ylabel=_AXIS_NAMES.get(metric, metric), xlim=(0, None)
             )
-            axes.xaxis.set_major_formatter(_short)
+            axes.xaxis.set_major_formatter(_tick_label)
             axes.spines[["top", "right"]].set_visible(False)
             axes.grid(alpha=0.25)
             axes.legend(fontsize=8, framealpha=0.8, edgecolor="none")
@@ -107,18 +109,9 @@ def plot(
 
 
 def describe(rows: Sequence[Mapping[str, Any]]) -> str:
-    lines = [
-        (
-            *(
-                row["env"],
-                row["metric"],
-                row["label"],
-                str(row["runs"]),
-                f"{row['steps']:,}",
-                f"{row['iqm']:.4g}",
-            ),
-            f"{row['low']:.4g} to {row['high']:.4g}" if row["runs"] > 1 else "",
-        )
-        for row in rows
-    ]
+    lines = []
+    for row in rows:
+        interval = f"{row['low']:.4g} to {row['high']:.4g}" if row["runs"] > 1 else ""
+        figures = (str(row["runs"]), f"{row['steps']:,}", f"{row['iqm']:.4g}", interval)
+        lines.append((row["env"], row["metric"], row["label"], *figures))
     return table([("Env", "Metric", "Curve", "Runs", "Steps", "IQM", "95% interval"), *lines])

@@ -7,17 +7,24 @@ import gc
 import os
 import sys
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    from tf2rl_offpolicy.cli._config import Plan
+from typing import Protocol
 
 _WITHIN_OPS, _BETWEEN_OPS = "TF_NUM_INTRAOP_THREADS", "TF_NUM_INTEROP_THREADS"
 
 
+class _Workload(Protocol):
+    """The part of a run's ``Plan`` that decides its threads."""
+
+    @property
+    def sees_pictures(self) -> bool: ...
+
+    @property
+    def is_large(self) -> bool: ...
+
+
 @contextlib.contextmanager
 def _redirected(descriptor: int, target: int) -> Iterator[None]:
-    """Below Python, so that it holds for C++ and for child processes too."""
+    """Point a file descriptor at ``target``. Unlike replacing ``sys.stdout``, this reaches C++ and child processes."""
     sys.stdout.flush()
     kept = os.dup(descriptor)
     os.dup2(target, descriptor)
@@ -40,7 +47,7 @@ def output_kept_clean(wanted: bool = True) -> Iterator[None]:
 
 
 def without_display() -> None:
-    """MuJoCo reads this as it is imported, so it must come before the first env."""
+    """Let envs render with no display. Call it before making any, since MuJoCo reads its setting on import."""
     os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
     os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
     if sys.platform == "linux" and not os.environ.get("DISPLAY"):
@@ -50,17 +57,20 @@ def without_display() -> None:
             os.environ.setdefault("MUJOCO_GL", library.lower())
 
 
-def single_threaded(plan: Plan | None, alone: bool) -> list[str]:
-    """The kinds of threads to have only one of, as benchmarks/threads.py measures them."""
+def single_threaded(plan: _Workload | None, alone: bool) -> list[str]:
+    """The names of TensorFlow's thread counts to set to 1, by the measurements of benchmarks/threads.py.
+
+    ``alone`` is whether the run has the machine to itself.
+    """
     if plan is None or not alone:
         return [_WITHIN_OPS, _BETWEEN_OPS]
-    if plan.sees_pictures:  # A convolution's rounding depends on its threads, so it always gets one.
+    if plan.sees_pictures:  # A convolution's rounding depends on its threads, so it always runs on one.
         return [_WITHIN_OPS]
     return [] if plan.is_large else [_WITHIN_OPS, _BETWEEN_OPS]
 
 
-def start_tensorflow(plan: Plan | None = None, alone: bool = True) -> None:
-    """Import it silently, with the threads that suit ``plan``. None is for a process that only acts."""
+def start_tensorflow(plan: _Workload | None = None, alone: bool = True) -> None:
+    """Import TensorFlow silently, with the threads that suit ``plan``. None is for a process that only acts."""
     if "tensorflow" in sys.modules:
         return
     for name in single_threaded(plan, alone):
@@ -68,10 +78,10 @@ def start_tensorflow(plan: Plan | None = None, alone: bool = True) -> None:
     with contextlib.ExitStack() as stack:
         if "TF_CPP_MIN_LOG_LEVEL" not in os.environ:
             os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
-            # Some lines come before TensorFlow has read that.
+            # TensorFlow prints some lines before it reads that variable.
             nowhere = stack.enter_context(open(os.devnull, "wb"))  # noqa: PTH123
             stack.enter_context(_redirected(2, nowhere.fileno()))
-        # The collector would spend a second on the imports' objects, which all stay, and another at exit.
+        # The import makes no garbage, yet the collector would spend a second on its objects, and another at exit.
         gc.disable()
         stack.callback(gc.enable)
         import tensorflow  # noqa: F401

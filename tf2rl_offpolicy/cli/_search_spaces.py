@@ -21,8 +21,8 @@ _SHARED: SearchSpace = {
     "batch_size": [64, 128, 256],
     "n_steps": [1, 3, 5],
 }
-_TARGETS: SearchSpace = {**_SHARED, "tau": {"low": 0.002, "high": 0.05, "log": True}}
-_NOISY: SearchSpace = {**_TARGETS, "action_noise": {"low": 0.03, "high": 0.5, "log": True}}
+_WITH_TARGETS: SearchSpace = {**_SHARED, "tau": {"low": 0.002, "high": 0.05, "log": True}}
+_WITH_ACTION_NOISE: SearchSpace = {**_WITH_TARGETS, "action_noise": {"low": 0.03, "high": 0.5, "log": True}}
 _EPSILON: SearchSpace = {
     "exploration_fraction": {"low": 0.02, "high": 0.5},
     "exploration_final_eps": {"low": 0.005, "high": 0.1, "log": True},
@@ -34,25 +34,28 @@ DEFAULTS: dict[str, SearchSpace] = {
         "batch_size": [32, 64, 128],
         "target_update_interval": {"low": 10, "high": 5000, "log": True},
     },
-    "sac": _TARGETS,
-    "tqc": {**_TARGETS, "top_quantiles_to_drop_per_net": {"low": 0, "high": 5}},
+    "sac": _WITH_TARGETS,
+    "tqc": {**_WITH_TARGETS, "top_quantiles_to_drop_per_net": {"low": 0, "high": 5}},
     "crossq": {**_SHARED, "policy_delay": [1, 2, 3]},
-    "td3": _NOISY,
-    "ddpg": _NOISY,
+    "td3": _WITH_ACTION_NOISE,
+    "ddpg": _WITH_ACTION_NOISE,
 }
 
 
 def space_for(plan: Plan, file: Path | None, held: set[str]) -> SearchSpace:
-    """``held`` are the settings that the command line has fixed."""
+    """The space in ``file``, or else the algorithm's. ``held`` are the settings that the command line has fixed."""
     if file:
         space = dict(_entries(_yaml.read(file), file))
-        for key in space.keys() & {*held, "seed", "steps"}:
-            raise UsageError(f"{file} searches {key}, which is fixed for all trials. Leave it out.")
+        if clashes := space.keys() & {*held, "seed", "steps"}:
+            raise UsageError(f"{file} searches {min(clashes)}, which is fixed for all trials. Leave it out.")
     else:
-        # Noisy layers replace ε. Later steps were taken for another goal, so hindsight would bias their returns.
-        idle = [*_EPSILON] * bool(plan.model.get("noisy"))
-        idle += ["n_steps"] * (plan.model.get("replay_buffer_class") == "HerReplayBuffer")
-        fixed = {*idle, *(key.partition(".")[0] for key in held)}
+        fixed = {key.partition(".")[0] for key in held}
+        if plan.model.get("noisy"):  # Noisy layers replace ε.
+            fixed.update(_EPSILON)
+        if plan.model.get("replay_buffer_class") == "HerReplayBuffer":
+            fixed.add(
+                "n_steps"
+            )  # Hindsight biases n-step returns, whose later steps were taken for another goal.
         space = {key: entry for key, entry in DEFAULTS[plan.algo].items() if key not in fixed}
     if not space:
         raise UsageError(

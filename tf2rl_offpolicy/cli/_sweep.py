@@ -30,7 +30,7 @@ _SCORES = ("steps", "mean_return", "best_return", "success_rate")
 
 class _Run(NamedTuple):
     name: str  # Its folder, within the sweep's.
-    point: dict[str, Any]
+    point: dict[str, Any]  # Its values from the grid.
     plan: Plan
 
 
@@ -49,7 +49,7 @@ def seeds_in(text: str) -> list[int]:
     return list(dict.fromkeys(itertools.chain(*spans)))
 
 
-def _pieces(text: str) -> list[str]:
+def _split_values(text: str) -> list[str]:
     """``text``, split at the commas that are in no brackets or quotes."""
     pieces, depth = [""], 0
     for token in re.findall(r""""[^"]*"|'[^']*'|.""", text, re.DOTALL):
@@ -66,9 +66,9 @@ def grid_in(axes: Sequence[str], held: set[str]) -> list[dict[str, Any]]:
     grid: dict[str, list[Any]] = {}
     for axis in axes:
         typed, _, text = axis.partition("=")
-        key, pieces = _yaml.setting_name(typed), _pieces(text)
+        key, pieces = _yaml.setting_name(typed), _split_values(text)
         if len(pieces) == 1 and pieces[0][0] + pieces[0][-1] == "[]":  # The values as one YAML list.
-            pieces = _pieces(pieces[0][1:-1])
+            pieces = _split_values(pieces[0][1:-1])
         if not key or not pieces:
             raise UsageError(f"--grid takes KEY=A,B,..., as in --grid gamma=0.98,0.99, but got {axis!r}.")
         if key in grid or key in held:
@@ -78,20 +78,25 @@ def grid_in(axes: Sequence[str], held: set[str]) -> list[dict[str, Any]]:
     if "seed" in {*grid, *held}:
         raise UsageError("A sweep takes its seeds from --seeds.")
     keys = sorted(grid)
-    return [dict(zip(keys, values, strict=True)) for values in itertools.product(*map(grid.get, keys))]  # type: ignore[arg-type]
+    return [
+        dict(zip(keys, values, strict=True)) for values in itertools.product(*(grid[key] for key in keys))
+    ]
 
 
 def _name(point: Mapping[str, Any], seed: int) -> str:
-    """It depends on the point alone, so a sweep with more values finds the runs that it has."""
+    """A run's folder. The name ignores the rest of the grid, so that an extended sweep finds its earlier runs."""
     full = ",".join(f"{key}={value}" for key, value in point.items())
     safe = re.sub(r"[^\w.,=+-]+", "_", full.replace(", ", "-"))[:_LONGEST_NAME]
     place = safe if safe == full else f"{safe}{zlib.crc32(full.encode()):08x}"
     return Path(place, f"seed{seed}").as_posix()
 
 
-def _train(plan: Plan, folder: Path, sign: Path) -> Result:
-    if not sign.exists():
-        raise UsageError(f"The worker does not see {sign.parent}. Give a --run-dir that all machines share.")
+def _train(plan: Plan, folder: Path, marker: Path) -> Result:
+    """One run, on a worker. ``marker`` is a file in the sweep's folder, to test that the worker sees that folder."""
+    if not marker.exists():
+        raise UsageError(
+            f"The worker does not see {marker.parent}. Give a --run-dir that all machines share."
+        )
     return _jobs.train(_folder.resuming(plan, folder), folder)
 
 
@@ -115,14 +120,17 @@ def sweep(
         results = {
             run.name: found for run in runs if (found := _folder.finished(run.plan, folder / run.name))
         }
-        _jobs.say(f"{len(runs)} runs in {folder}" + f", of which {len(results)} are finished" * bool(results))
+        progress = f", of which {len(results)} are finished" if results else ""
+        _jobs.say(f"{len(runs)} runs in {folder}{progress}")
         errors: dict[str, str] = {}
         if len(results) < len(runs):
             with _jobs.jobs_on(scheduler, workers, len(runs) - len(results)) as jobs:
                 _run_all(jobs, runs, folder.resolve(), results, errors)
         rows = [
             {
-                **{"run": run.name, "settings": run.point, "seed": run.plan.model["seed"]},
+                "run": run.name,
+                "settings": run.point,
+                "seed": run.plan.model["seed"],
                 **{name: getattr(results.get(run.name), name, None) for name in _SCORES},
                 "error": errors.get(run.name),
             }
@@ -138,11 +146,11 @@ def _run_all(
     jobs: _jobs.Jobs, runs: Sequence[_Run], folder: Path, results: dict[str, Result], errors: dict[str, str]
 ) -> None:
     waiting = collections.deque(run for run in runs if run.name not in results)
-    with tempfile.NamedTemporaryFile(prefix=".sweep-", dir=folder) as sign:
+    with tempfile.NamedTemporaryFile(prefix=".sweep-", dir=folder) as marker:
         while waiting or jobs.running:
             while waiting and jobs.has_room():
                 run = waiting.popleft()
-                jobs.submit(run.name, _train, run.plan, folder / run.name, Path(sign.name))
+                jobs.submit(run.name, _train, run.plan, folder / run.name, Path(marker.name))
             for name, outcome in jobs.ended():
                 counted = f"[{len(results) + len(errors) + 1}/{len(runs)}] {name}"
                 if isinstance(outcome, Failure):
@@ -160,7 +168,7 @@ def _write_table(rows: Sequence[Mapping[str, Any]], path: Path) -> None:
 
 
 def _draw(folders: Sequence[str], path: Path) -> Path | None:
-    """The runs are worth more than their picture, so its failure is only a warning."""
+    """Plot the runs in ``folders``. A failure is only a warning, since the runs themselves are done."""
     try:
         if folders:
             _plot.plot(_curves.groups_in(folders), path)

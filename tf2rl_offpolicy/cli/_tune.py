@@ -27,11 +27,11 @@ from tf2rl_offpolicy.state import _yaml
 from tf2rl_offpolicy.state._checkpoints import FolderLock
 from tf2rl_offpolicy.state._files import atomic_write
 
-VERSION = 2  # Of what the study holds. It is `versions.format` among the study's user attributes.
+VERSION = 2  # The format version of a study. It is `versions.format` among the study's user attributes.
 _FIRST_SEED = 1000  # Trial n has the seed 1000 + n, which leaves the usual seeds fresh for a check.
-_EVALUATIONS = 10  # In a trial, at least.
-_MOST_FAILURES = 4  # Before any trial has worked.
-_SHOWN = 5
+_EVALUATIONS = 10  # The fewest in a trial.
+_MOST_FAILURES = 4  # A search ends after this many, if no trial with drawn settings has worked.
+_TRIALS_SHOWN = 5
 _ANSWER_SECONDS = 300
 
 
@@ -40,21 +40,26 @@ def _optuna() -> Any:
 
 
 def _trial(plan: Plan, channel: str, number: int) -> Result:
+    """One trial, on a worker. ``channel`` names the Dask queues to and from ``_Search``."""
     queue = import_dask().Queue
     reports, answers = queue(channel), queue(f"{channel}-{number}")
 
-    def goes_on(step: int, mean: float) -> bool:
+    def should_continue(step: int, mean: float) -> bool:
         reports.put((number, step, mean))
         return bool(answers.get(timeout=_ANSWER_SECONDS))
 
     with tempfile.TemporaryDirectory(prefix="trial-") as folder:
-        return _jobs.train(plan, Path(folder), goes_on)
+        return _jobs.train(plan, Path(folder), should_continue)
 
 
-def _stored(study: Any) -> dict[str, Any] | None:
+def _stored_settings(study: Any) -> dict[str, Any] | None:
     """The settings that the study's trials start from, if it has had any."""
-    held = study.user_attrs
-    return _folder.upgraded({**held["settings"], "versions": held["versions"]}) if study.trials else None
+    attributes = study.user_attrs
+    return (
+        _folder.upgraded({**attributes["settings"], "versions": attributes["versions"]})
+        if study.trials
+        else None
+    )
 
 
 def _plan_of(study: Any, base: _jobs.Base, settings: dict[str, Any]) -> Plan:
@@ -62,10 +67,10 @@ def _plan_of(study: Any, base: _jobs.Base, settings: dict[str, Any]) -> Plan:
     return base.plan(settings).resuming(study.user_attrs["settings"])
 
 
-def _open(path: Path, plan: Plan, space: SearchSpace) -> Any:
+def _open_study(path: Path, plan: Plan, space: SearchSpace) -> Any:
     optuna = _optuna()
     optuna.logging.set_verbosity(optuna.logging.ERROR)
-    from sqlalchemy.engine import URL  # Optuna's own way to its database.
+    from sqlalchemy.engine import URL  # SQLAlchemy comes with Optuna.
     from sqlalchemy.exc import DatabaseError
 
     storage = URL.create("sqlite", database=str(path)).render_as_string()
@@ -83,13 +88,13 @@ def _open(path: Path, plan: Plan, space: SearchSpace) -> Any:
         raise UsageError(f"{path} cannot be opened. {str(error).replace('$STORAGE_URL', storage)}") from None
     before = study.user_attrs
     _folder.require_known_format(before, path, VERSION)
-    stored = _stored(study)
+    stored = _stored_settings(study)
     changed = plan.resuming(stored).differences(stored) if stored else []
     if study.trials and before["space"] != json.loads(json.dumps(space)):
         changed.append(f"the search space: was {before['space']}, is now {space}")
-    if (changed or _failed(study)) and not _has_searched(study):  # The cause may have been mended.
+    if (changed or _failed(study)) and not _has_searched(study):  # No result is lost by starting anew.
         optuna.delete_study(study_name="tune", storage=storage)
-        return _open(path, plan, space)
+        return _open_study(path, plan, space)
     if changed:
         raise UsageError(
             f"{path} holds a study with other settings:\n"
@@ -99,28 +104,31 @@ def _open(path: Path, plan: Plan, space: SearchSpace) -> Any:
     study.set_user_attr("versions", {"format": VERSION, "tf2rl_offpolicy": __version__})
     study.set_user_attr("settings", (plan.resuming(stored) if stored else plan).record())
     study.set_user_attr("space", space)
-    for trial in _tried(study, "RUNNING"):  # Its process was killed, so it does not count.
+    for trial in _trials_in(study, "RUNNING"):  # Left by a process that was killed.
         study.tell(trial.number, state=optuna.trial.TrialState.FAIL)
-    # The first trial has no parameters, so they are modelled one by one. A resumed study needs new draws.
-    seed = (plan.model["seed"] or 0) + len(study.trials)
+    seed = (plan.model["seed"] or 0) + len(study.trials)  # A resumed study must not repeat its draws.
+    # Multivariate TPE needs parameters that all trials share, and the first trial has none.
     study.sampler = optuna.samplers.TPESampler(seed=seed, multivariate=False, n_startup_trials=8)
     return study
 
 
-def _tried(study: Any, *states: str) -> list[Any]:
+def _trials_in(study: Any, *states: str) -> list[Any]:
     return [trial for trial in study.get_trials(deepcopy=False) if trial.state.name in states]
 
 
 def _failed(study: Any) -> list[Any]:
-    return [trial for trial in _tried(study, "FAIL") if "error" in trial.user_attrs]
+    """The trials that raised an error, as opposed to those whose process was killed."""
+    return [trial for trial in _trials_in(study, "FAIL") if "error" in trial.user_attrs]
 
 
 def _counted(study: Any) -> list[Any]:
-    return [*_tried(study, "COMPLETE", "PRUNED", "RUNNING"), *_failed(study)]
+    """The trials that count towards ``--trials``."""
+    return [*_trials_in(study, "COMPLETE", "PRUNED", "RUNNING"), *_failed(study)]
 
 
 def _has_searched(study: Any) -> bool:
-    return any(trial.params for trial in _tried(study, "COMPLETE", "PRUNED"))
+    """Whether any trial with drawn settings has been scored."""
+    return any(trial.params for trial in _trials_in(study, "COMPLETE", "PRUNED"))
 
 
 class _Search:
@@ -130,10 +138,11 @@ class _Search:
         self._study, self._base, self._space, self._jobs, self._best = study, base, space, jobs, best
         self._channel = f"tune-{uuid.uuid4().hex}"
         self._reports = import_dask().Queue(self._channel, jobs.client)
-        self._open: dict[int, tuple[Any, Any, dict[int, float]]] = {}  # Each trial, its queue and its scores.
+        # By number: the trial, its queue of answers, and its scores by step.
+        self._running: dict[int, tuple[Any, Any, dict[int, float]]] = {}
 
     def run(self, left: int) -> None:
-        while left > 0 or self._open:
+        while left > 0 or self._running:
             while left > 0 and self._jobs.has_room():
                 self._start()
                 left -= 1
@@ -153,21 +162,21 @@ class _Search:
         every = max(1, min(plan.run.eval_freq or steps, steps // _EVALUATIONS))
         run = dataclasses.replace(plan.run, eval_freq=every, eval_video=False, checkpoint_freq=steps)
         answers = import_dask().Queue(f"{self._channel}-{trial.number}", self._jobs.client)
-        self._open[trial.number] = trial, answers, {}
+        self._running[trial.number] = trial, answers, {}
         self._jobs.submit(
             trial.number, _trial, dataclasses.replace(plan, run=run), self._channel, trial.number
         )
 
     def _answer(self, number: int, step: int, mean: float) -> None:
-        if number in self._open:
-            trial, answers, scores = self._open[number]
+        if number in self._running:
+            trial, answers, scores = self._running[number]
             if step not in scores:  # A trial whose worker died begins again.
                 trial.report(mean, step)
             scores[step] = mean
             answers.put(not (trial.user_attrs["settings"] and trial.should_prune()))
 
     def _end(self, number: int, outcome: Result | Failure) -> None:
-        (trial, answers, scores), states = self._open.pop(number), _optuna().trial.TrialState
+        (trial, answers, scores), states = self._running.pop(number), _optuna().trial.TrialState
         answers.close()
         name, settings = f"Trial {number}", trial.user_attrs["settings"]
         if isinstance(outcome, Failure):
@@ -207,13 +216,14 @@ def tune(
     _optuna()
     _claim.require_own_results(folder, ("best.yaml",), "study.db")
     with FolderLock(folder):
-        study, best = _open(folder / "study.db", plan, space), folder / "best.yaml"
+        study, best = _open_study(folder / "study.db", plan, space), folder / "best.yaml"
         done = len(_counted(study))
-        _jobs.say(f"{trials} trials in {folder}" + f", of which {min(done, trials)} are done" * bool(done))
+        progress = f", of which {min(done, trials)} are done" if done else ""
+        _jobs.say(f"{trials} trials in {folder}{progress}")
         if done < trials:
             with _jobs.jobs_on(scheduler, workers, trials - done) as jobs:
                 _Search(study, base, space, jobs, best).run(trials - done)
-        if not _tried(study, "COMPLETE"):
+        if not _trials_in(study, "COMPLETE"):
             raise WorkerError("No trial has finished. The errors are above.")
         _write_best(study, base, best)
         rows = [
@@ -234,7 +244,7 @@ def describe(found: Mapping[str, Any]) -> str:
     lines = [
         (str(each["trial"]), f"{each['score']:.4g}", _jobs.shown(each["settings"]) or "as given")
         for place, each in enumerate(ranked)
-        if place < _SHOWN or not each["settings"]
+        if place < _TRIALS_SHOWN or not each["settings"]
     ]
     pruned, failed = (sum(each["state"] == state for each in trials) for state in ("pruned", "fail"))
     return (

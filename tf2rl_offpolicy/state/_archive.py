@@ -46,6 +46,8 @@ def _crc(content: dict[str, Any]) -> int:
 
 
 class Writer:
+    """Adds members to an archive. ``put_state`` comes last, since it records the checksums of the others."""
+
     def __init__(self, archive: zipfile.ZipFile) -> None:
         self._archive = archive
 
@@ -69,6 +71,7 @@ class Writer:
         if "$items" in body or body.keys() & {"member_crcs", "crc"}:
             raise UsageError("The keys at the top of a state must be strings other than the file's own.")
         crcs = {member.filename: member.CRC for member in self._archive.infolist()}
+        # The head is there twice: to come first in the file, and to win over keys of the same name in the body.
         content = {**head, **body, **head, "member_crcs": crcs}
         data = json.dumps({**content, "crc": _crc(content)}, allow_nan=False).encode()
         if len(data) > MAX_JSON_BYTES:
@@ -91,6 +94,8 @@ def write(file: File, kind: str, state: State) -> None:
 
 
 class Reader:
+    """Reads and checks the members of an archive of ``size`` bytes. ``name`` is for messages."""
+
     def __init__(self, archive: zipfile.ZipFile, name: str, size: int) -> None:
         self._archive, self.name = archive, name
         self._read: set[str] = set()
@@ -135,7 +140,7 @@ class Reader:
 
     @contextlib.contextmanager
     def _array_member(self, name: str) -> Iterator[tuple[IO[bytes], np.dtype[Any], tuple[int, ...]]]:
-        if name in self._read:  # Or a small file could fill the memory with copies.
+        if name in self._read:  # Otherwise a small file could fill the memory with copies of one array.
             raise ValueError(f"{name} is used twice")
         self._read.add(name)
         with self._archive.open(name) as member:
@@ -168,7 +173,7 @@ class Reader:
 
 
 def pieces(rows: NDArray[Any], column: NDArray[Any]) -> Iterator[NDArray[Any]]:
-    """``rows`` in runs that select about ``CHUNK_BYTES`` of ``column`` each."""
+    """The indices ``rows``, of shape (n,), in runs that select about ``CHUNK_BYTES`` of ``column`` each."""
     length = max(1, CHUNK_BYTES // max(1, column[:1].nbytes))
     return (rows[start : start + length] for start in range(0, len(rows), length))
 
@@ -185,6 +190,7 @@ def _fill(array: NDArray[Any], member: IO[bytes]) -> NDArray[Any]:
 
 
 def _depth(raw: bytes) -> int:
+    """How deeply JSON text is nested, found without parsing it."""
     text = np.frombuffer(_STRINGS.sub(b"", raw), np.uint8)
     brackets = text[np.isin(text, list(b"[]{}"))]
     steps = np.where(np.isin(brackets, list(b"[{")), np.int8(1), np.int8(-1))

@@ -9,7 +9,6 @@ import re
 import warnings
 from collections.abc import Callable
 from pathlib import Path
-from types import TracebackType
 from typing import Any, Self
 
 import filelock
@@ -28,10 +27,12 @@ from tf2rl_offpolicy.state._tree import State, Table
 _NAME = re.compile(r"checkpoint-(\d+)-step-\d+\.zip")
 _KEEP = 2
 
-_Stored = dict[str, tuple[_segments.Reference, object]]  # By place in the state: reference and lineage.
+_Tables = dict[
+    str, tuple[_segments.Reference, object]
+]  # By a table's path in the state: its reference and lineage.
 
 
-def _files_of(tables: _Stored) -> set[str]:
+def _files_of(tables: _Tables) -> set[str]:
     return {segment["file"] for reference, _ in tables.values() for segment in reference["segments"]}
 
 
@@ -88,9 +89,7 @@ class FolderLock:
                 ) from None
         return self
 
-    def __exit__(
-        self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
-    ) -> None:
+    def __exit__(self, *_: object) -> None:
         self._lock.release()
 
 
@@ -99,8 +98,8 @@ class Checkpoints(FolderLock):
 
     def __init__(self, folder: PathLike) -> None:
         super().__init__(folder)
-        self._segments = self.folder / "replay"
-        self._tables: _Stored | None = None  # Of the state last saved or loaded, if there is one.
+        self._segment_folder = self.folder / "replay"
+        self._tables: _Tables | None = None  # Of the state last saved or loaded, if there is one.
 
     def _files(self) -> list[tuple[int, Path]]:
         """Oldest first. Order comes from a counter in the name, never from file times."""
@@ -118,10 +117,10 @@ class Checkpoints(FolderLock):
         damaged: list[tuple[Path, FileFormatError]] = []
         self._tables = None
         for _, path in reversed(self._files()):
-            tables: _Stored = {}
+            tables: _Tables = {}
             try:
                 if make_room:
-                    _read(path, functools.partial(_segments.verify, self._segments))
+                    _read(path, functools.partial(_segments.verify, self._segment_folder))
                     make_room()
                 state = _read(path, functools.partial(self._load_table, tables, False))
             except NewerFormatError:
@@ -169,25 +168,26 @@ class Checkpoints(FolderLock):
         return None
 
     def notes(self) -> State:
+        """The ``notes`` of the newest checkpoint that can be read."""
         found = self.head()
         return found[0].get("notes", {}) if found else {}
 
-    def _load_table(self, tables: _Stored, salvage: bool, reference: _segments.Reference) -> Table:
-        # Or a small checkpoint could fill the memory with copies.
+    def _load_table(self, tables: _Tables, salvage: bool, reference: _segments.Reference) -> Table:
+        # A repeated segment would let a small checkpoint fill the memory with copies.
         if reference["table"] in tables or _files_of(tables) & {s["file"] for s in reference["segments"]}:
             raise ValueError("it uses a segment twice")
-        table = _segments.load(self._segments, reference, salvage=salvage)
+        table = _segments.load(self._segment_folder, reference, salvage=salvage)
         tables[reference["table"]] = reference, table.lineage
         return table
 
     def save(self, state: State, step: int) -> Path:
         before = self._tables
-        tables: _Stored = {}
+        tables: _Tables = {}
 
         def put_table(where: str, table: Table) -> _segments.Reference | None:
             earlier, lineage = (before or {}).get(where, (None, None))
             reference = _segments.store(
-                self._segments, where, table, earlier if lineage is table.lineage else None
+                self._segment_folder, where, table, earlier if lineage is table.lineage else None
             )
             if reference:
                 tables[where] = reference, table.lineage
@@ -198,17 +198,20 @@ class Checkpoints(FolderLock):
         with _archive.writing(path) as writer:
             writer.put_state("checkpoint", state, put_table)
         self._tables = tables
-        # A checkpoint that was never read may need any of the segments.
+        # An earlier checkpoint that this process has not read may need any segment, so then none is removed.
         unknown = before is None and number > 1
         self._prune(None if unknown else _files_of(before or {}) | _files_of(tables))
         return path
 
     def _prune(self, needed: set[str] | None) -> None:
+        """Remove old checkpoints, partial files, and the segments outside ``needed``. None keeps all segments."""
         stale = [path for _, path in self._files()[:-_KEEP]]
         stale += self.folder.glob(f".checkpoint-*{PARTIAL_SUFFIX}")
-        stale += self._segments.glob(f".segment-*{PARTIAL_SUFFIX}")
+        stale += self._segment_folder.glob(f".segment-*{PARTIAL_SUFFIX}")
         if needed is not None:
-            segments = (path for path in self._segments.glob("*") if _segments.NAME.fullmatch(path.name))
+            segments = (
+                path for path in self._segment_folder.glob("*") if _segments.NAME.fullmatch(path.name)
+            )
             stale += (path for path in segments if path.name not in needed)
         for path in stale:
             with naming(path):

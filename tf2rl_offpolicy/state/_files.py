@@ -26,7 +26,7 @@ _URL = re.compile(
 
 
 def local(path: PathLike) -> Path:
-    """A path that a user gave, with ``~`` as their home. A URL is refused, or it would become a local folder."""
+    """A path that a user gave, with ``~`` as their home. A URL is refused, since it would become a folder."""
     if _URL.match(text := os.fspath(path)):
         raise UsageError(
             f"{text} is a URL, and only local paths work. Mount the storage as a folder, or use a local path "
@@ -41,8 +41,8 @@ def naming(path: PathLike) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        if error.errno is None or (error.filename and isinstance(error.__cause__, OSError)):  # Named already.
-            raise
+        if error.errno is None or (error.filename and isinstance(error.__cause__, OSError)):
+            raise  # It has no errno to rebuild it from, or an inner `naming` has named it.
         raise OSError(error.errno, error.strerror, os.fspath(path)) from error
 
 
@@ -85,7 +85,7 @@ def atomic_write(path: Path) -> Iterator[BinaryIO]:
 
 
 def set_aside(log: Path) -> None:
-    """Make room for a new run's ``log``: one that is there gets the first free ending of .1, .2, and so on."""
+    """Rename an earlier run's ``log``, if there is one, to end in the first free one of .1, .2, and so on."""
     with naming(log):
         if log.is_file() and log.stat().st_size:
             names = (log.with_name(f"{log.name}.{number}") for number in itertools.count(1))
@@ -94,7 +94,7 @@ def set_aside(log: Path) -> None:
 
 @contextlib.contextmanager
 def unless_locked(log: Path) -> Iterator[None]:
-    """Give up on ``log`` for now if another program holds it, as a spreadsheet on Windows does."""
+    """Suppress the error of a write to ``log`` while another program locks it, as a spreadsheet on Windows does."""
     try:
         yield
     except OSError as error:

@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tf2rl_offpolicy._errors import FileFormatError
 from tf2rl_offpolicy.state import _archive
@@ -27,8 +28,9 @@ INLINE_BYTES = 8 << 20
 
 NAME = re.compile(r"segment-[0-9a-f]{16}\.zip")
 
+# What a checkpoint holds in a table's place: its path in the state, its length, its columns and its segments.
 Reference = dict[str, Any]
-_BLOCK = 1 << 16
+_BLOCK = 1 << 16  # Rows.
 
 
 def store(folder: Path, where: str, table: Table, earlier: Reference | None) -> Reference | None:
@@ -42,12 +44,14 @@ def store(folder: Path, where: str, table: Table, earlier: Reference | None) -> 
         segments = []
 
     ends = np.array([segment["until"] for segment in segments], np.int64)
-    counts = np.zeros(len(segments) + 1, np.int64)
+    counts = np.zeros(
+        len(segments) + 1, np.int64
+    )  # The current rows in each segment, and last the changed rows.
     changed = []
     for start in range(0, len(table.stamps), _BLOCK):  # In blocks, to take little memory.
-        homes = np.searchsorted(ends, table.stamps[start : start + _BLOCK])
-        counts += np.bincount(homes, minlength=len(counts))
-        changed.append((np.flatnonzero(homes == len(segments)) + start).astype(np.uint32))
+        segment_of_row = np.searchsorted(ends, table.stamps[start : start + _BLOCK])
+        counts += np.bincount(segment_of_row, minlength=len(counts))
+        changed.append((np.flatnonzero(segment_of_row == len(segments)) + start).astype(np.uint32))
     segments = [segment for segment, count in zip(segments, counts, strict=False) if count]
 
     if counts[-1]:
@@ -64,7 +68,8 @@ def store(folder: Path, where: str, table: Table, earlier: Reference | None) -> 
     return {"table": where, "length": len(table.stamps), "columns": columns, "segments": segments}
 
 
-def _select(column: Any, rows: Any) -> Any:
+def _select(column: NDArray[Any], rows: NDArray[Any]) -> NDArray[Any]:
+    """``column[rows]`` for ascending ``rows``, without a copy if they are consecutive."""
     first, last = int(rows[0]), int(rows[-1])
     return column[first : last + 1] if last - first + 1 == len(rows) else column.take(rows, axis=0)
 
@@ -99,16 +104,18 @@ def load(folder: Path, reference: Reference, *, salvage: bool = False) -> Table:
     if any(dtype.kind not in ARRAY_KINDS for dtype, _ in layout.values()):
         raise ValueError("a table holds something other than numbers")
     row_bytes = 8 + sum(dtype.itemsize * math.prod(shape) for dtype, shape in layout.values())
-    for path in () if salvage else paths:
-        with _reading(path):
-            pass
+    if not salvage:
+        for path in paths:
+            with _reading(path):  # Names a missing or damaged segment, before the check of sizes below.
+                pass
     if length * row_bytes > (memory_limit() if salvage else sum(path.stat().st_size for path in paths)):
         raise ValueError("its segments are too short for their table")
 
     columns = {name: np.zeros((length, *shape), dtype) for name, (dtype, shape) in layout.items()}
     table = Table(columns, np.full(length, -1, np.int64), is_disposable=True)
     for path in paths:
-        rows: Any = slice(None)  # Until the segment tells, any row that was read before may be out of date.
+        # The rows that are lost if this segment is damaged. While its list of rows is unread, that is all of them.
+        rows: Any = slice(None)
         try:
             with _reading(path) as reader:
                 rows = reader.array("rows.npy")

@@ -17,7 +17,7 @@ class Streams:
         self.reseed(seed)
 
     def reseed(self, seed: int | None) -> None:
-        """Restart every stream. Those who hold a generator need not fetch it again."""
+        """Restart every stream. The generators are changed in place, so references to them stay valid."""
         self.seed = int(np.random.default_rng().integers(2**31)) if seed is None else seed
         for name, generator in self._generators.items():
             generator.bit_generator.state = self.fresh(name).bit_generator.state

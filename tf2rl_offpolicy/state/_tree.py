@@ -28,13 +28,13 @@ class Table:
 
     ``stamps`` count writes and never run backwards, so a checkpoint can store just the rows that have
     changed since the one before. The arrays are views of live storage, not copies. Stamps can be compared
-    only between tables with the same ``lineage``, a token that the storage keeps for life and is never saved.
+    only between tables with the same ``lineage``, a token that identifies their storage and is never saved.
     """
 
     columns: dict[str, NDArray[Any]]
     stamps: NDArray[np.int64]
     lineage: object = dataclasses.field(default_factory=object, compare=False, repr=False)
-    # Whether it was just read from a file. Whoever takes it may then empty its arrays, to save memory.
+    # True for a table that was just read from a file. Its receiver may empty its arrays, to save memory.
     is_disposable: bool = False
 
     @property
@@ -91,6 +91,8 @@ def decode(
     get_array: Callable[[str], NDArray[Any]],
     get_table: Callable[[Any], Table | None] | None = None,
 ) -> Any:
+    """The inverse of ``encode``. ``get_table`` resolves the references that ``put_table`` returned."""
+
     def visit(node: Any) -> Any:
         if isinstance(node, list):
             return [visit(item) for item in node]
