@@ -53,9 +53,8 @@ def space_for(plan: Plan, file: Path | None, held: set[str]) -> SearchSpace:
         if plan.model.get("noisy"):  # Noisy layers replace ε.
             fixed.update(_EPSILON)
         if plan.model.get("replay_buffer_class") == "HerReplayBuffer":
-            fixed.add(
-                "n_steps"
-            )  # Hindsight biases n-step returns, whose later steps were taken for another goal.
+            # Hindsight biases n-step returns, whose later steps were taken for another goal.
+            fixed.add("n_steps")
         space = {key: entry for key, entry in DEFAULTS[plan.algo].items() if key not in fixed}
     if not space:
         raise UsageError(

@@ -108,9 +108,7 @@ class Member:
         try:
             observation, reward, terminated, truncated, info = self._outermost.step(action)
         except ValueError as error:
-            if "(expected 5, got 4)" in str(
-                error
-            ):  # From this line, or from a wrapper that unpacks the step.
+            if "(expected 5, got 4)" in str(error):  # Whoever unpacked the step got four values.
                 raise self._old_gym_error() from error
             raise
         if self._truncate_next:

@@ -50,7 +50,7 @@ def _has_episodes(path: Path) -> bool:
 
 
 class EpisodeLog:
-    """A monitor's finished episodes, in memory and, given a ``filename``, as rows with ``extra_keys`` as more columns.
+    """A monitor's finished episodes, in memory and, given a ``filename``, in a file with ``extra_keys`` too.
 
     With ``override``, an existing file is set aside, but only when the first episode ends, so that a resumed run
     finds the file whole. Without it, the file is extended.

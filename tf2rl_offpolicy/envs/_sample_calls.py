@@ -21,7 +21,7 @@ _CALLS_KEPT = {"step": 2, "reset": 1}  # By method.
 
 
 def global_generators() -> State:
-    """The state of NumPy's and Python's is_instance_attribute generators, which many envs draw from."""
+    """The state of NumPy's and Python's own generators, which many envs draw from."""
     return {"numpy": np.random.get_state(legacy=False), "python": random.getstate()}  # noqa: NPY002
 
 

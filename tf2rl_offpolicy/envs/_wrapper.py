@@ -110,9 +110,7 @@ class VecEnvWrapper(VecEnv):
         return self.venv.start_recording() + self._wrapper_problems()
 
     def take_settings(self) -> dict[str, str]:
-        if type(self).__module__.startswith(
-            "tf2rl_offpolicy."
-        ):  # A run's identity has our wrappers' settings.
+        if type(self).__module__.startswith("tf2rl_offpolicy."):  # A run compares our wrappers by itself.
             return self.venv.take_settings()
         self._fingerprint = self._fingerprint or Fingerprint([self])
         return {**self.venv.take_settings(), **self._fingerprint.take(f"env.{saved_name(self)}")}

@@ -27,9 +27,7 @@ from tf2rl_offpolicy.state._tree import State, Table
 _NAME = re.compile(r"checkpoint-(\d+)-step-\d+\.zip")
 _KEEP = 2
 
-_Tables = dict[
-    str, tuple[_segments.Reference, object]
-]  # By a table's path in the state: its reference and lineage.
+_Tables = dict[str, tuple[_segments.Reference, object]]  # Reference and lineage, by path in the state.
 
 
 def _files_of(tables: _Tables) -> set[str]:

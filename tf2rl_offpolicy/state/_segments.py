@@ -44,9 +44,7 @@ def store(folder: Path, where: str, table: Table, earlier: Reference | None) -> 
         segments = []
 
     ends = np.array([segment["until"] for segment in segments], np.int64)
-    counts = np.zeros(
-        len(segments) + 1, np.int64
-    )  # The current rows in each segment, and last the changed rows.
+    counts = np.zeros(len(segments) + 1, np.int64)  # Current rows by segment, and last the changed rows.
     changed = []
     for start in range(0, len(table.stamps), _BLOCK):  # In blocks, to take little memory.
         segment_of_row = np.searchsorted(ends, table.stamps[start : start + _BLOCK])
