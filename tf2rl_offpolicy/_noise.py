@@ -39,7 +39,14 @@ class ActionNoise(abc.ABC):
         """Restore what ``get_state`` returned."""
 
 
+def _alias(name: str) -> property:
+    return property(lambda self: getattr(self, name), lambda self, value: setattr(self, name, value))
+
+
 class _GaussianNoise(ActionNoise):
+    # Stable-Baselines3's names. Scripts set them to change the noise, and would otherwise be ignored in silence.
+    _mu, _sigma = _alias("mean"), _alias("sigma")
+
     def __init__(self, mean: ArrayLike, sigma: ArrayLike) -> None:
         super().__init__()
         try:
@@ -75,6 +82,7 @@ class OrnsteinUhlenbeckActionNoise(_GaussianNoise):
     """Noise that drifts: x ← x + θ(mean − x)dt + σ√dt·ξ."""
 
     _value: NDArray[Any]
+    _theta, _dt = _alias("theta"), _alias("dt")
 
     def __init__(
         self,

@@ -134,7 +134,7 @@ def test_a_factory_several_envs_and_settings_that_are_objects(tmp_path, monkeypa
     model = TD3.load(folder / "model.zip")
     assert isinstance(model.learning_rate, LinearDecay) and model.learning_rate(0.5) == 5e-4
     assert isinstance(model.action_noise, OrnsteinUhlenbeckActionNoise) and model.action_noise.theta == 0.2
-    assert (model.n_updates, model.act._origin.about()["normalizes_observations"]) == (10, True)
+    assert (model.n_updates, model.act.origin.about()["normalizes_observations"]) == (10, True)
     assert {row["l"] for row in rows(folder / "monitor.csv")} == {"20"}
     assert logged(folder, "eval/mean_ep_length") == [30]
     assert as_json("eval", folder, "--episodes", 1)["mean_length"] == 30

@@ -23,9 +23,10 @@ INTERNAL = {
     "Normalizer": """describe from_description is_fresh keep_raw normalize_leaves pooled_leaves raw_observations scales
         start_observations start_returns take_statistics""",
     "VecNormalize": "around learn_from raw_finals take_step",
-    "ReplayBuffer": """connect cut_episodes draw_rows lane mend mending release require_room set_priorities store_row
+    "ReplayBuffer": """connect cut_episodes draw_rows lane rebuild_indices rebuilding_on_interrupt
+        release require_room set_priorities store_row
         take_spaces training_batch use_env view_rows""",
-    "HerReplayBuffer": "goal_rules pursued stored_goals",
+    "HerReplayBuffer": "goal_rules hindsight_settings pursued stored_goals",
     "Monitor": "allow_next_reset leave_file log_episode",
     "VecMonitor": "is_monitor log_episode",
     "MemberVecEnv": "reset_some",
@@ -33,8 +34,10 @@ INTERNAL = {
     "OffPolicyAlgorithm": "trainer",
     "BaseCallback": "child_callbacks keeps_run_stopped",
     "ProgressBarCallback": "close_bar",
+    "HParam": "plain_values",
+    "Video": "pixels",
     "Logger": "clear has_lost_row",
-    "ActWrapper": "acting greedy_outputs has_wrapper_statistics takes_raw_observations",
+    "ActWrapper": "acting origin greedy_outputs has_wrapper_statistics takes_raw_observations",
     "ExportedPolicy": "has_wrapper_statistics takes_raw_observations",
 }
 

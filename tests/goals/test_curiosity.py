@@ -39,7 +39,7 @@ def model_with(*parts, values=(-1, -2, -5), env=None, **settings):
 
 def picks(model, count=1):
     """The goals chosen for that many episodes, with their shares. None is the env's own."""
-    chosen = [model.ag_curiosity._choose(tuple(at(0).values())) for _ in range(count)]
+    chosen = [model.ag_curiosity.choose_goal(tuple(at(0).values())) for _ in range(count)]
     chosen = [goal if goal is None else goal.item() for goal in chosen]
     return {goal: chosen.count(goal) / count for goal in chosen}
 
@@ -138,7 +138,7 @@ def test_the_cutoff_follows_the_success_rate():
     seen = []
     for successes, least in [(7, -4.5), (10, -4.5), (10, -99), (5, -99), (3, -99), (0, -9), (0, -9), (0, -9)]:
         for episode in range(10):
-            curiosity._remember(episode < successes)
+            curiosity.remember(episode < successes)
         curiosity._adapt(least)
         seen.append((curiosity.cutoff, len(curiosity._window)))
     assert seen == [(-4, 0), (-4.5, 0), (-5.5, 0), (-5.5, 10), (-4.5, 0), (-3.5, 0), (-3, 0), (-3, 0)]
@@ -174,7 +174,7 @@ def played(model, steps):
 def test_each_step_is_stored_with_the_goal_of_its_own_episode_and_the_policy_sees_it():
     model = model_with("minq", values=(-1, -2, -2.5), env=Line(2, offset=50))
     goal_by_episode, shown = iter([[7.0], None, [9.0]]), []
-    model.ag_curiosity._choose = lambda state: (goal := next(goal_by_episode)) and np.array(goal)
+    model.ag_curiosity.choose_goal = lambda state: (goal := next(goal_by_episode)) and np.array(goal)
     explorer = model.trainer.run.explorer
     query = explorer._query
     explorer._query = lambda inputs: shown.append(inputs[1].item()) or query(inputs)
@@ -193,7 +193,7 @@ def test_each_step_is_stored_with_the_goal_of_its_own_episode_and_the_policy_see
 def test_a_goal_that_is_reached_moves_on(options, termination, pursued):
     curiosity = {"kind": "minq", "overshoot_goal_percent": 1, "initial_cutoff": -9, **options}
     model = model_with(curiosity, env=Line(4), replay_buffer_kwargs={"termination": termination})
-    model.ag_curiosity._choose = lambda state: np.array([1.0])
+    model.ag_curiosity.choose_goal = lambda state: np.array([1.0])
     assert played(model, 4) == pursued
 
 
@@ -201,14 +201,14 @@ def test_overshoots_lie_within_one_and_a_half_steps():
     curiosity = model_with("minq").ag_curiosity
     curiosity._pick = lambda state, proposals, *_, **__: seen.extend(proposals[:, 0]) or 0
     seen = []
-    curiosity._overshoot(tuple(at(5).values()), np.array([5.0]), np.array([2.0]))
+    curiosity.overshoot(tuple(at(5).values()), np.array([5.0]), np.array([2.0]))
     assert seen[:2] == [5, 7] and len(seen) == 100
     assert (min(seen), max(seen)) == pytest.approx((2, 8), abs=0.3)
 
 
 def test_a_hit_cuts_this_episode_short_and_not_the_next():
     model = model_with({"kind": "minq", "go_reset_percent": 1}, env=Line(5))
-    model.ag_curiosity._choose = lambda state: np.array([2.0])
+    model.ag_curiosity.choose_goal = lambda state: np.array([2.0])
     model.learn(8)
     stored = model.replay_buffer.to_arrays()
     assert stored["next_observation.achieved_goal"][3:, 0].tolist() == [1, 2, 3, 101, 102, 103, 104, 105]

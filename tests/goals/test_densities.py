@@ -50,7 +50,7 @@ def test_a_kernel_density_is_of_standardised_goals_and_refits_when_due():
     centre = density.evaluate_log_density([[5, -5]])
     assert centre == pytest.approx(-np.log(2 * np.pi * 1.09), abs=0.1)
     assert model.ag_kde_raw.evaluate_log_density([[5, -5]]) == pytest.approx(centre - np.log(4), abs=0.05)
-    assert density._gauges() == pytest.approx(
+    assert density.gauges() == pytest.approx(
         {"Explore/ag_kde_entropy": np.log(2 * np.pi * np.e * 4)}, abs=0.1
     )
     model.trainer.run.explorer.guide.optimize(9)
@@ -94,9 +94,9 @@ def test_the_success_predictor_learns_from_the_latest_episodes():
     guide = model_with(predictor).trainer.run.explorer.guide
     starts = [at([0, 0], [side, 0]) for side in (-3, 3)]
     for episode in range(60):
-        predictor._remember(tuple(starts[episode % 2].values()), (episode % 2 == 0) == (episode < 40))
+        predictor.remember(tuple(starts[episode % 2].values()), (episode % 2 == 0) == (episode < 40))
         guide.optimize(1)
-        assert bool(predictor._gauges()) == (episode >= 8)
+        assert bool(predictor.gauges()) == (episode >= 8)
     for _ in range(100):
         guide.optimize(1)
     assert predictor.predict(starts) == pytest.approx([0, 1], abs=0.1)

@@ -33,7 +33,7 @@ def still(env, noise):
     ("make", "change"),
     [
         (lambda: rl.NormalActionNoise([0], [0.5]), lambda noise: setattr(noise, "sigma", 0)),
-        (lambda: rl.NormalActionNoise([0], [0.5]), lambda noise: setattr(noise, "sigma", np.zeros(1))),
+        (lambda: rl.NormalActionNoise([0], [0.5]), lambda noise: setattr(noise, "_sigma", np.zeros(1))),
         (lambda: rl.OrnsteinUhlenbeckActionNoise([0], [0.5], theta=1, dt=1), in_place),
         (OwnNoise, lambda noise: setattr(noise, "scale", 0)),
     ],

@@ -13,13 +13,14 @@ from serving_tools import Task, box, same_weights
 import tf2rl_offpolicy as rl
 from tf2rl_offpolicy import _presets
 from tf2rl_offpolicy._presets import _catalog
+from tf2rl_offpolicy._registry import command_names
 from tf2rl_offpolicy.cli import _config
 from tf2rl_offpolicy.deepq._config import DeepqConfig
 
 TINY = {"batch_size": 4, "learning_starts": 8, "jit_compile": False, "seed": 0}
 
 
-@pytest.mark.parametrize("algo", _config.ALGORITHMS)
+@pytest.mark.parametrize("algo", command_names())
 def test_auto_is_what_the_command_line_picks(algo):
     for env in ("CartPole-v1", "FrozenLake-v1") if algo == "dqn" else ("Pendulum-v1", "Reacher-v5"):
         plan = _config.plan(algo, env, None, [], {})

@@ -222,7 +222,8 @@ def test_a_pretrained_model_gives_the_values_that_it_came_with():
     learner = rl.DeepqLearner(odd_units(), model, {**DEEPQ, "lr": 0.0})
     expected = model(ODD).numpy()
     learner.run()
-    np.testing.assert_allclose(learner.debug["q_values"](ODD), expected, rtol=1e-5)
+    # A small value is a sum of large terms, and has their rounding.
+    np.testing.assert_allclose(learner.debug["q_values"](ODD), expected, atol=1e-6 * abs(expected).max())
 
 
 def seeded(functional):

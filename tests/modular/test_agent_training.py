@@ -55,7 +55,7 @@ def test_equal_settings_give_the_weights_of_the_core_model(tmp_path, name, entri
     env = core.make_vec_env(functools.partial(Walk, discrete=name == "DQN"), 2)
     networks = {
         key: (lambda *_, made=made: keras.saving.deserialize_keras_object(made))
-        for key, network in agent.model.trainer.run.algorithm.architecture.made.items()
+        for key, network in agent.model.trainer.run.algorithm.architecture.own_models.items()
         for made in [keras.saving.serialize_keras_object(network)]
     }
     model = getattr(core, name)(

@@ -42,7 +42,7 @@ def test_the_copy_has_noise_of_the_scale_on_the_chosen_weights_and_is_held_until
     variables[1].assign(tf.zeros(5))
     noise.adapt(ROW)
     assert np.array_equal(noise.choices(ROW)[0], first)
-    noise.forget()
+    noise.drop_copy()
     (second,) = noise.choices(ROW)
     assert (second[4000:] == 0).all()
     assert abs(np.corrcoef(first[:4000], second[:4000])[0, 1]) < 0.1

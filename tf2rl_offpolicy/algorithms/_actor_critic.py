@@ -11,7 +11,7 @@ import tensorflow as tf
 from tf2rl_offpolicy._errors import UsageError
 from tf2rl_offpolicy._settings import number, optional, setting
 from tf2rl_offpolicy.algorithms import _losses
-from tf2rl_offpolicy.algorithms._base import Algorithm, GradientStep, Tensor
+from tf2rl_offpolicy.algorithms._base import Algorithm, GradientStep
 from tf2rl_offpolicy.algorithms._config import Config, Rate, rate
 from tf2rl_offpolicy.exploration._actor import ActionNoiseSettings
 from tf2rl_offpolicy.networks import _critics
@@ -76,7 +76,7 @@ class ActorCritic(Algorithm):
         """How many outputs each critic has."""
         return 1
 
-    def critic_trunk(self) -> Callable[[Tensor], Tensor]:
+    def critic_trunk(self) -> Callable[[tf.Tensor], tf.Tensor]:
         if self.architecture.options.share_features_extractor:
             return self.actor_trunk
         return self.architecture.trunk()
@@ -97,25 +97,25 @@ class ActorCritic(Algorithm):
     def noise_shapes(self, batch_size: int) -> dict[str, tuple[int, ...]]:
         return {"actor": (batch_size, self.actions.size)} if self.config.policy_opt_noise else {}
 
-    def with_opt_noise(self, action: Tensor, step: GradientStep) -> Tensor:
+    def with_opt_noise(self, action: tf.Tensor, step: GradientStep) -> tf.Tensor:
         """The actor's action, [batch, action size], as the critics get it in the actor's loss."""
         scale = self.config.policy_opt_noise
         return tf.clip_by_value(action + scale * step.noise["actor"], -1.0, 1.0) if scale else action
 
-    def with_action_cost(self, loss: Tensor, action: Tensor) -> Tensor:
+    def with_action_cost(self, loss: tf.Tensor, action: tf.Tensor) -> tf.Tensor:
         """The actor's ``loss``, [batch], plus the term of ``action_l2`` for ``action``, [batch, action size]."""
         weight = self.config.action_l2
         return loss + weight * tf.reduce_mean(tf.square(action), 1) if weight else loss
 
     def critic_outputs(
         self,
-        observation: Sequence[Tensor],
-        action: Tensor | None = None,
+        observation: Sequence[tf.Tensor],
+        action: tf.Tensor | None = None,
         *,
         target: bool = False,
         training: bool = False,
-        dropout: Tensor | None = None,
-    ) -> Tensor:
+        dropout: tf.Tensor | None = None,
+    ) -> tf.Tensor:
         """[critics, batch, ``critic_width``]. Dropout is on only if ``dropout`` holds its noise."""
         inputs = self.architecture.inputs(observation)
         inputs = inputs if action is None else [inputs, action]
@@ -126,20 +126,20 @@ class ActorCritic(Algorithm):
 
     def critics(
         self,
-        observation: Sequence[Tensor],
-        action: Tensor,
+        observation: Sequence[tf.Tensor],
+        action: tf.Tensor,
         *,
         target: bool = False,
         training: bool = False,
-        dropout: Tensor | None = None,
-    ) -> Tensor:
+        dropout: tf.Tensor | None = None,
+    ) -> tf.Tensor:
         """Each critic's value of ``action``, [batch, action size], as [critics, batch]."""
         outputs = self.critic_outputs(observation, action, target=target, training=training, dropout=dropout)
         return self.values_in(outputs)
 
-    def values_in(self, outputs: Tensor) -> Tensor:
+    def values_in(self, outputs: tf.Tensor) -> tf.Tensor:
         """From [critics, batch, ``critic_width``] to [critics, batch]."""
         return tf.squeeze(outputs, 2)
 
-    def q_values(self, observation: Sequence[Tensor], action: Tensor) -> Tensor:
+    def q_values(self, observation: Sequence[tf.Tensor], action: tf.Tensor) -> tf.Tensor:
         return _losses.smallest(self.critics(observation, action))

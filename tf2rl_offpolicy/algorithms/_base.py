@@ -5,7 +5,7 @@ from __future__ import annotations
 import abc
 import functools
 from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import Any, ClassVar, NamedTuple, TypeAlias
+from typing import Any, ClassVar, NamedTuple
 
 import keras
 import numpy as np
@@ -26,24 +26,23 @@ from tf2rl_offpolicy.replay._views import Batch
 from tf2rl_offpolicy.state._streams import Streams
 from tf2rl_offpolicy.state._tree import State, same_shape
 
-Tensor: TypeAlias = tf.Tensor
-Metrics = dict[str, Tensor]
+Metrics = dict[str, tf.Tensor]
 
 
 class Occasional(NamedTuple):
     """A metric of a part that runs in only some updates."""
 
-    value: Tensor
-    ran: Tensor  # 1 or 0.
+    value: tf.Tensor
+    ran: tf.Tensor  # 1 or 0.
 
 
 class GradientStep(NamedTuple):
     """What one update gets besides its batch."""
 
     size: int  # Of the batch.
-    number: Tensor  # This is update number 1, 2, 3, ...
-    rates: Mapping[str, Tensor]  # The learning rate of each optimiser.
-    noise: Mapping[str, Tensor]  # Standard normal, in the shapes of `Algorithm.noise_shapes`.
+    number: tf.Tensor  # This is update number 1, 2, 3, ...
+    rates: Mapping[str, tf.Tensor]  # The learning rate of each optimiser.
+    noise: Mapping[str, tf.Tensor]  # Standard normal, in the shapes of `Algorithm.noise_shapes`.
 
     def every(self, period: int, part: Callable[[], Metrics | None]) -> Metrics:
         """Run ``part`` in every ``period``-th update."""
@@ -54,7 +53,7 @@ class GradientStep(NamedTuple):
             return (part() or {}) if due else {}
         names: list[str] = []
 
-        def run() -> Tensor:
+        def run() -> tf.Tensor:
             metrics = part() or {}
             names.extend(metrics)
             return tf.stack([tf.broadcast_to(each, [self.size]) for each in (1.0, *metrics.values())])
@@ -169,18 +168,18 @@ class Algorithm(abc.ABC):
     # Tensor code.
 
     @abc.abstractmethod
-    def update(self, batch: Batch, step: GradientStep) -> tuple[Metrics, Tensor]:
+    def update(self, batch: Batch, step: GradientStep) -> tuple[Metrics, tf.Tensor]:
         """One gradient step. Returns metrics, and the TD errors, [batch].
 
         A metric is a scalar or [batch]. The host takes its mean, and only when it logs.
         """
 
     @abc.abstractmethod
-    def act(self, observation: Sequence[Tensor], noise: Tensor) -> Tensor:
+    def act(self, observation: Sequence[tf.Tensor], noise: tf.Tensor) -> tf.Tensor:
         """The answer to the explorer's query: float32, with one row per env."""
 
     @abc.abstractmethod
-    def q_values(self, observation: Sequence[Tensor], action: Tensor) -> Tensor:
+    def q_values(self, observation: Sequence[tf.Tensor], action: tf.Tensor) -> tf.Tensor:
         """For Discrete actions a value of each, [batch, actions]. Otherwise the value of ``action``, [batch]."""
 
     # Host code.
@@ -310,6 +309,6 @@ class Algorithm(abc.ABC):
         self.policy.exploration = state["exploration"]
 
 
-def penalty(model: keras.Model) -> Tensor:
+def penalty(model: keras.Model) -> tf.Tensor:
     """The sum of a user's regularisers. Call it right after the model, as Keras's own training does."""
     return sum(tf.cast(loss, tf.float32) for loss in model.losses)

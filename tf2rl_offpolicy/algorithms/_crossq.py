@@ -11,7 +11,7 @@ import tensorflow as tf
 from tf2rl_offpolicy._errors import UsageError
 from tf2rl_offpolicy._settings import with_default
 from tf2rl_offpolicy.algorithms import _losses
-from tf2rl_offpolicy.algorithms._base import GradientStep, Metrics, Tensor
+from tf2rl_offpolicy.algorithms._base import GradientStep, Metrics
 from tf2rl_offpolicy.algorithms._config import Rate
 from tf2rl_offpolicy.algorithms._sac import GAUSSIAN_KEYS, SoftActorCritic
 from tf2rl_offpolicy.algorithms._sac_config import SoftConfig
@@ -43,7 +43,7 @@ class CrossQLearning(SoftActorCritic):
         self.build_optimizers(self.policy.variables)
         self.build_alpha()
 
-    def update_critics(self, batch: Batch, step: GradientStep, alpha: Tensor) -> tuple[Metrics, Tensor]:
+    def update_critics(self, batch: Batch, step: GradientStep, alpha: tf.Tensor) -> tuple[Metrics, tf.Tensor]:
         """Both halves of each transition go through the critics in one pass, so batch statistics cover both."""
         draw = self.policy.draw(batch.next_observation, step.noise["next_action"])
         pairs = zip(batch.observation, batch.next_observation, strict=True)

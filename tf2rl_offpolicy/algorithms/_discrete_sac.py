@@ -10,7 +10,7 @@ import tensorflow as tf
 from tf2rl_offpolicy._clock import Clock
 from tf2rl_offpolicy._errors import UsageError
 from tf2rl_offpolicy.algorithms import _losses
-from tf2rl_offpolicy.algorithms._base import GradientStep, Metrics, Tensor, penalty
+from tf2rl_offpolicy.algorithms._base import GradientStep, Metrics, penalty
 from tf2rl_offpolicy.algorithms._sac import SoftActorCritic
 from tf2rl_offpolicy.algorithms._sac_config import SACConfig
 from tf2rl_offpolicy.exploration._actor import CategoricalExplorer
@@ -69,8 +69,8 @@ class DiscreteSoftActorCritic(SoftActorCritic):
         return _ENTROPY_SHARE * math.log(self.actions.size) if isinstance(wanted, str) else wanted
 
     def _soft_value(
-        self, observation: Sequence[Tensor], values: Tensor, alpha: Tensor, training: bool = False
-    ) -> tuple[Tensor, Tensor]:
+        self, observation: Sequence[tf.Tensor], values: tf.Tensor, alpha: tf.Tensor, training: bool = False
+    ) -> tuple[tf.Tensor, tf.Tensor]:
         """Σ π·(min Q − α log π) and the entropy, each [batch], from ``values``, [critics, batch, actions]."""
         log_probs = tf.nn.log_softmax(self.policy.logits(observation, training))
         chances = tf.exp(log_probs)
@@ -79,7 +79,7 @@ class DiscreteSoftActorCritic(SoftActorCritic):
         entropy = -tf.reduce_sum(chances * log_probs, 1)
         return tf.reduce_sum(chances * tf.reduce_min(values, 0), 1) + alpha * entropy, entropy
 
-    def update(self, batch: Batch, step: GradientStep) -> tuple[Metrics, Tensor]:
+    def update(self, batch: Batch, step: GradientStep) -> tuple[Metrics, tf.Tensor]:
         alpha, optimizer, noise = self.alpha(), self.optimizers["critic"], step.noise
         next_values = self.critic_outputs(
             batch.next_observation, target=True, dropout=noise.get("target_dropout")
@@ -98,7 +98,7 @@ class DiscreteSoftActorCritic(SoftActorCritic):
         self.update_targets(step)
         return {**metrics, "ent_coef": alpha}, errors
 
-    def _update_actor(self, batch: Batch, values: Tensor, step: GradientStep, alpha: Tensor) -> Metrics:
+    def _update_actor(self, batch: Batch, values: tf.Tensor, step: GradientStep, alpha: tf.Tensor) -> Metrics:
         optimizer, wanted = self.optimizers["actor"], self.target_entropy()
         with optimizer.tape() as tape:
             value, entropy = self._soft_value(batch.observation, values, alpha, training=True)
@@ -111,10 +111,10 @@ class DiscreteSoftActorCritic(SoftActorCritic):
             wanted *= tf.math.log(choices) / math.log(self.actions.size)
         return {"actor_loss": loss, "entropy": entropy, **self.update_alpha(batch, step, -entropy, wanted)}
 
-    def act(self, observation: Sequence[Tensor], noise: Tensor) -> Tensor:
+    def act(self, observation: Sequence[tf.Tensor], noise: tf.Tensor) -> tf.Tensor:
         return self.policy.probabilities(observation)
 
-    def q_values(self, observation: Sequence[Tensor], action: Tensor) -> Tensor:
+    def q_values(self, observation: Sequence[tf.Tensor], action: tf.Tensor) -> tf.Tensor:
         return tf.reduce_min(self.critic_outputs(observation), 0)
 
     def draw_names(self) -> list[str]:

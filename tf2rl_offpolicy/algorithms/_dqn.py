@@ -26,7 +26,7 @@ from tf2rl_offpolicy._settings import (
     with_default,
 )
 from tf2rl_offpolicy.algorithms import _losses
-from tf2rl_offpolicy.algorithms._base import Algorithm, GradientStep, Metrics, Tensor, penalty
+from tf2rl_offpolicy.algorithms._base import Algorithm, GradientStep, Metrics, penalty
 from tf2rl_offpolicy.algorithms._config import Config, Rate
 from tf2rl_offpolicy.exploration._epsilon import EpsilonGreedy, EpsilonSettings, PerturbedGreedy
 from tf2rl_offpolicy.networks._architecture import Architecture
@@ -96,7 +96,7 @@ class DQNConfig(EpsilonSettings, Config):
             )
 
 
-def _taken(values: Tensor, action: Tensor) -> Tensor:
+def _taken(values: tf.Tensor, action: tf.Tensor) -> tf.Tensor:
     """Each row's entry for its ``action``, [batch]. ``values`` is [batch, actions] or [batch, actions, quantiles]."""
     if values.shape.rank == 2:
         return _losses.value_of(values, action)
@@ -143,7 +143,7 @@ class DeepQ(Algorithm):
     def metric_names(self) -> list[str]:
         return ["loss", "q_mean", "grad_norm"]
 
-    def update(self, batch: Batch, step: GradientStep) -> tuple[Metrics, Tensor]:
+    def update(self, batch: Batch, step: GradientStep) -> tuple[Metrics, tf.Tensor]:
         policy, optimizer = self.policy, self.optimizers["q_net"]
         target = _losses.td_target(
             batch.reward,
@@ -163,7 +163,7 @@ class DeepQ(Algorithm):
         norm = optimizer.minimize(loss, tape, step.rates["q_net"])
         return {"loss": loss, "q_mean": q, "grad_norm": norm}, q - target
 
-    def _next_value(self, batch: Batch, step: GradientStep) -> Tensor:
+    def _next_value(self, batch: Batch, step: GradientStep) -> tf.Tensor:
         """The target network's value of the best next action: [batch], or [batch, quantiles]."""
         policy, observation = self.policy, batch.next_observation
         with policy.noise.given(step.noise.get("target")):
@@ -175,10 +175,10 @@ class DeepQ(Algorithm):
             return _taken(values, policy.best(expected(values), observation))
         return tf.reduce_max(policy.masked(values, observation), 1)
 
-    def act(self, observation: Sequence[Tensor], noise: Tensor) -> Tensor:
+    def act(self, observation: Sequence[tf.Tensor], noise: tf.Tensor) -> tf.Tensor:
         return self.policy.masked(self.policy.noisy_scores(observation, noise), observation)
 
-    def q_values(self, observation: Sequence[Tensor], action: Tensor) -> Tensor:
+    def q_values(self, observation: Sequence[tf.Tensor], action: tf.Tensor) -> tf.Tensor:
         return self.policy.scores(observation)
 
     def noise_shapes(self, batch_size: int) -> dict[str, tuple[int, ...]]:
@@ -206,7 +206,7 @@ class DeepQ(Algorithm):
     def move_target(self) -> None:
         tau = self.config.tau
 
-        def move() -> list[Tensor]:
+        def move() -> list[tf.Tensor]:
             self.targets["q_net"].follow(tau)
             return []
 
@@ -228,7 +228,7 @@ class DeepQ(Algorithm):
                 "param_noise finds no weights to perturb. Choose some with param_noise_filter_func."
             )
 
-        def q_values(weights: list[Tensor], observation: Sequence[Tensor]) -> Tensor:
+        def q_values(weights: list[tf.Tensor], observation: Sequence[tf.Tensor]) -> tf.Tensor:
             with using(variables, weights):
                 return self.act(observation, None)
 

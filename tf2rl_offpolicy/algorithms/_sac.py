@@ -16,7 +16,7 @@ import tensorflow as tf
 from tf2rl_offpolicy._clock import Clock
 from tf2rl_offpolicy.algorithms import _losses
 from tf2rl_offpolicy.algorithms._actor_critic import ActorCritic
-from tf2rl_offpolicy.algorithms._base import GradientStep, Metrics, Tensor, penalty
+from tf2rl_offpolicy.algorithms._base import GradientStep, Metrics, penalty
 from tf2rl_offpolicy.algorithms._config import Rate
 from tf2rl_offpolicy.algorithms._sac_config import SoftConfig, SoftTargetConfig
 from tf2rl_offpolicy.exploration._actor import ActorExplorer, GaussianExplorer
@@ -37,14 +37,14 @@ class SoftActorCritic(ActorCritic):
     policy: GaussianPolicy
     critic_loss_factor = 0.5
 
-    def update(self, batch: Batch, step: GradientStep) -> tuple[Metrics, Tensor]:
+    def update(self, batch: Batch, step: GradientStep) -> tuple[Metrics, tf.Tensor]:
         alpha = self.alpha()
         metrics, errors = self.update_critics(batch, step, alpha)
         metrics |= step.every(self.config.policy_delay, lambda: self.update_actor(batch, step, alpha))
         self.update_targets(step)
         return metrics | self.exploration_metrics(alpha), errors
 
-    def update_critics(self, batch: Batch, step: GradientStep, alpha: Tensor) -> tuple[Metrics, Tensor]:
+    def update_critics(self, batch: Batch, step: GradientStep, alpha: tf.Tensor) -> tuple[Metrics, tf.Tensor]:
         """Fit each Q(s, a) to y = r + γ·(min Q̄(s', a') − α·log π(a' | s')), where a' is drawn from π."""
         draw = self.policy.draw(batch.next_observation, step.noise["next_action"])
         next_values = self.critics(
@@ -61,12 +61,12 @@ class SoftActorCritic(ActorCritic):
         metrics["grad_norm"] = optimizer.minimize(metrics["critic_loss"], tape, step.rates["critic"])
         return metrics, errors
 
-    def td_target(self, batch: Batch, next_value: Tensor, *, atoms: bool = False) -> Tensor:
+    def td_target(self, batch: Batch, next_value: tf.Tensor, *, atoms: bool = False) -> tf.Tensor:
         """y = r + γ·``next_value``. Both are [batch], or with ``atoms`` [batch, atoms]."""
         reward = self.config.reward_scale * batch.reward
         return _losses.td_target(reward, batch.discount, next_value, self.config.target_clip, atoms=atoms)
 
-    def critic_loss(self, values: Tensor, target: Tensor, batch: Batch) -> tuple[Metrics, Tensor]:
+    def critic_loss(self, values: tf.Tensor, target: tf.Tensor, batch: Batch) -> tuple[Metrics, tf.Tensor]:
         """½·(Q − y)², summed over the critics, as the metric ``critic_loss``; and the TD errors, [batch].
 
         ``values`` is [critics, batch], and ``target`` is [batch].
@@ -75,7 +75,7 @@ class SoftActorCritic(ActorCritic):
         loss = self.critic_loss_factor * tf.reduce_sum(squares, 0) + penalty(self.networks["critic"])
         return critic_metrics(loss, self.critic_loss_factor * squares, values, target), errors
 
-    def update_actor(self, batch: Batch, step: GradientStep, alpha: Tensor) -> Metrics:
+    def update_actor(self, batch: Batch, step: GradientStep, alpha: tf.Tensor) -> Metrics:
         """Minimise α·log π(a | s) − min Q(s, a), where a is drawn from π. Then update α."""
         optimizer = self.optimizers["actor"]
         with optimizer.tape() as tape:
@@ -89,12 +89,12 @@ class SoftActorCritic(ActorCritic):
         metrics = {"actor_loss": loss, "log_prob_mean": draw.log_prob, "entropy": draw.entropy}
         return metrics | self.update_alpha(batch, step, draw.log_prob, self.target_entropy())
 
-    def value_for_actor(self, values: Tensor) -> Tensor:
+    def value_for_actor(self, values: tf.Tensor) -> tf.Tensor:
         """What the actor maximises, [batch], from the critics' ``values``, [critics, batch]."""
         return _losses.smallest(values)
 
     def update_alpha(
-        self, batch: Batch, step: GradientStep, log_prob: Tensor, target_entropy: Tensor | float
+        self, batch: Batch, step: GradientStep, log_prob: tf.Tensor, target_entropy: tf.Tensor | float
     ) -> Metrics:
         """Minimise −log α·(log π + H), which moves the entropy towards its target H. ``log_prob`` is [batch]."""
         if not self.config.learns_alpha:
@@ -112,7 +112,7 @@ class SoftActorCritic(ActorCritic):
             (target,) = self.targets.values()
             step.every(config.target_update_interval, lambda: target.follow(config.tau))
 
-    def alpha(self) -> Tensor:
+    def alpha(self) -> tf.Tensor:
         if self.config.learns_alpha:
             return tf.exp(self.variables["log_ent_coef"].value)
         return tf.constant(self.config.ent_coef)
@@ -121,12 +121,12 @@ class SoftActorCritic(ActorCritic):
         wanted = self.config.target_entropy
         return -float(self.actions.size) if isinstance(wanted, str) else wanted
 
-    def exploration_metrics(self, alpha: Tensor) -> Metrics:
+    def exploration_metrics(self, alpha: tf.Tensor) -> Metrics:
         if isinstance(self.policy, StateDependentPolicy):
             return {"ent_coef": alpha, "std": tf.reduce_mean(self.policy.scales())}
         return {"ent_coef": alpha}
 
-    def act(self, observation: Sequence[Tensor], noise: Tensor) -> Tensor:
+    def act(self, observation: Sequence[tf.Tensor], noise: tf.Tensor) -> tf.Tensor:
         return self.policy.draw(observation, noise).action
 
     # Building.
@@ -197,7 +197,7 @@ class SoftActorCritic(ActorCritic):
         return {**state, "parameters": parameters, "optimizers": optimizers}
 
 
-def critic_metrics(loss: Tensor, losses: Tensor, values: Tensor, target: Tensor) -> Metrics:
+def critic_metrics(loss: tf.Tensor, losses: tf.Tensor, values: tf.Tensor, target: tf.Tensor) -> Metrics:
     """``loss`` and ``target`` are [batch]. ``losses`` and ``values`` are [critics, batch]."""
     each = {f"qf{i + 1}_loss": one for i, one in enumerate(tf.unstack(losses))}
     return {**each, "critic_loss": loss, "q_mean": values[0], "q_target_mean": target}

@@ -7,7 +7,7 @@ import tensorflow as tf
 from tf2rl_offpolicy._errors import UsageError
 from tf2rl_offpolicy._spaces import Actions
 from tf2rl_offpolicy.algorithms import _losses
-from tf2rl_offpolicy.algorithms._base import Algorithm, GradientStep, Metrics, Tensor, penalty
+from tf2rl_offpolicy.algorithms._base import Algorithm, GradientStep, Metrics, penalty
 from tf2rl_offpolicy.algorithms._config import Config
 from tf2rl_offpolicy.algorithms._discrete_sac import DiscreteSoftActorCritic
 from tf2rl_offpolicy.algorithms._sac import GAUSSIAN_KEYS, SoftActorCritic
@@ -57,7 +57,7 @@ class ValueForm(TwinQ):
         self.networks["value"] = self.architecture.value_network(self.critic_trunk())
         self.targets["value"] = Target(self.networks["value"])
 
-    def update(self, batch: Batch, step: GradientStep) -> tuple[Metrics, Tensor]:
+    def update(self, batch: Batch, step: GradientStep) -> tuple[Metrics, tf.Tensor]:
         alpha = self.alpha()
         draw = self.policy.draw(batch.observation, step.noise["action"])
         values = self.critics(batch.observation, draw.action, dropout=step.noise.get("target_dropout"))
@@ -67,7 +67,9 @@ class ValueForm(TwinQ):
         self.update_targets(step)
         return metrics | actor_metrics | self.exploration_metrics(alpha), errors
 
-    def _update_values(self, batch: Batch, step: GradientStep, soft_value: Tensor) -> tuple[Metrics, Tensor]:
+    def _update_values(
+        self, batch: Batch, step: GradientStep, soft_value: tf.Tensor
+    ) -> tuple[Metrics, tf.Tensor]:
         """Fit each Q(s, a) to r + γ·V̄(s'), and V(s) to ``soft_value``, [batch]."""
         inputs, optimizer = self.policy.inputs, self.optimizers["critic"]
         target = self.td_target(batch, self.targets["value"](inputs(batch.next_observation))[:, 0])
@@ -83,7 +85,7 @@ class ValueForm(TwinQ):
         metrics["grad_norm"] = optimizer.minimize(loss, tape, step.rates["critic"])
         return metrics, errors
 
-    def value_for_actor(self, values: Tensor) -> Tensor:
+    def value_for_actor(self, values: tf.Tensor) -> tf.Tensor:
         return values[0]
 
     def metric_names(self) -> list[str]:
@@ -100,12 +102,12 @@ class Yarll(TwinQ):
     softplus_deviation = True
     critic_loss_factor = 1.0
 
-    def critic_loss(self, values: Tensor, target: Tensor, batch: Batch) -> tuple[Metrics, Tensor]:
+    def critic_loss(self, values: tf.Tensor, target: tf.Tensor, batch: Batch) -> tuple[Metrics, tf.Tensor]:
         metrics, errors = super().critic_loss(values, target, batch)
         return {**metrics, "q_std": tf.math.reduce_std(values[0])}, errors
 
     def update_alpha(
-        self, batch: Batch, step: GradientStep, log_prob: Tensor, target_entropy: Tensor | float
+        self, batch: Batch, step: GradientStep, log_prob: tf.Tensor, target_entropy: tf.Tensor | float
     ) -> Metrics:
         """The loss has α in place of log α, and a fresh draw from the updated actor in place of ``log_prob``."""
         if not self.config.learns_alpha:

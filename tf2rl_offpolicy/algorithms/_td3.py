@@ -14,7 +14,7 @@ from tf2rl_offpolicy._clock import Clock
 from tf2rl_offpolicy._settings import flag, integer, number, optional, setting, with_default
 from tf2rl_offpolicy.algorithms import _losses
 from tf2rl_offpolicy.algorithms._actor_critic import ActorCritic, ActorCriticConfig
-from tf2rl_offpolicy.algorithms._base import GradientStep, Metrics, Tensor, penalty
+from tf2rl_offpolicy.algorithms._base import GradientStep, Metrics, penalty
 from tf2rl_offpolicy.algorithms._config import Config, Rate
 from tf2rl_offpolicy.exploration._actor import DeterministicExplorer
 from tf2rl_offpolicy.networks._architecture import OWN_NETWORK_KEYS
@@ -86,13 +86,13 @@ class TwinDelayed(ActorCritic):
         if (sigma := self._noise_scale()) != self._sigma:
             self._sigma = self.policy.exploration = sigma
 
-    def _action(self, observation: Sequence[Tensor], *, target: bool) -> Tensor:
+    def _action(self, observation: Sequence[tf.Tensor], *, target: bool) -> tf.Tensor:
         """The action of the actor or of its target, [batch, action size]."""
         if target:
             return tf.tanh(self.targets["actor"](self.policy.inputs(observation)))
         return self.policy.greedy(observation)["action"]
 
-    def update(self, batch: Batch, step: GradientStep) -> tuple[Metrics, Tensor]:
+    def update(self, batch: Batch, step: GradientStep) -> tuple[Metrics, tf.Tensor]:
         config, optimizer = self.config, self.optimizers["critic"]
         action = self._action(batch.next_observation, target=not config.online_next_action)
         if config.target_policy_noise:
@@ -129,7 +129,7 @@ class TwinDelayed(ActorCritic):
         for target in self.targets.values():
             target.follow(self.config.tau)
 
-    def act(self, observation: Sequence[Tensor], noise: Tensor) -> Tensor:
+    def act(self, observation: Sequence[tf.Tensor], noise: tf.Tensor) -> tf.Tensor:
         return self._action(observation, target=self.config.use_actor_target)
 
     def noise_shapes(self, batch_size: int) -> dict[str, tuple[int, ...]]:

@@ -12,7 +12,7 @@ import tensorflow as tf
 from tf2rl_offpolicy._errors import UsageError
 from tf2rl_offpolicy._settings import integer, setting
 from tf2rl_offpolicy.algorithms import _losses
-from tf2rl_offpolicy.algorithms._base import GradientStep, Metrics, Tensor, penalty
+from tf2rl_offpolicy.algorithms._base import GradientStep, Metrics, penalty
 from tf2rl_offpolicy.algorithms._sac import GAUSSIAN_KEYS, SoftActorCritic, critic_metrics
 from tf2rl_offpolicy.algorithms._sac_config import SoftTargetConfig
 from tf2rl_offpolicy.networks._architecture import PolicyOptions
@@ -50,13 +50,13 @@ class TruncatedQuantileCritics(SoftActorCritic):
     def critic_width(self) -> int:
         return self.architecture.options.n_quantiles
 
-    def values_in(self, outputs: Tensor) -> Tensor:
+    def values_in(self, outputs: tf.Tensor) -> tf.Tensor:
         return tf.reduce_mean(outputs, 2)
 
-    def value_for_actor(self, values: Tensor) -> Tensor:
+    def value_for_actor(self, values: tf.Tensor) -> tf.Tensor:
         return tf.reduce_mean(values, 0)  # The plain mean: truncating the target is pessimistic enough.
 
-    def update_critics(self, batch: Batch, step: GradientStep, alpha: Tensor) -> tuple[Metrics, Tensor]:
+    def update_critics(self, batch: Batch, step: GradientStep, alpha: tf.Tensor) -> tuple[Metrics, tf.Tensor]:
         optimizer = self.optimizers["critic"]
         atoms, dropout = self._target(batch, step, alpha), step.noise.get("critic_dropout")
         with optimizer.tape() as tape:
@@ -70,7 +70,7 @@ class TruncatedQuantileCritics(SoftActorCritic):
         metrics = {**critic_metrics(loss, losses, values, target), "grad_norm": norm}
         return metrics, tf.reduce_mean(tf.abs(values - target), 0)
 
-    def _target(self, batch: Batch, step: GradientStep, alpha: Tensor) -> Tensor:
+    def _target(self, batch: Batch, step: GradientStep, alpha: tf.Tensor) -> tf.Tensor:
         """The TD targets of the quantiles that are kept, [batch, atoms]."""
         observation, dropout = batch.next_observation, step.noise.get("target_dropout")
         draw = self.policy.draw(observation, step.noise["next_action"])

@@ -122,7 +122,7 @@ def examine(name: str, kwargs: Mapping[str, Any]) -> dict[str, Any]:
             for leaf, column in zip(leaves, columns, strict=True)
         ],
         "action": _field("action", action_space),
-        "algorithms": ["dqn", "sac"] if actions.discrete else ["sac", "tqc", "crossq", "td3", "ddpg"],
+        "algorithms": commands_for(actions.space),
         "steps": len(steps),
         "rewards": _range(rewards, rewards),
         "episodes": len(ends),

@@ -88,7 +88,7 @@ def _maker(stored: Stored, policy: Any, env: str | None, kwargs: dict[str, Any],
         env = str(config["env"])
         run = RunSettings(**{name: config[name] for name in RunSettings.fields() if name in config})
     if env is None:
-        env = policy.env_id if hasattr(policy, "env_id") else policy._origin.about().get("env")
+        env = policy.env_id if hasattr(policy, "env_id") else policy.origin.about().get("env")
         if not env or ":" in env or "-v" not in env:
             known = f" other than by its class, {env}" if env else ""
             raise UsageError(

@@ -55,7 +55,7 @@ def space_for(plan: Plan, file: Path | None, held: set[str]) -> SearchSpace:
         if plan.model.get("replay_buffer_class") == "HerReplayBuffer":
             # Hindsight biases n-step returns, whose later steps were taken for another goal.
             fixed.add("n_steps")
-        space = {key: entry for key, entry in DEFAULTS[plan.algo].items() if key not in fixed}
+        space = {key: entry for key, entry in DEFAULTS.get(plan.algo, {}).items() if key not in fixed}
     if not space:
         raise UsageError(
             "There is nothing to search. Give a --space with a line such as 'gamma: [0.98, 0.99]'."

@@ -120,7 +120,7 @@ class PerturbedGreedy(EpsilonGreedy):
         return self.noise.choices(inputs)
 
     def begin_episode(self, lane: int) -> None:
-        self.noise.forget()
+        self.noise.drop_copy()
 
     def gauges(self) -> dict[str, float]:
         return {

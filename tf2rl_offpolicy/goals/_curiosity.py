@@ -15,8 +15,7 @@ from tf2rl_offpolicy._settings import checked, flag, fraction, integer, number
 from tf2rl_offpolicy._spaces import Array, Leaves
 from tf2rl_offpolicy.goals import _kernels
 from tf2rl_offpolicy.goals._densities import RawJointKernelDensity
-from tf2rl_offpolicy.goals._part import Part
-from tf2rl_offpolicy.goals._scene import Scene
+from tf2rl_offpolicy.goals._part import Part, Scene
 from tf2rl_offpolicy.state._tree import State
 
 _WINDOW = 10  # Episodes whose outcomes move the cutoff.
@@ -77,8 +76,8 @@ class AchievedGoalCuriosity(Part, abc.ABC):
 
     def _ask_for_desired(self) -> None:
         """Ahead of its first use, so that a checkpoint finds the density there to restore."""
-        if self._joined and self._multiplier > 1:
-            self._joined.part("dg_kde")
+        if self.joined_scene and self._multiplier > 1:
+            self.joined_scene.part("dg_kde")
 
     @abc.abstractmethod
     def score_goals(self, goals: Array, observations: Any, values: Array | None) -> Array:
@@ -88,8 +87,8 @@ class AchievedGoalCuriosity(Part, abc.ABC):
         or None without ``use_qcutoff``.
         """
 
-    def _join(self, scene: Scene) -> None:
-        super()._join(scene)
+    def join(self, scene: Scene) -> None:
+        super().join(scene)
         self.cutoff = self._least = max(self.initial_cutoff, self._floor())
         self._window: collections.deque[bool] = collections.deque(maxlen=_WINDOW)
         self._outcomes: collections.deque[bool] = collections.deque(maxlen=_LOGGED)
@@ -102,7 +101,7 @@ class AchievedGoalCuriosity(Part, abc.ABC):
         rate = min(gamma, 0.99)
         return -steps if gamma == 1 else -(1 - rate**steps) / (1 - rate)
 
-    def _remember(self, reached: bool) -> None:
+    def remember(self, reached: bool) -> None:
         self._window.append(reached)
         self._outcomes.append(reached)
 
@@ -143,7 +142,7 @@ class AchievedGoalCuriosity(Part, abc.ABC):
         weights = abs(scores[choices])
         return int(scene.rng.choice(choices, p=weights / weights.sum() if weights.any() else None))
 
-    def _choose(self, state: Leaves) -> Array | None:
+    def choose_goal(self, state: Leaves) -> Array | None:
         """The goal for an episode that starts at this raw observation, or None to keep the env's."""
         scene = self._scene
         goals = scene.draw(["ag"], self.num_sampled_ags)
@@ -153,7 +152,7 @@ class AchievedGoalCuriosity(Part, abc.ABC):
             self._adapt(float(values[:-1].min()))
             within_reach = values[-1] >= self.cutoff
         mixture, (first, second) = scene.parts.get("curiosity_alpha"), scene.rng.random(2)
-        keep = first < self.keep_dg_percent or (mixture and within_reach and second < mixture._current())
+        keep = first < self.keep_dg_percent or (mixture and within_reach and second < mixture.current_alpha())
         index = (
             -1
             if keep
@@ -163,14 +162,14 @@ class AchievedGoalCuriosity(Part, abc.ABC):
             self._values.append(float(values[index]))
         return None if keep else goals[index]
 
-    def _overshoot(self, state: Leaves, goal: Array, step: Array) -> Array:
+    def overshoot(self, state: Leaves, goal: Array, step: Array) -> Array:
         """A goal further along the ``step`` that has just reached ``goal``. Both are flat."""
         extra = 0 if self.direct_overshoots else self.num_sampled_ags - 2
         factors = self._scene.rng.uniform(-1.5, 1.5, (extra, len(goal)))
         goals = goal + np.vstack([0 * step, step, factors * step])
         return goals[self._pick(state, goals, self._values_of(state, goals), sample=False)]
 
-    def _gauges(self) -> dict[str, float]:
+    def gauges(self) -> dict[str, float]:
         means: dict[str, Any] = {"Intrinsic_success_percent": self._outcomes, "Goal_q": self._values}
         gauges = {f"Explore/{tag}": sum(each) / len(each) for tag, each in means.items() if each}
         return {**gauges, "Explore/Cutoff": self.cutoff} if self.use_qcutoff else gauges
@@ -210,8 +209,8 @@ class CuriosityAlphaMixtureModule(Part):
         self.optimize_every: int = checked("optimize_every", optimize_every, integer(1))
         self.curiosity_beta: float = checked("curiosity_beta", curiosity_beta, number())
 
-    def _join(self, scene: Scene) -> None:
-        super()._join(scene)
+    def join(self, scene: Scene) -> None:
+        super().join(scene)
         self._achieved = scene.part("ag_kde")
         if not isinstance(self._achieved, RawJointKernelDensity):
             raise UsageError(
@@ -220,21 +219,21 @@ class CuriosityAlphaMixtureModule(Part):
             )
         self.alpha, self._due = 0.0, False
 
-    def _optimize(self, before: int, after: int) -> None:
+    def optimize(self, before: int, after: int) -> None:
         self._due |= crossed(before, after, self.optimize_every)
 
     def _divergence(self) -> float:
         density, desired = self._achieved, self._scene.draw(["dg"], _DESIRED_SAMPLES)
-        points = density._standardise(desired)
+        points = density.standardise(desired)
         own = _kernels.log_density(points, points, density.kernel, density.bandwidth)
         return float(np.mean(own - density.evaluate_log_density(desired)))
 
-    def _current(self) -> float:
+    def current_alpha(self) -> float:
         if self._due:
             self.alpha, self._due = 1 / max(self.curiosity_beta + self._divergence(), 1.0), False
         return self.alpha
 
-    def _gauges(self) -> dict[str, float]:
+    def gauges(self) -> dict[str, float]:
         return {"Explore/curiosity_alpha": self.alpha}
 
     def get_state(self) -> State:

@@ -15,8 +15,7 @@ from tf2rl_offpolicy._settings import checked, flag, integer, one_of, positive, 
 from tf2rl_offpolicy._spaces import Array
 from tf2rl_offpolicy.envs._normalize import RunningMeanStd
 from tf2rl_offpolicy.goals import _kernels
-from tf2rl_offpolicy.goals._part import Part
-from tf2rl_offpolicy.goals._scene import Scene
+from tf2rl_offpolicy.goals._part import Part, Scene
 from tf2rl_offpolicy.state._tree import State
 
 if TYPE_CHECKING:  # Env workers import this package, and must not load TensorFlow.
@@ -65,14 +64,14 @@ class RawJointKernelDensity(Part):
 
     def evaluate_log_density(self, samples: ArrayLike) -> Array:
         """``[goals]``, for ``[goals, size]``. With ``normalize``, it is the density of the standardised goals."""
-        queries = self._standardise(_rows(samples))
+        queries = self.standardise(_rows(samples))
         return _kernels.log_density(self._fitted()["points"], queries, self.kernel, self.bandwidth)
 
-    def _join(self, scene: Scene) -> None:
-        super()._join(scene)
+    def join(self, scene: Scene) -> None:
+        super().join(scene)
         self._fit: State | None = None
 
-    def _optimize(self, before: int, after: int) -> None:
+    def optimize(self, before: int, after: int) -> None:
         if crossed(before, after, self.optimize_every):
             self._fit = None
 
@@ -89,11 +88,11 @@ class RawJointKernelDensity(Part):
             self._fit = {"mean": mean, "spread": spread, "points": points}
         return self._fit
 
-    def _standardise(self, rows: Array) -> Array:
+    def standardise(self, rows: Array) -> Array:
         fit = self._fitted()
         return (rows - fit["mean"]) / fit["spread"]
 
-    def _gauges(self) -> dict[str, float]:
+    def gauges(self) -> dict[str, float]:
         buffer = self._scene.buffer
         if not self.log_entropy or len(buffer) < 2:
             return {}
@@ -151,11 +150,11 @@ class _LearnedDensity(Part, abc.ABC):
         rows = np.reshape(samples, (-1, self._scene.goal_size))
         return self._network.evaluate(self._network_inputs(rows, learning=False))
 
-    def _join(self, scene: Scene) -> None:
-        super()._join(scene)
+    def join(self, scene: Scene) -> None:
+        super().join(scene)
         self._network = self._build(scene)
 
-    def _optimize(self, before: int, after: int) -> None:
+    def optimize(self, before: int, after: int) -> None:
         for _ in range(after // self.optimize_every - before // self.optimize_every):
             self._network.train(
                 self._network_inputs(self._scene.draw([self.item], self.batch_size), learning=True)

@@ -10,8 +10,8 @@ import numpy as np
 from tf2rl_offpolicy._errors import UsageError
 from tf2rl_offpolicy._spaces import Array, Leaves
 from tf2rl_offpolicy.goals._curiosity import AchievedGoalCuriosity
+from tf2rl_offpolicy.goals._part import Scene
 from tf2rl_offpolicy.goals._recipes import DEFAULT_PARTS, parts_of
-from tf2rl_offpolicy.goals._scene import Scene
 from tf2rl_offpolicy.goals._success import GoalSuccessPredictor
 from tf2rl_offpolicy.replay._steps import NO_STEP, Steps
 from tf2rl_offpolicy.replay._storage import ONGOING
@@ -62,7 +62,7 @@ class CuriousGuide:
 
     def _begin(self, lane: int, start: list[Array]) -> None:
         scene = self._scene
-        goal = self._curiosity._choose(tuple(start)) if self._curiosity and len(scene.buffer) else None
+        goal = self._curiosity.choose_goal(tuple(start)) if self._curiosity and len(scene.buffer) else None
         if goal is not None:
             self._pursued[lane] = start[scene.desired] = _like(start[scene.desired], goal)
         self._open[lane] = _Pursuit(start)
@@ -103,26 +103,26 @@ class CuriousGuide:
         pursuit.hits += 1
         if curiosity is None:
             return
-        moves = curiosity.overshoot_goal_percent and scene.buffer._settings.termination != "never"
+        moves = curiosity.overshoot_goal_percent and scene.buffer.hindsight_settings.termination != "never"
         if moves and scene.rng.random() < curiosity.overshoot_goal_percent:
-            self._pursued[lane] = _like(goal, curiosity._overshoot(state, goal.ravel(), step.ravel()))
+            self._pursued[lane] = _like(goal, curiosity.overshoot(state, goal.ravel(), step.ravel()))
         if curiosity.go_reset_percent and scene.rng.random() < pursuit.hits * curiosity.go_reset_percent:
             scene.run.explorer.cut_short.append(lane)
 
     def _end(self, pursuit: _Pursuit, reached_at_last: bool) -> None:
         if self._curiosity:
-            self._curiosity._remember(pursuit.hits > 0)
+            self._curiosity.remember(pursuit.hits > 0)
         if isinstance(predictor := self.parts.get("success_predictor"), GoalSuccessPredictor):
-            predictor._remember(tuple(pursuit.start), pursuit.hits > 0 or reached_at_last)
+            predictor.remember(tuple(pursuit.start), pursuit.hits > 0 or reached_at_last)
 
     def optimize(self, updates: int) -> None:
         before, self._updates = self._updates, self._updates + updates
         for part in self._scene.own_parts():
-            part._optimize(before, self._updates)
+            part.optimize(before, self._updates)
 
     def _report(self, logger: Logger, since: int) -> None:
         for part in self._scene.own_parts():
-            for tag, value in part._gauges().items():
+            for tag, value in part.gauges().items():
                 logger.record(tag, value)
 
     def get_state(self) -> State:

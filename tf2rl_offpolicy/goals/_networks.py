@@ -5,7 +5,6 @@ from __future__ import annotations
 import abc
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import keras
 import numpy as np
@@ -154,9 +153,7 @@ class Classifier(Scorer):
 
     _RATE = 1e-3
 
-    def __init__(
-        self, run: Run, name: str, width: int, factory: Callable[[int], keras.Model] | None
-    ) -> None:
+    def __init__(self, run: Run, name: str, width: int, factory: Callable[[int], keras.Model] | None) -> None:
         self._factory = factory
         super().__init__(run, name, width, labels=1)
 

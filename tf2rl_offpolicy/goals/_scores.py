@@ -10,7 +10,7 @@ from tf2rl_offpolicy._errors import UsageError
 from tf2rl_offpolicy._settings import checked, number, text
 from tf2rl_offpolicy._spaces import Array
 from tf2rl_offpolicy.goals._curiosity import AchievedGoalCuriosity
-from tf2rl_offpolicy.goals._scene import Scene
+from tf2rl_offpolicy.goals._part import Scene
 
 _OUTCOMES = 10  # How many candidates serve as the possible outcomes of pursuing each one.
 
@@ -50,8 +50,8 @@ class DensityAchievedGoalCuriosity(AchievedGoalCuriosity):
         self.interest_module: str = checked("interest_module", interest_module, text)
         self.alpha: float = checked("alpha", alpha, number())
 
-    def _join(self, scene: Scene) -> None:
-        super()._join(scene)
+    def join(self, scene: Scene) -> None:
+        super().join(scene)
         self._density = scene.part(self.density_module)
         # The default part may be absent, but one that the user names must exist.
         find = scene.parts.get if self.interest_module == "ag_interest" else scene.part
@@ -80,12 +80,12 @@ class SuccessAchievedGoalCuriosity(AchievedGoalCuriosity):
     def __init__(self, *, use_qcutoff: bool = False, **kwargs: Any) -> None:
         super().__init__(use_qcutoff=use_qcutoff, **kwargs)
 
-    def _join(self, scene: Scene) -> None:
+    def join(self, scene: Scene) -> None:
         if self.use_qcutoff:
             raise UsageError(
                 "SuccessAchievedGoalCuriosity judges goals by its predictor, and has no Q cutoff."
             )
-        super()._join(scene)
+        super().join(scene)
         self._predictor = scene.part("success_predictor")
 
     def score_goals(self, goals: Array, observations: Any, values: Array | None) -> Array:
@@ -100,8 +100,8 @@ class EntropyGainScoringGoalCuriosity(AchievedGoalCuriosity):
         self.ag_density: str = checked("ag_density", ag_density, text)
         self.joint_density: str = checked("joint_density", joint_density, text)
 
-    def _join(self, scene: Scene) -> None:
-        super()._join(scene)
+    def join(self, scene: Scene) -> None:
+        super().join(scene)
         self._achieved, self._joint = scene.part(self.ag_density), scene.part(self.joint_density)
 
     def score_goals(self, goals: Array, observations: Any, values: Array | None) -> Array:

@@ -13,8 +13,7 @@ from tf2rl_offpolicy._clock import crossed
 from tf2rl_offpolicy._errors import UsageError
 from tf2rl_offpolicy._settings import checked, function, integer, optional
 from tf2rl_offpolicy._spaces import Array, Leaves
-from tf2rl_offpolicy.goals._part import Part
-from tf2rl_offpolicy.goals._scene import Scene
+from tf2rl_offpolicy.goals._part import Part, Scene
 from tf2rl_offpolicy.state._tree import State
 
 
@@ -52,20 +51,20 @@ class GoalSuccessPredictor(Part):
     def _features(self, raw: Leaves) -> Array:
         return np.hstack([part.reshape(len(part), -1) for part in self._scene.seen(raw)])
 
-    def _join(self, scene: Scene) -> None:
+    def join(self, scene: Scene) -> None:
         from tf2rl_offpolicy.goals._networks import Classifier
 
-        super()._join(scene)
+        super().join(scene)
         width = sum(math.prod(leaf.shape) for leaf in scene.run.observations.leaves)
         self._network = Classifier(scene.run, self.module_name, width, self.goal_discriminator)
         # For each episode: the leaves of its first observation, then whether it succeeded.
         self._history: collections.deque[Leaves] = collections.deque(maxlen=self.history_length)
         self._losses: list[float | None] = [None, None]  # The latest, and the one in the log.
 
-    def _remember(self, start: Leaves, reached: bool) -> None:
+    def remember(self, start: Leaves, reached: bool) -> None:
         self._history.append((*start, np.array(reached)))
 
-    def _optimize(self, before: int, after: int) -> None:
+    def optimize(self, before: int, after: int) -> None:
         if crossed(before, after, self.optimize_every) and len(self._history) > self.batch_size:
             chosen = self._scene.rng.integers(len(self._history), size=self.batch_size)
             *leaves, labels = map(np.stack, zip(*(self._history[i] for i in chosen), strict=True))
@@ -73,7 +72,7 @@ class GoalSuccessPredictor(Part):
         if crossed(before, after, self.log_every):
             self._losses[1] = self._losses[0]
 
-    def _gauges(self) -> dict[str, float]:
+    def gauges(self) -> dict[str, float]:
         return {} if self._losses[1] is None else {"Explore/success_predictor_loss": self._losses[1]}
 
     def get_state(self) -> State:

@@ -146,11 +146,14 @@ def chart(logger: Logger, values: Mapping[str, Any], step: int) -> None:
 def _packed(value: Any) -> Any:
     """A recorded value as state. What no format can show becomes None."""
     if isinstance(value, HParam):
-        return {"hparams": value._plain(), "metrics": {k: float(v) for k, v in value.metric_dict.items()}}
+        return {
+            "hparams": value.plain_values(),
+            "metrics": {k: float(v) for k, v in value.metric_dict.items()},
+        }
     if isinstance(value, Image):
         return {"image": np.asarray(value.image), "dataformats": value.dataformats}
     if isinstance(value, Video):
-        return {"frames": value._pixels(), "fps": value.fps}
+        return {"frames": value.pixels(), "fps": value.fps}
     if isinstance(value, str):
         return value
     if (number := scalar(value)) is not None:

@@ -29,7 +29,7 @@ class HParam:
     hparam_dict: Mapping[str, Any]
     metric_dict: Mapping[str, float]
 
-    def _plain(self) -> dict[str, Any]:
+    def plain_values(self) -> dict[str, Any]:
         values = (
             (name, each.item() if isinstance(each, np.generic) else each)
             for name, each in self.hparam_dict.items()
@@ -129,7 +129,9 @@ def _rich_summary(tag: str, value: Any) -> bytes:
     if isinstance(value, str):
         return text_pb(tag, value).SerializeToString()
     if isinstance(value, HParam):
-        summary = api.hparams_pb(value._plain(), trial_id="")  # So it goes by the run's name, not a hash.
+        summary = api.hparams_pb(
+            value.plain_values(), trial_id=""
+        )  # So it goes by the run's name, not a hash.
         for name, number in value.metric_dict.items():
             summary.value.add(tag=name, simple_value=number)
         return summary.SerializeToString()
@@ -145,7 +147,7 @@ def _rich_summary(tag: str, value: Any) -> bytes:
         image.encoded_image_string = tf.io.encode_png(as_bytes(pixels)).numpy()
         return summary.SerializeToString()
     if isinstance(value, Video):
-        frames, image = value._pixels(), summary.value.add(tag=tag).image
+        frames, image = value.pixels(), summary.value.add(tag=tag).image
         image.height, image.width, image.colorspace = frames.shape[1:]
         image.encoded_image_string = gif(frames, value.fps)
         return summary.SerializeToString()

@@ -38,9 +38,9 @@ class Video:
 
     def __post_init__(self) -> None:
         self.fps = checked("fps", self.fps, positive)
-        self._pixels()
+        self.pixels()
 
-    def _pixels(self) -> Array:
+    def pixels(self) -> Array:
         pixels = given = np.asarray(self.frames)
         if given.ndim == 5 and given.size:
             pixels = np.concatenate(np.moveaxis(given, 2, -1), axis=2)

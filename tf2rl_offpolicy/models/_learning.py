@@ -30,7 +30,7 @@ def callback_hook(model: Any, callbacks: list[Any], known: Mapping[str, Any]) ->
 
 def units_advice(trainer: Trainer) -> UnitsAdvice:
     """The advice covers what is unscaled only because the user has not thought about it."""
-    config, given, own_networks = trainer.config, trainer.given, trainer.run.algorithm.architecture.made
+    config, given, own_networks = trainer.config, trainer.given, trainer.run.algorithm.architecture.own_models
     observations = not (config.scale_observations or "scale_observations" in given or own_networks)
     rewards = not (config.scale_rewards or "scale_rewards" in given or config.settings_in_reward_units)
     return UnitsAdvice(_USE_A_PRESET, observations=observations, rewards=rewards)

@@ -98,7 +98,7 @@ def policy_name(value: Any) -> str:
     return str(name)
 
 
-def normal_policy_kwargs(value: Any) -> dict[str, Any]:
+def canonical_policy_kwargs(value: Any) -> dict[str, Any]:
     """A copy with one spelling for each key and value, so that two can be compared and saved."""
     given = _foreign_names.with_our_keys({} if value is None else mapping(value))
     options = PolicyOptions.create("policy_kwargs", given)
@@ -257,7 +257,9 @@ class Architecture:
             renormalization if "batch_norm" in extra and options.batch_norm else None,
         )
         self._policy, self._float_images = policy, float_images and not options.normalize_images
-        self.made: dict[str, keras.Model] = {}  # The first model from each of the user's factories, by key.
+        self.own_models: dict[
+            str, keras.Model
+        ] = {}  # The first model from each of the user's factories, by key.
 
         if not self.inputs.observations.plain and "Cnn" in policy and not options.encoder:
             raise UsageError(
@@ -290,7 +292,7 @@ class Architecture:
                 f"{'and an action, ' if size else ''}but failed on them: {error}"
             ) from error
         require_float32(name, model)
-        self.made.setdefault(name, model)
+        self.own_models.setdefault(name, model)
         return model
 
     def trunk(self) -> Trunk:

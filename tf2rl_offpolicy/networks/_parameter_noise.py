@@ -91,7 +91,7 @@ class ParameterNoise:
         parts = (np.asarray(part, dtype) for part, dtype in zip(leaves, self._dtypes, strict=True))
         return [tf.constant(each) for each in (flat, *parts)]
 
-    def forget(self) -> None:
+    def drop_copy(self) -> None:
         """Drop the copy, so that ``choices`` draws a new one."""
         self._copy = None
 

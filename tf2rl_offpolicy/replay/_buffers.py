@@ -142,7 +142,7 @@ class ReplayBuffer:
         if info and info.get("TimeLimit.truncated"):
             done, truncated = False, True
         ending = TERMINATED if done else TRUNCATED if truncated else ONGOING
-        with self.mending():
+        with self.rebuilding_on_interrupt():
             self.store_row(self.lane, observation, action, reward, next_observation, ending, info)
 
     def sample(self, batch_size: int) -> Samples:
@@ -183,7 +183,7 @@ class ReplayBuffer:
         observations = zip(*log.observation, strict=True)
         next_observations = zip(*log.next_observation, strict=True)
         transitions = zip(observations, log.action, log.reward, next_observations, endings, strict=True)
-        with self.mending():
+        with self.rebuilding_on_interrupt():
             for transition in transitions:
                 self.store_row(LOGGED_LANE, *transition)
         self.cut_episodes(LOGGED_LANE)
@@ -253,17 +253,17 @@ class ReplayBuffer:
         if self._storage and self._spare_bytes:
             self._storage.require_room(self._spare_bytes, episode_steps)
 
-    def mend(self) -> None:
+    def rebuild_indices(self) -> None:
         """Rebuild priorities and indices from the rows. An interrupt may leave those behind, but never harms a row."""
 
     @contextlib.contextmanager
-    def mending(self) -> Iterator[None]:
+    def rebuilding_on_interrupt(self) -> Iterator[None]:
         try:
             yield
         except UsageError:  # A refused call has changed nothing.
             raise
         except BaseException:
-            self.mend()
+            self.rebuild_indices()
             raise
 
     def release(self) -> None:
@@ -402,8 +402,8 @@ class PrioritizedReplayBuffer(ReplayBuffer):
         """``update_priorities`` without its checks."""
         self._priorities.update(rows, priorities)
 
-    def mend(self) -> None:
-        super().mend()
+    def rebuild_indices(self) -> None:
+        super().rebuild_indices()
         self._priorities.rebuild(len(self))
 
     def draw_rows(self, batches: int, batch_size: int, beta: float) -> tuple[Array, Array]:

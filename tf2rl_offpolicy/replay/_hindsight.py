@@ -135,7 +135,7 @@ class HerReplayBuffer(ReplayBuffer):
         **settings: Any,
     ) -> None:
         super().__init__(size, observation_space=observation_space, action_space=action_space, seed=seed)
-        self._settings = options = HindsightSettings.create("HerReplayBuffer", settings)
+        self.hindsight_settings = options = HindsightSettings.create("HerReplayBuffer", settings)
         self._achieved, self._desired = goal_leaves(Observations(observation_space))
         strategy = options.goal_selection_strategy
         self._strategy = strategy if strategy in _WITHIN_EPISODE else "future"
@@ -175,7 +175,7 @@ class HerReplayBuffer(ReplayBuffer):
                 self._entropy_sampler.set_state(entropy_state, self._index)
 
     def use_env(self, env: Any) -> None:
-        self.goal_rules = GoalRules(env, self._settings.compute_reward)
+        self.goal_rules = GoalRules(env, self.hindsight_settings.compute_reward)
 
     def _create_storage(self, observation: Any = None, action: Any = None) -> Storage:
         goals = self._achieved, self._desired
@@ -204,7 +204,7 @@ class HerReplayBuffer(ReplayBuffer):
             self._behavioural = SideColumn(self.buffer_size, leaf.shape, leaf.dtype)
         if self._behavioural:
             self._behavioural.put(row, self.pursued.get(lane), storage.added)
-        if self._settings.copy_info_dict:
+        if self.hindsight_settings.copy_info_dict:
             self._infos.put(row, info or {}, storage.added)
         if self._entropy_sampler:
             self._entropy_sampler.add(row)
@@ -221,8 +221,8 @@ class HerReplayBuffer(ReplayBuffer):
             self.cut_episodes(LOGGED_LANE)  # Cut, not refused: `prefill` must not stop half way.
         self._index.evict(oldest)
 
-    def mend(self) -> None:
-        super().mend()
+    def rebuild_indices(self) -> None:
+        super().rebuild_indices()
         self._reindex(None)
 
     def release(self) -> None:
@@ -245,7 +245,7 @@ class HerReplayBuffer(ReplayBuffer):
         return goals
 
     def _infos_of(self, rows: Array) -> Array:
-        if self._settings.copy_info_dict:
+        if self.hindsight_settings.copy_info_dict:
             return self._infos.get(rows)
         if len(self._blank_infos) != len(rows):
             self._blank_infos = blank_infos(len(rows))
@@ -265,7 +265,7 @@ class HerReplayBuffer(ReplayBuffer):
         assert self._storage
         choice, position = self._rng.random((2, len(rows)))
         source = self._thresholds.searchsorted(choice, side="right")
-        if self._storage.added <= self._settings.future_warm_up:
+        if self._storage.added <= self.hindsight_settings.future_warm_up:
             source[:] = FUTURE
         picked, finished = self._index.pick(rows, self._strategy, position)
         changed = (source == FUTURE) & finished
@@ -280,7 +280,7 @@ class HerReplayBuffer(ReplayBuffer):
     def _outcome(self, rows: Array, goals: Array, changed: Array, gamma: float) -> tuple[Array, Array]:
         """The rewards and endings that ``rows`` would have had with ``goals``. ``changed`` marks the new goals."""
         assert self._storage
-        settings, rules = self._settings, self.goal_rules
+        settings, rules = self.hindsight_settings, self.goal_rules
         achieved, infos = self.stored_goals("ag", rows), self._infos_of(rows)
         computed = rules.reward(achieved, goals, infos)
         stored = self._storage.reward.take(rows)

@@ -50,7 +50,7 @@ class ActWrapper:
     takes_raw_observations = True  # Read by `evaluate_policy`, which then does not normalise.
 
     def __init__(self, acting: Acting, origin: Origin) -> None:
-        self.acting, self._origin = acting, origin
+        self.acting, self.origin = acting, origin
         self._greedy, self._sample = ActingCaller(acting, "greedy"), ActingCaller(acting, "sample")
         # With parameter noise, the wrapper has an ε of its own: the model's ε only sets the threshold.
         noise = origin.noise()
@@ -103,7 +103,7 @@ class ActWrapper:
         if not stochastic:
             actions = self._greedy(inputs)[0]
         elif noise := self._current_noise():
-            explores = self._origin.rng.random(len(inputs[0])) < self.eps
+            explores = self.origin.rng.random(len(inputs[0])) < self.eps
             actions = noise.choices(inputs)
             if explores.any():
                 actions = np.where(explores, self._draw(inputs, 1.0), actions)
@@ -122,7 +122,7 @@ class ActWrapper:
     def save(self, path: _archive.File | None = None) -> None:
         """Write the acting graph and weights under exactly this name, or to ``model`` in the log folder."""
         if path is None:
-            folder = self._origin.folder()
+            folder = self.origin.folder()
             if folder is None:
                 raise UsageError("There is no log folder to save into. Pass a path: act.save('model.zip').")
             path = Path(folder, "model")
@@ -157,21 +157,21 @@ class ActWrapper:
         That is the folder itself for ``"saved_model"``, and the file in it for ``"tflite"`` and ``"onnx"``.
         ``force`` writes an export that clients must call in another way than the folder's last one.
         """
-        origin, folder = self._origin, local(checked("directory", directory, path))
+        origin, folder = self.origin, local(checked("directory", directory, path))
         exploration, force = float(origin.explorer.exploration), checked("force", force, flag)
         return _export.export(self.acting, exploration, origin.about(), origin.seen, folder, format, force)
 
     def get_state(self) -> dict[str, Any]:
         return {
             **acting_to_state(self.acting),
-            "exploration": float(self._origin.explorer.exploration),
-            "seed": self._origin.rng.bit_generator.state["state"]["state"],
+            "exploration": float(self.origin.explorer.exploration),
+            "seed": self.origin.rng.bit_generator.state["state"]["state"],
             "noise": self._noise_state(),
-            "about": self._origin.about(),
+            "about": self.origin.about(),
         }
 
     def _noise_state(self) -> dict[str, Any] | None:
-        state = self._origin.noise()
+        state = self.origin.noise()
         if state and state == self._applied_noise and self._noise:
             state = {**state, "scale": self._noise.scale, "threshold": self._noise.threshold}
         return state and {**state, "eps": self.eps}
@@ -185,19 +185,19 @@ class ActWrapper:
         return list(self.acting.named(self.acting.actions.to_env(action), rest).values())
 
     def _draw(self, inputs: Leaves, exploration: float) -> Array:
-        uniform = self._origin.rng.random((len(inputs[0]), self.acting.randoms), np.float32)
+        uniform = self.origin.rng.random((len(inputs[0]), self.acting.randoms), np.float32)
         return self._sample([*inputs, uniform, exploration])[0]
 
     @functools.cached_property
     def _noise(self) -> ParameterNoise | None:
         """A perturbed copy of the wrapper's own, so that calling it never disturbs training."""
-        acting, state = self.acting, self._origin.noise()
+        acting, state = self.acting, self.origin.noise()
         if not state:
             return None
         index = acting.outputs.index("q_values")
         return ParameterNoise(
             lambda weights, inputs: acting.greedy(*weights, *inputs)[index],
-            *(acting.variables, state["chosen"], acting.specs, acting.device, self._origin.rng),
+            *(acting.variables, state["chosen"], acting.specs, acting.device, self.origin.rng),
             follow=True,
             choose=lambda weights, inputs: acting.greedy(*weights, *inputs)[0],
         )
@@ -205,9 +205,9 @@ class ActWrapper:
     def _current_noise(self) -> ParameterNoise | None:
         """The perturbed copy. It is redrawn, with training's scale and threshold, whenever those have changed."""
         noise = self._noise
-        if noise and (state := self._origin.noise()) and state != self._applied_noise:
+        if noise and (state := self.origin.noise()) and state != self._applied_noise:
             noise.scale, noise.threshold, self._applied_noise = state["scale"], state["threshold"], state
-            noise.forget()
+            noise.drop_copy()
         return noise
 
     def _steer_noise(self, inputs: Leaves, reset: bool, threshold: float | bool, adapt: bool) -> None:
@@ -220,7 +220,7 @@ class ActWrapper:
             threshold = checked("update_param_noise_threshold", _as_number(threshold), number())
             noise.threshold = threshold if threshold >= 0 else noise.threshold
         if reset:
-            noise.forget()
+            noise.drop_copy()
         if adapt:
             noise.adapt(inputs)
 

@@ -6,7 +6,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from tf2rl_offpolicy.networks._architecture import normal_policy_kwargs
+from tf2rl_offpolicy.networks._architecture import canonical_policy_kwargs
 from tf2rl_offpolicy.state._checkpoints import Checkpoints
 from tf2rl_offpolicy.state._files import PathLike
 from tf2rl_offpolicy.state._tree import State
@@ -20,7 +20,7 @@ def to_store(settings: Mapping[str, Any], given: Mapping[str, Any]) -> State:
     """The ``settings`` that were not ``given``."""
     left_out = {name: value for name, value in settings.items() if name not in (*given, "resume_despite")}
     if "policy_kwargs" in given and "policy_kwargs" in settings:
-        own = normal_policy_kwargs(given["policy_kwargs"])
+        own = canonical_policy_kwargs(given["policy_kwargs"])
         left_out["policy_kwargs"] = {k: v for k, v in settings["policy_kwargs"].items() if k not in own}
     return {name: _portable.to_json(name, value, {}, {}) for name, value in left_out.items()}
 
@@ -39,5 +39,5 @@ def changes(stored: State, settings: Mapping[str, Any], given: Mapping[str, Any]
         if stored.get(name, now[name]) != now[name]
     }
     if "policy_kwargs" in found:
-        found["policy_kwargs"].update(normal_policy_kwargs(given.get("policy_kwargs")))
+        found["policy_kwargs"].update(canonical_policy_kwargs(given.get("policy_kwargs")))
     return found

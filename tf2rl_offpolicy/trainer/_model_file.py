@@ -9,7 +9,7 @@ from tf2rl_offpolicy import _registry
 from tf2rl_offpolicy._errors import UsageError
 from tf2rl_offpolicy._spaces import Observations, space_from_json, space_to_json
 from tf2rl_offpolicy.envs._normalize import Normalizer
-from tf2rl_offpolicy.networks._architecture import normal_policy_kwargs
+from tf2rl_offpolicy.networks._architecture import canonical_policy_kwargs
 from tf2rl_offpolicy.state._tree import State
 from tf2rl_offpolicy.trainer import _portable
 from tf2rl_offpolicy.trainer._trainer import Trainer
@@ -36,7 +36,7 @@ def describe(trainer: Trainer, left_out: Collection[str] = ("device",)) -> tuple
     run = trainer.run
     code: dict[str, Any] = {}
     settings = {
-        name: _portable.to_json(name, value, run.algorithm.architecture.made, code)
+        name: _portable.to_json(name, value, run.algorithm.architecture.own_models, code)
         for name, value in run.config.as_dict().items()
         if name not in (*UNSAVED_SETTINGS, *left_out)
     }
@@ -95,7 +95,7 @@ def settings_in(
 def _own_code(given: Mapping[str, Any], stored: Mapping[str, Any]) -> dict[str, Any]:
     """The code among ``policy_kwargs`` that were passed to ``load``. All else must be as it was saved."""
     code: dict[str, Any] = {}
-    plain = _portable.to_json("policy_kwargs", normal_policy_kwargs(given), {}, code)
+    plain = _portable.to_json("policy_kwargs", canonical_policy_kwargs(given), {}, code)
     if plain.keys() != stored.keys() or any(plain[key] != stored[key] for key in plain.keys() - code.keys()):
         shown = {key: "..." if key in _portable.OWN_MODELS else value for key, value in stored.items()}
         raise UsageError(f"it was saved with policy_kwargs={shown}, and its weights do not fit {given}.")

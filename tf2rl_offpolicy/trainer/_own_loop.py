@@ -89,7 +89,7 @@ class OwnLoop:
             trainer.logs.reporter = trainer.new_reporter(_LOG_INTERVAL)
         self._require_finite(before)
         self.note_unlearned(run.clock.steps)
-        with run.replay.buffer.mending():
+        with run.replay.buffer.rebuilding_on_interrupt():
             run.observe(Steps(before, actions, rewards, after, endings(terminated, truncated), infos))
         self._has_observed = True
         trainer.logs.reporter.on_step(run)
@@ -101,7 +101,7 @@ class OwnLoop:
         if not self._has_observed and len(run.replay):
             run.algorithm.count_steps(run.schedule.imagine_rollout())
         self._has_observed, updates = False, run.clock.updates
-        with run.replay.buffer.mending():
+        with run.replay.buffer.rebuilding_on_interrupt():
             run.update()
         return run.metrics() if run.clock.updates > updates else {}
 

@@ -120,7 +120,7 @@ class Trainer:
 
     def described_settings(self) -> dict[str, Any]:
         """All settings, in a short form that is the same in every process."""
-        made = self.run.algorithm.architecture.made
+        made = self.run.algorithm.architecture.own_models
         return {name: _portable.describe(name, value, made) for name, value in self.config.as_dict().items()}
 
     def take_defaults(self, stored: State) -> None:

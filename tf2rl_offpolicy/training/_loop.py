@@ -48,7 +48,7 @@ def step_until(total: int, run: Run, hooks: Sequence[Hook], checkpointer: Hook |
                     hook.on_end(run)
         except BaseException:
             if not run.is_between_steps:
-                run.replay.buffer.mend()
+                run.replay.buffer.rebuild_indices()
                 if run.latest is not None:  # The envs have taken a step that replay may lack.
                     run.source.has_failed = True
             raise

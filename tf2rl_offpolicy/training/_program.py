@@ -17,7 +17,7 @@ import numpy as np
 import tensorflow as tf
 
 from tf2rl_offpolicy._spaces import Array
-from tf2rl_offpolicy.algorithms._base import Algorithm, GradientStep, Occasional, Tensor
+from tf2rl_offpolicy.algorithms._base import Algorithm, GradientStep, Occasional
 from tf2rl_offpolicy.exploration._explorer import Query
 from tf2rl_offpolicy.networks._calls import Feed, compile_function, flatten, is_cpu, unflatten
 from tf2rl_offpolicy.networks._keras_private import layers_in
@@ -108,7 +108,7 @@ class Program:
 
     # Tensor code.
 
-    def _compute(self, *tensors: Tensor) -> list[Tensor]:
+    def _compute(self, *tensors: tf.Tensor) -> list[tf.Tensor]:
         named = self._feed.unpack(tensors)
         results = self._all_updates(named) if self.updates else []
         if self._envs:
@@ -117,7 +117,7 @@ class Program:
             )
         return [flatten(results)]
 
-    def _all_updates(self, named: dict[str, Tensor]) -> list[Tensor]:
+    def _all_updates(self, named: dict[str, tf.Tensor]) -> list[tf.Tensor]:
         fields = [named[name] for name in self._batched]
         if self.updates == 1:
             summary, errors = self._one_update(named, fields, 0)
@@ -125,7 +125,9 @@ class Program:
 
         stacked = [tf.reshape(field, [self.updates, self._batch_size, *field.shape[1:]]) for field in fields]
 
-        def body(i: Tensor, total: Tensor, all_errors: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        def body(
+            i: tf.Tensor, total: tf.Tensor, all_errors: tf.Tensor
+        ) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
             summary, errors = self._one_update(named, [field[i] for field in stacked], i)
             return i + 1, total + summary, all_errors.write(i, errors) if self._weighted else all_errors
 
@@ -138,7 +140,9 @@ class Program:
         _, summary, errors = tf.while_loop(lambda i, *_: i < self.updates, body, start, parallel_iterations=1)
         return [summary, errors.stack()] if self._weighted else [summary]
 
-    def _one_update(self, named: dict[str, Tensor], fields: list[Tensor], i: Tensor) -> tuple[Tensor, Tensor]:
+    def _one_update(
+        self, named: dict[str, tf.Tensor], fields: list[tf.Tensor], i: tf.Tensor
+    ) -> tuple[tf.Tensor, tf.Tensor]:
         """Update ``i`` of the call. Returns its summary, as ``means`` reads it, and its TD errors, [batch]."""
         algorithm, count, rest = self._algorithm, len(self._current), iter(fields)
         observation = tuple(itertools.islice(rest, count))

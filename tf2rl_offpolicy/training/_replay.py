@@ -150,7 +150,7 @@ class Replay:
             raise self._clock.refusal(error) from None
         self.largest_reward = max(self.largest_reward, *map(abs, rewards))
         in_use = self._in_use or self._first_use()
-        store: Callable[..., None] = in_use.buffer.store_row
+        store: Callable[..., object] = in_use.buffer.store_row
         if self.whole_episodes:
             store = self.whole_episodes.hold
         elif in_use.has_own_add:

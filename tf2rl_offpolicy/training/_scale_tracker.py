@@ -68,7 +68,7 @@ class ScaleTracker:
         """Leave raw what the networks count on being raw, unless the settings insist."""
         algorithm, scaling = self._algorithm, self._scaling
         config, architecture = algorithm.config, algorithm.architecture
-        inputs, own = architecture.inputs, architecture.made
+        inputs, own = architecture.inputs, architecture.own_models
         # A model that was passed ready-built is the user's to call, and they will call it on raw observations.
         held = any(isinstance(getattr(architecture.options, name), keras.Layer) for name in own)
         in_use = held or not all(map(_inspection.is_untrained, [algorithm.policy.network, *own.values()]))
@@ -89,7 +89,7 @@ class ScaleTracker:
         algorithm = self._algorithm
         if name == "critic":
             inputs = [inputs, tf.zeros((2, algorithm.actions.size))]
-        return algorithm.architecture.made[name](inputs)
+        return algorithm.architecture.own_models[name](inputs)
 
     def get_state(self) -> State:
         return {"taken": self._taken}
