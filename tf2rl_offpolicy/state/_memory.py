@@ -7,18 +7,16 @@ from pathlib import Path
 
 import psutil
 
-_CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+_CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")  # Of cgroup v2: a number of bytes, or "max".
 _FOR_TRAINING = 1 << 29  # Bytes that compiled steps, batches and checkpoints take once a run is under way.
-_MARGIN = 0.05
+_MARGIN = 0.05  # The share of the remaining memory that replay leaves free.
 
 
 def memory_limit() -> int:
     """The machine's memory in bytes, or its container's limit if that is lower."""
-    limits = [psutil.virtual_memory().total]
-    for path in map(Path, _CONTAINER_LIMITS):
-        if os.access(path, os.R_OK) and (text := path.read_text().strip()).isdigit():
-            limits.append(int(text))
-    return min(limits)
+    total = psutil.virtual_memory().total
+    limit = _CONTAINER_LIMIT.read_text().strip() if os.access(_CONTAINER_LIMIT, os.R_OK) else "max"
+    return min(total, int(limit)) if limit.isdigit() else total
 
 
 def room_for_replay() -> int:
