@@ -2,17 +2,17 @@ import sys
 
 import numpy as np
 import pytest
-import yaml
 from command_line import as_json, refusal, succeeds
 from PIL import Image
 
 from tf2rl_offpolicy.cli import _curves
+from tf2rl_offpolicy.state import _yaml
 
 
 def write_run(folder, scores, steps=(100, 200), **settings):
     folder.mkdir(parents=True)
     config = {"algo": "sac", "env": "A-v0", "preset": ["own"], "gamma": 0.99, "versions": {}, **settings}
-    (folder / "config.yaml").write_text(yaml.safe_dump({**config, "given": settings}))
+    (folder / "config.yaml").write_text(_yaml.dump({**config, "given": settings}))
     lines = [f"{step},{score},0.5\n{step + 1},,\n" for step, score in zip(steps, scores, strict=True)]
     head = "time/total_timesteps,eval/mean_reward,eval/success_rate\n"
     (folder / "progress.csv").write_text(head + "".join(lines) + "300,9")  # Its last row is half written.
@@ -104,6 +104,19 @@ def test_a_run_without_the_metric_is_left_out_and_a_spreadsheets_csv_is_read(tmp
     with pytest.warns(UserWarning, match="left out: .*begun"):
         (curve,) = as_json("plot", tmp_path, "--out", tmp_path / "p.svg")["curves"]
     assert (curve["label"], curve["steps"], curve["iqm"]) == ("saved", 20, 2.5)
+
+
+def test_rows_may_lack_their_empty_last_cells(tmp_path):
+    (tmp_path / "progress.csv").write_text("time/total_timesteps,a,b\n10,1\n20,2,5\n30,3\n")
+    run = _curves.Run.at(tmp_path)
+    np.testing.assert_equal(run.curve("a"), ([10, 20, 30], [1, 2, 3]))
+    np.testing.assert_equal(run.curve("b"), ([20], [5]))
+
+
+def test_a_bad_cell_is_named_by_its_file_line_and_column(tmp_path):
+    write_run(tmp_path / "run", [1, "oops"])
+    message = refusal("plot", tmp_path, "--out", tmp_path / "p.png")
+    assert "progress.csv" in message and "'oops' in line 4, column 'eval/mean_reward'" in message
 
 
 def test_mistakes(tmp_path, monkeypatch):

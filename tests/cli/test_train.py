@@ -4,9 +4,9 @@ import sys
 
 import numpy as np
 import pytest
-import yaml
 from command_line import as_json, refusal, run, succeeds
 from resumable_runs import rows
+from ruamel.yaml import YAML
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from tensorboard.plugins.hparams import metadata
 
@@ -45,7 +45,7 @@ def test_a_run_folder_has_everything(folder):
         *("config.yaml", "progress.csv", "monitor.csv", "tensorboard", "checkpoints"),
         *("model.zip", "best_model.zip", "export"),
     }
-    config = yaml.safe_load((folder / "config.yaml").read_text())
+    config = YAML(typ="safe").load((folder / "config.yaml").read_text())
     expected = {
         "steps": 600,
         "seed": 3,
@@ -239,4 +239,4 @@ def test_help_loads_nothing_heavy():
     loaded = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
     assert "--run-dir" in result.stdout
     assert "typer" in loaded
-    assert not loaded & {"tensorflow", "matplotlib", "distributed", "optuna", "rich", "yaml"}
+    assert not loaded & {"tensorflow", "matplotlib", "distributed", "optuna", "rich", "ruamel", "pyarrow"}

@@ -12,7 +12,7 @@ steps: 1_000_000
 double_q: TRUE
 dueling: yes
 seed: None
-env_kwargs: {site: “Orléans”}
+env_kwargs: {site: Orléans – nord}
 """
 VALUES = {
     "learning_rate": 0.001,
@@ -21,7 +21,7 @@ VALUES = {
     "double_q": True,
     "dueling": True,
     "seed": None,
-    "env_kwargs": {"site": "Orléans"},
+    "env_kwargs": {"site": "Orléans – nord"},
 }
 
 
@@ -41,23 +41,21 @@ def test_files_as_people_save_them_give_the_same_values(encoding, newline, read)
 
 
 SPELLINGS = {
-    **dict.fromkeys(["1000000", "1_000_000", "1,000,000", "1.000.000", "1 000 000", "1'000'000"], 10**6),
-    **dict.fromkeys(["0.001", "1e-3", "1E-03", ".001", "0,001", "1,0e-3", "+1.e-3", "0.00_1"], 0.001),
-    **dict.fromkeys(["-.5", "−0.5", "-0,5"], -0.5),
-    **dict.fromkeys(["1,234.5", "1.234,5"], 1234.5),
+    **dict.fromkeys(["1000000", "1_000_000"], 10**6),
+    **dict.fromkeys(["0.001", "1e-3", "1E-03", ".001", "+1.e-3", "0.00_1"], 0.001),
+    "-.5": -0.5,
     **dict.fromkeys(["no", "Off", "fAlse"], False),
-    **{text: text for text in ["1:30", "2024-01-31", "=", "1.2.3", "e5", "0.9,", "none", "5%"]},
+    **{
+        text: text for text in ["1:30", "2024-01-31", "=", "1.2.3", "e5", "0.9,", "none", "5%", "7_", "1,2,3"]
+    },
     "9.810": 9.81,
     "010": 10,
     "08": 8,
     "0x10": 16,
     "-.inf": -math.inf,
     "'0,5'": "0,5",
-    "„relu“": "relu",
-    "‘010’": "010",
     "[64,64]": [64, 64],
     "[256,256,128, 64]": [256, 256, 128, 64],
-    "[1, “episode”]": [1, "episode"],
     "{on: off, 1: 2}": {"on": False, 1: 2},
 }
 
@@ -67,23 +65,40 @@ def test_a_value_means_what_a_person_meant(text):
     assert repr(_yaml.parse(f"a: {text}", "text")["a"]) == repr(SPELLINGS[text])
 
 
+REFUSED = {
+    **dict.fromkeys(
+        ["1,000,000", "1.000.000", "1 000 000", "1'000'000", "1,234.5", "1.234,5"], "is ambiguous"
+    ),
+    **dict.fromkeys(["0,001", "1,0e-3", "-0,5", "−0.5", "50,000", "100.000", "256,256"], "is ambiguous"),
+    **dict.fromkeys(["„relu“", "‘010’", "[1, “episode”]"], "has curly quotes"),
+    **dict.fromkeys(
+        ["{start: 0,001, end: 0}", "{a: 0,5}", "[0,05]", "[0,5, 0,25]"], "a comma between digits is ambiguous"
+    ),
+    **dict.fromkeys(["1\xa0", "\u200b1"], "no-break or zero-width space"),
+}
+
+
+@pytest.mark.parametrize("text", REFUSED)
+def test_what_yaml_would_misread_is_refused_unless_it_is_in_quotes(text, read):
+    with pytest.raises(UsageError, match=rf"c\.yaml, line 2.*{REFUSED[text]}"):
+        read(f"a: 1\nenv_kwargs: {text}")
+    assert read(f'env_kwargs: {{a: "{text}"}}') == {"env_kwargs": {"a": text}}
+
+
 def test_what_is_dumped_is_read_back_as_it_was():
-    values = {"text": list(SPELLINGS), "values": [*SPELLINGS.values(), 1e-5, 100.0, 1e22, None, "", "None"]}
+    values = {
+        "text": [*SPELLINGS, *REFUSED, "?x", ":x"],
+        "values": [*SPELLINGS.values(), 1e-5, 100.0, 1e22, None, "", "None"],
+    }
     assert repr(_yaml.parse(_yaml.dump(values), "text")) == repr(values)
 
 
-@pytest.mark.parametrize(
-    "text",
-    [
-        "a:\xa01\nb:\n\xa0\xa0c: 2\n\xa0\xa0d: 3",
-        "a:\t1\t# Why.\nb:\n\tc: 2\t\n\td: 3",
-        "a: 1\nb:\n    c: 2\n\td: 3",
-        "```yaml\na: 1\nb: {c: 2, d: 3}\n```\n",
-        "a: &one 1\nb: {<<: {c: 2}, d: 3}",
-    ],
-)
-def test_pasted_and_tabbed_text_keeps_its_structure(text, read):
-    assert read(text) == {"a": 1, "b": {"c": 2, "d": 3}}
+def test_a_small_number_is_dumped_with_the_point_that_yaml_1_1_needs():
+    assert _yaml.dump({"a": [1e-6]}) == "a: [1.0e-06]\n"
+
+
+def test_aliases_and_merges_are_expanded(read):
+    assert read("a: &one 1\nb: {<<: {c: 2}, d: *one}") == {"a": 1, "b": {"c": 2, "d": 1}}
 
 
 def test_the_case_of_a_key_counts_only_in_arguments_for_the_users_code(read):
@@ -111,28 +126,27 @@ CHAIN = "a0: &a0 [1]\n" + "".join(f"a{i + 1}: &a{i + 1} [*a{i}]\n" for i in rang
     [
         ("a: !!python/object/apply:builtins.print [1]", "constructor"),
         ("a: !!timestamp soon", "constructor"),
-        ("a: !!bool perhaps", "not of the type bool"),
+        ("a: !!bool perhaps", "perhaps"),
         ("a: !!int [1]", "expected a scalar"),
         (LAUGHS, "expands to over"),
         (CHAIN, "expands to over"),
         ("a: &a [*a]", "expands to over"),
         (f"a: &a {'x' * 10_000}\nb: [{'*a, ' * 200}]", "expands to over"),
-        ("a: " + "[" * 5000, "nested over"),
+        ("a: " + "[" * 5000, "32 levels"),
         ("a:\n" + "- 1\n" * 30_000, "has over 20,000 values"),
         ("#" * (2 << 20), "over 1 MiB"),
         ("gamma: 0.9\ngamma: 0.8", "line 2.*'gamma' twice"),
         ("gamma: 0.9\nGamma: 0.8", "'gamma' twice"),
-        ("a: 1\nsteps: 50,000", "line 2.*50,000 is ambiguous. Write 50000 or 50.0"),
-        ("steps: 100.000", "ambiguous. Write 100000 or 100.0"),
-        ("net_arch: 256,256", r"ambiguous.*\[256, 256\] for a list"),
-        ("rate: {start: 0,001, end: 0}", "0,001 is ambiguous inside brackets"),
-        ("sigma: [0,5, 0,25]", "0,5 is ambiguous inside brackets"),
-        ("sigma: [0,05]", "0,05 is ambiguous inside brackets"),
-        ("a:\n  b:\n\tc: 1", "line 3.*width of a tab"),
+        ("a: {<<: {b: 1}, c: 2, c: 3}", "'c' twice"),
+        ("a:\n  b:\n\tc: 1", "line 3.*Replace its tabs with spaces"),
+        ("a:\t1", "Replace its tabs with spaces"),
+        ("```yaml\na: 1\n```\n", "line 1.*found character '`'"),
+        ("a:\xa01\nb: 2", "Write 'a: 1', with a colon and a plain space"),
+        ("b:\n\xa0\xa0c: 2", "line 2.*no-break"),
         ("a: 1\n\tb: 2", "line 2"),
         ("steps: 5\ngamma = 0.9\nseed: 1", "Write 'gamma: 0.9'"),
         ("steps: 5\ngamma:0.9\nseed: 1", "Write 'gamma: 0.9'"),
-        ("a: \0", "unacceptable character"),
+        ("a: \0", "unacceptable character.*Save it as UTF-8"),
         ("- 1", "must hold settings"),
     ],
     ids=lambda value: ascii(value[:20]),

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 import typer
-import yaml
+from ruamel.yaml import YAML
 
 from tf2rl_offpolicy import goals
 from tf2rl_offpolicy.cli import _config, _search_spaces, _sweep
@@ -72,7 +72,10 @@ def test_the_search_space_of_the_page_is_read(tmp_path):
     block = re.search(r"```yaml\n(.*?)```", DISTRIBUTED, re.DOTALL)[1]
     (file := tmp_path / "space.yaml").write_text(block)
     space = _search_spaces.space_for(_config.plan("dqn", "CartPole-v1", None, [], {}), file, set())
-    assert space == {**yaml.safe_load(block), "learning_rate": {"low": 1e-5, "high": 1e-2, "log": True}}
+    assert space == {
+        **YAML(typ="safe").load(block),
+        "learning_rate": {"low": 1e-5, "high": 1e-2, "log": True},
+    }
 
 
 @pytest.mark.parametrize("algo", _search_spaces.DEFAULTS)

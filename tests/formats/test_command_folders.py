@@ -8,11 +8,11 @@ from pathlib import Path
 
 import optuna
 import pytest
-import yaml
 from command_line import as_json, refusal, run, succeeds
 from resumable_runs import contents, rows
 
 from tf2rl_offpolicy.cli import _config, _folder, _tune
+from tf2rl_offpolicy.state import _yaml
 
 FOLDERS = sorted(Path(__file__).parent.glob("v[0-9]*"))
 SWEPT = "sweep/policy_kwargs.net_arch=*/seed3"
@@ -94,7 +94,7 @@ def test_a_run_setting_that_an_earlier_release_lacked_counts_as_its_default():
 def test_the_folders_of_a_later_release_are_refused_and_left_alone(recorded):
     versions = {"format": 99, "tf2rl_offpolicy": "77.0"}
     for file in (Path("train/config.yaml"), *Path().glob(f"{SWEPT}/config.yaml")):
-        file.write_text(yaml.safe_dump({**yaml.safe_load(file.read_text()), "versions": versions}))
+        file.write_text(_yaml.dump({**_yaml.read(file), "versions": versions}))
     study_in("tune").set_user_attr("versions", versions)
     before = contents(Path())
     for line in (

@@ -3,6 +3,8 @@
 import csv
 import io
 import re
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -10,6 +12,7 @@ from gymnasium import spaces
 
 from tf2rl_offpolicy._errors import MissingFileError, UsageError
 from tf2rl_offpolicy.replay import ReplayBuffer, _csv
+from tf2rl_offpolicy.state import _table
 
 PLANT = spaces.Dict(
     {"état": spaces.Box(-np.inf, np.inf, (2,), np.float64), "mode": spaces.Discrete(3, start=1)}
@@ -83,7 +86,6 @@ SAME = {
     "bars": table(delimiter="|"),
     "savetxt": "# " + table(delimiter=" "),
     "aligned": table(delimiter=" ").replace(" ", "   ").replace("\n", " \n  "),
-    "declared": "sep=~\n" + table(delimiter="~"),
     "decimal commas": "sep=;\n" + table(cell=lambda text: text.replace(".", ","), delimiter=";"),
     "quoted decimal commas": table(cell=lambda text: text.replace(".", ",")),
     "English groups": table(cell=grouped(",", ".")),
@@ -92,7 +94,6 @@ SAME = {
     "Swiss groups": table(cell=grouped("’", "."), delimiter=";"),
     "all quoted": table(quoting=csv.QUOTE_ALL),
     "padded": CLEAN.replace(",", " , "),
-    "escaped signs": CLEAN.replace(",-", ",'-"),
     "typographic minus": CLEAN.replace(",-", ",−"),
     "capitals": CLEAN.upper(),
     "yes and no": CLEAN.replace("true", "Yes").replace("false", "no"),
@@ -101,7 +102,6 @@ SAME = {
     "names as words": table(lambda name: re.sub("[._]", " ", name).title()),
     "indices in brackets": table(lambda name: re.sub(r"_(\d)", r"[\1]", name)),
     "units": table(lambda name: f"{name} (m/s2)"),
-    "a row of units": f"{HEAD}\nPa,1/s,-,N,,Pa,1/s,-,,\n{BODY}",
     "decomposed accents": CLEAN.replace("é", "e\u0301"),
     "bare name of one component": CLEAN.replace("action_0", "action"),
     "title": 'Reward; action "log\nExported,31.01.2024\n\n,,,\n' + CLEAN,
@@ -110,8 +110,11 @@ SAME = {
     "empty columns": CLEAN.replace("\n", ",,\n"),
     "a delimiter after each row": HEAD + "\n" + BODY.replace("\n", ",\n"),
     "pandas index": columns(before=[",", "0,", "1,", "2,"]),
+    "R's write.csv": columns(before=['"",', '"1",', '"2",', '"3",']).replace("true", "TRUE"),
+    "savetxt with a footer": "# " + table(delimiter=" ") + "# 3 rows in all\n",
     "numbered": columns(before=["id,", "#1,", "#2,", "#N/A,"]),
-    "remarks": columns(after=[",note", ',"a, ""b""\nc"', "", ",1"]),
+    "remarks": columns(after=[",note", ',"a, ""b""\n\n#2,,,,,,,,,,"', "", ',5" pipe']),
+    "a delimiter and a space after each cell": CLEAN.replace(",", ", ").replace("\n", ", \n"),
     "near names": columns(after=[",Reward,reward_0,reward_1", *[",7,8,9"] * 3]),
     "joined files": CLEAN.replace("true\n", f"true\n\ufeff{HEAD}\n"),
     "reversed": "\n".join(",".join(row[::-1]) for row in (HEADER, *ROWS)),
@@ -170,14 +173,15 @@ def test_every_kind_of_observation_has_its_columns(space, suffixes, expected, lo
         (";", ["1,234", "1.000.000"], [1.234, 1e6]),
         (";", ["1.234", "2.000,5", "-3,125"], [1234, 2000.5, -3.125]),
         (",", ["-1,234", "2,000.5", "3.125"], [-1234, 2000.5, 3.125]),
-        (";", ["0,5", "0.25"], [0.5, 0.25]),
+        (";", ["0,5", "0.25"], r"'0.25' in line 3, column 'observation' lacks the decimal mark ','"),
         (",", ["5", "1,234"], "'1,234' in line 3, column 'observation' is ambiguous"),
         (",", ["1,234", "0.5"], "ambiguous"),
         (";", ["1,234", "5"], "ambiguous"),
         (";", ["1.234", "5"], "ambiguous"),
         (";", ["1.234", "0,5"], "ambiguous"),
-        (";", ["1,234", "0,5", "0.5"], "ambiguous"),
-        (";", ["0.123456", "1.234.567"], "decimal mark in '0.123456' in line 2.*thousands in '1.234.567'"),
+        (";", ["1,234", "0,5", "0.5"], "line 4.*lacks the decimal mark"),
+        (";", ["0.123456", "1.234.567"], "'1.234.567' in line 3.*lacks the decimal mark '.'"),
+        (";", ["1 234,567", "5"], [1234.567, 5]),
         (";", ["01.05.2024"], "not a number"),
         (";", ["50%"], "not a number"),
     ],
@@ -185,7 +189,7 @@ def test_every_kind_of_observation_has_its_columns(space, suffixes, expected, lo
 def test_a_mark_before_three_digits_is_settled_by_the_whole_file(
     delimiter, cells, expected, chunk, load, monkeypatch
 ):
-    monkeypatch.setattr(_csv, "_CHUNK_CELLS", chunk)
+    monkeypatch.setattr(_table, "_BLOCK_CHARACTERS", chunk)
     text = simple(["observation"], *([cell] for cell in cells), delimiter=delimiter)
     if isinstance(expected, str):
         with pytest.raises(UsageError, match=expected):
@@ -214,7 +218,7 @@ def test_a_mark_before_three_digits_is_settled_by_the_whole_file(
     ],
 )
 def test_a_bad_row_is_named_by_its_line_and_column(old, new, message, chunk, load, monkeypatch):
-    monkeypatch.setattr(_csv, "_CHUNK_CELLS", chunk)
+    monkeypatch.setattr(_table, "_BLOCK_CHARACTERS", chunk)
     text = "Title\n\n" + columns(after=[",note", ',"two\nlines"', ",\n", ","])
     text = text.replace("next_", "Next_").replace("observation", "Observation")
     with pytest.raises(UsageError, match=message):
@@ -233,6 +237,16 @@ def test_a_bad_row_is_named_by_its_line_and_column(old, new, message, chunk, loa
         (columns(after=[",reward", *[",1"] * 3]), "reward twice, in columns 5 and 11"),
         (columns(after=[",observation.état_2", *[",1"] * 3]), "another env"),
         (columns(after=[",seconds", ",1", "", ",3"]), "Line 3 ends before column 'seconds'"),
+        (columns(after=[",note", ',"open', ",", ',"open']), "line 2 has a stray quote"),
+        (columns(after=[",note", ', "a, b"', ",", ","]), "Line 2 has 12 cells"),
+        ("sep=~\n" + table(delimiter="~"), "No header.*begins with 'sep=~'"),
+        (CLEAN.replace(",-", ",'-"), "'-0.5\" in line 2, column 'next_observation.état_1' is not a number"),
+        (
+            f"{HEAD}\nPa,1/s,-,N,,Pa,1/s,-,,\n{BODY}",
+            "'-' in line 2, column 'observation.mode' is not a number. Correct it, or delete the row",
+        ),
+        (f"```csv\n{CLEAN}```\n", "Line 6 ends before column.*begins with '```'"),
+        ("\0".join(CLEAN), "Save it as CSV in UTF-8"),
         (columns(before=["day,", "1,", "2,", "Total,"]), "Line 4 is a row of 'Total'"),
         (columns(after=[",", ",", ",5", ","]), "Line 3 has 11 cells"),
         (f"{HEAD}\n{'NaN,' * 9}NaN\n{BODY}", "not finite in line 2"),
@@ -241,7 +255,10 @@ def test_a_bad_row_is_named_by_its_line_and_column(old, new, message, chunk, loa
         ("x" * (2 << 20), "Line 1 is over 1,048,576 characters"),
         ("," * 20_000, "over 16,384 columns"),
         ("\n" * 1000 + CLEAN, "first 1,000 lines"),
-        (columns(after=[",note", "," + "x" * 200_000, ",", ","]), "line 2 has a stray quote or a huge cell"),
+        (
+            columns(after=[",note", ',"' + "x\n" * 1000 + '"', ",", ","]),
+            "line 2 has a stray quote or a huge cell",
+        ),
     ],
     ids=lambda value: ascii(value[:16]),
 )
@@ -288,3 +305,20 @@ def test_an_unnamed_index_column_is_named_as_the_cause(load):
     head, *lines = CLEAN.splitlines()
     with pytest.raises(UsageError, match="unnamed index column"):
         load("\n".join([head, *(f"{number},{line}" for number, line in enumerate(lines, 1))]))
+
+
+def test_pyarrow_is_imported_only_for_a_csv_and_still_reads_after_a_fork(tmp_path):
+    (tmp_path / "log.csv").write_text("action,reward\n1,2\n")
+    code = """if True:
+        import multiprocessing, pathlib, sys
+        from tf2rl_offpolicy.replay._csv import read_csv
+        def read():
+            assert read_csv(pathlib.Path(sys.argv[1]), {"reward": ()})[0]["reward"] == 2
+        assert "pyarrow" not in sys.modules
+        read()
+        child = multiprocessing.get_context("fork").Process(target=read, daemon=True)
+        child.start()
+        child.join(30)
+        assert child.exitcode == 0
+    """
+    subprocess.run([sys.executable, "-c", code, tmp_path / "log.csv"], check=True)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import csv
 import dataclasses
 import functools
 import itertools
@@ -16,11 +15,12 @@ from typing import Any
 
 import numpy as np
 
-from tf2rl_offpolicy._errors import FileFormatError, MissingFileError, UsageError, suggest
+from tf2rl_offpolicy._errors import MissingFileError, UsageError, suggest
 from tf2rl_offpolicy._spaces import Array
 from tf2rl_offpolicy.cli import _folder
+from tf2rl_offpolicy.state._archive import blaming
 from tf2rl_offpolicy.state._files import local
-from tf2rl_offpolicy.state._text import open_text
+from tf2rl_offpolicy.state._table import Columns, numbered_lines, possible_headers
 
 EPISODIC = {"return": "r", "length": "l"}  # The columns of a Monitor's file.
 
@@ -28,7 +28,7 @@ _STEP = "time/total_timesteps"
 _EPISODES_SMOOTHED = 20
 _MOST_POINTS = 200
 _RESAMPLES = 2000
-_LONGEST_LABEL = 4  # Settings.
+_LONGEST_LABEL = 4  # The settings that a label shows, unless more are needed to tell groups apart.
 # Runs that differ only in these are repeats of one experiment.
 _NOT_COMPARED = (
     *("seed", "versions", "given", "preset", "verbose", "device", "checkpoint_freq", "strict_resume"),
@@ -37,30 +37,38 @@ _NOT_COMPARED = (
 _SEED_IN_NAME = re.compile(r"(^|[-_/ .]+)(seed|run|s)?[-_= ]?\d+$|seed\d+$", re.IGNORECASE)
 
 
-def _read(path: Path) -> tuple[dict[str, Any], list[dict[str, str]]]:
-    """A Monitor's note in the first line, if there is one, and the rows. A row still being written is left out."""
-    with open_text(path) as file:
-        lines = file.readlines()
-    try:
-        note = json.loads(lines.pop(0)[1:]) if lines and lines[0].startswith("#{") else {}
-        rows = list(csv.DictReader(lines, delimiter=max(",;\t", key="".join(lines[:1]).count)))
-    except (ValueError, csv.Error) as error:
-        raise FileFormatError(f"{path} is not a log: {error}.") from None
-    return note, rows[:-1] if rows and None in rows[-1].values() else rows
+class _Log:
+    """A progress or monitor file, which a run may still be writing."""
 
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        with blaming(path):
+            lines = [line for _, line in itertools.islice(numbered_lines(path), 3)]
+            self.note: dict[str, Any] = {}  # The JSON object in the first line of a Monitor's file.
+            if lines and lines[0].startswith("#{"):
+                self.note = json.loads(lines.pop(0)[1:])
+            headers = (each for each in possible_headers(path) if each.text == lines[0])
+            self.header = next(headers, None) if lines else None
+        self.names: list[str] = []  # Empty for a log with no rows.
+        if len(lines) > 1:
+            self.names = self.header.names if self.header else [lines[0].strip()]
 
-def _numbers(path: Path, rows: Sequence[dict[str, str]], *names: str) -> Array:
-    """A row for each of ``names``. What is not there is NaN."""
-    try:
-        return np.array(
-            [[float((row.get(name) or "nan").replace(",", ".")) for row in rows] for name in names]
-        )
-    except ValueError as error:
-        raise FileFormatError(f"{path} has something other than a number in {names[-1]}: {error}.") from None
+    def numbers(self, *names: str) -> Array:
+        """The columns ``names``, of shape (names, rows). A missing cell or column is NaN."""
+        found = [name for name in names if name in self.names]
+        if not self.header or not found:
+            return np.empty((len(names), 0))
+        indices = list(map(self.names.index, found))
+        with blaming(self.path):
+            blocks = Columns(self.path, self.header, indices, truth_values=indices, has_gaps=True).blocks()
+            table = np.concatenate([np.empty((0, len(found))), *(block for block, _ in blocks)]).T
+        return np.array([table[found.index(name)] if name in found else table[0] * np.nan for name in names])
 
 
 @dataclasses.dataclass
 class Run:
+    """The logs and settings of one run."""
+
     path: Path
     progress_file: Path | None
     monitor_files: list[Path]
@@ -69,31 +77,32 @@ class Run:
     @classmethod
     def at(cls, path: Path) -> Run | None:
         if path.is_file():
-            note, rows = _read(path)
-            is_monitor = note or (rows and rows[0].keys() >= {"r", "l"})
+            log = _Log(path)
+            is_monitor = log.note or {"r", "l"} <= set(log.names)
             return cls(path, None if is_monitor else path, [path] if is_monitor else [], None)
         progress, monitors = path / "progress.csv", sorted(path.glob("*monitor.csv"))
         if not progress.is_file() and not monitors:
             return None
         return cls(path, progress if progress.is_file() else None, monitors, _folder.read_config(path))
 
-    @functools.cached_property
-    def _progress(self) -> list[dict[str, str]]:
-        return _read(self.progress_file)[1] if self.progress_file else []
+    @property  # The header is read anew each time, because a run adds columns as it goes.
+    def _progress(self) -> _Log | None:
+        return _Log(self.progress_file) if self.progress_file else None
 
     @functools.cached_property
-    def _monitors(self) -> list[tuple[dict[str, Any], list[dict[str, str]]]]:
-        return list(map(_read, self.monitor_files))
+    def _monitors(self) -> list[_Log]:
+        return list(map(_Log, self.monitor_files))
 
     @property
     def env(self) -> str:
         if self.config:
             return str(self.config["env"])
-        return next((str(note["env_id"]) for note, _ in self._monitors if note.get("env_id")), "")
+        return next((str(log.note["env_id"]) for log in self._monitors if log.note.get("env_id")), "")
 
     def metrics(self) -> list[str]:
-        logged = [name for name in self._progress[0] if name and name != _STEP] if self._progress else []
-        episodes = next((rows[0] for _, rows in self._monitors if rows), None)
+        progress = self._progress
+        logged = [name for name in progress.names if name and name != _STEP] if progress else []
+        episodes = next((log.names for log in self._monitors if log.names), None)
         extra = [name for name in episodes or () if name and name not in ("r", "l", "t")]
         return [*logged, *(EPISODIC if episodes else ()), *extra]
 
@@ -102,8 +111,8 @@ class Run:
 
     def curve(self, metric: str, window: int | None = None) -> tuple[Array, Array]:
         """Steps and values. Each value is the mean of up to ``window`` points that end there."""
-        if self.progress_file and self._progress and metric in self._progress[0]:
-            steps, values = _numbers(self.progress_file, self._progress, _STEP, metric)
+        if (progress := self._progress) and metric in progress.names:
+            steps, values = progress.numbers(_STEP, metric)
         else:
             steps, values = self._episodes(EPISODIC.get(metric, metric))
             window = window or _EPISODES_SMOOTHED
@@ -114,11 +123,11 @@ class Run:
         return steps, (totals[ends] - totals[starts]) / (ends - starts)
 
     def _episodes(self, column: str) -> tuple[Array, Array]:
-        """The episodes of several envs are joined in the order of their ends."""
+        """The step at which each episode ended, and its value in ``column``. Several envs' files are merged by time."""
         parts = []
-        for path, (note, rows) in zip(self.monitor_files, self._monitors, strict=True):
-            parts.append(_numbers(path, rows, "t", "l", column))
-            parts[-1][0] += note.get("t_start", 0)
+        for log in self._monitors:
+            ends, lengths, values = log.numbers("t", "l", column)
+            parts.append([ends + log.note.get("t_start", 0), lengths, values])
         times, lengths, values = np.concatenate(parts, axis=1)
         order = np.argsort(times, kind="stable") if len(parts) > 1 else slice(None)
         return np.cumsum(lengths[order]), values[order]
@@ -153,7 +162,7 @@ def _flat(values: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]
 
 
 def _labelled_runs(argument: str) -> Iterator[tuple[str, Run]]:
-    """A label and a path may both have equals signs of their own."""
+    """The runs that ``PATH`` or ``LABEL=PATH`` names, each with the label. Both parts may contain equals signs."""
     splits = [(argument[:i], argument[i + 1 :]) for i, sign in enumerate(argument[:-1]) if sign == "="]
     for label, name in [("", argument), *splits]:
         if local(name).exists():
@@ -165,7 +174,7 @@ def _labelled_runs(argument: str) -> Iterator[tuple[str, Run]]:
 
 
 def _drop_unshared(configs: Sequence[dict[str, Any]]) -> None:
-    """A setting that only some runs of an algorithm have is from a later release, and is no difference."""
+    """Remove the settings that only some runs of an algorithm have. Those come from a later release."""
     for config in configs:
         for other in configs:
             for key in config.keys() - other.keys() if other["algo"] == config["algo"] else ():
@@ -177,7 +186,7 @@ def _name_without_seed(run: Run) -> str:
 
 
 def groups_in(arguments: Sequence[str]) -> list[Group]:
-    """Each argument is a run, a folder of runs or a CSV file, perhaps with ``LABEL=`` before it."""
+    """The runs in ``arguments``, grouped. Each is a run, a folder of runs or a CSV file, perhaps after ``LABEL=``."""
     runs = {(label, run.path.resolve()): run for each in arguments for label, run in _labelled_runs(each)}
     unlabelled = [run for (label, _), run in runs.items() if not label]
     configs = [run.config for run in unlabelled if run.config]
@@ -194,9 +203,9 @@ def groups_in(arguments: Sequence[str]) -> list[Group]:
     return list(groups.values())
 
 
-def _label(config: dict[str, Any], everyone: Sequence[Any]) -> str:
-    """The algorithm, and then whatever sets these settings apart from the others for it on this env."""
-    peers = [each for each in everyone if (each["algo"], each["env"]) == (config["algo"], config["env"])]
+def _label(config: dict[str, Any], configs: Sequence[Any]) -> str:
+    """The algorithm, and the presets and settings in which ``config`` differs from its other runs on this env."""
+    peers = [each for each in configs if (each["algo"], each["env"]) == (config["algo"], config["env"])]
     presets = [set(each.get("preset") or ()) for each in peers]
     words = [
         config["algo"],
@@ -208,19 +217,19 @@ def _label(config: dict[str, Any], everyone: Sequence[Any]) -> str:
         key for key in dict.fromkeys(itertools.chain(*others)) if len({each.get(key) for each in others}) > 1
     ]
     shown = keys[:_LONGEST_LABEL]
-    for key in keys[_LONGEST_LABEL:]:  # More only where two labels would be the same.
+    for key in keys[_LONGEST_LABEL:]:
         if len({tuple(map(each.get, [*shown, key])) for each in others}) > len(
             {tuple(map(each.get, shown)) for each in others}
         ):
             shown.append(key)
-    settings = [f"{key.rpartition('.')[2]}={own.get(key)}" for key in shown] + ["…"] * (
-        len(shown) < len(keys)
-    )
+    settings = [f"{key.rpartition('.')[2]}={own.get(key)}" for key in shown]
+    if len(shown) < len(keys):
+        settings.append("…")
     return ", ".join([*words, *settings])
 
 
 def _iqm(values: Array) -> Array:
-    """Along the last axis. A quarter, rounded down, is dropped at each end, so below 4 values it is the mean."""
+    """The interquartile mean over the last axis: a quarter of the values, rounded down, is dropped at each end."""
     count = values.shape[-1]
     return np.sort(values)[..., count // 4 : count - count // 4].mean(-1)
 

@@ -1,39 +1,29 @@
-"""Finding the header of a CSV log, its delimiter, and the column of every number that a model needs."""
+"""Finding the header of a CSV log, and the column of every number that a model needs."""
 
 from __future__ import annotations
 
 import collections
-import csv
 import math
 import re
 import unicodedata
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from pathlib import Path
 
 import numpy as np
 
 from tf2rl_offpolicy._errors import UsageError
+from tf2rl_offpolicy.state import _table
 
 Shapes = Mapping[str, tuple[int, ...]]
 
-MOST_COLUMNS = 16_384
-_MOST_LINES = 1000  # Above the header.
-_MOST_CHARACTERS = 1 << 20
-_DELIMITERS = ",;\t| "
+# A unit in brackets at the end of a name. Brackets that hold only digits are an index.
 _UNIT = re.compile(r"(?<=\w|\])\s*(\((?!\d+([,_ ]+\d+)*\))[^()]*\)|\[(?!\d+([,_ ]+\d+)*\])[^\[\]]*\])\s*$")
 _NUMBER = re.compile(r"[-+]?[\d.,]+([eE][-+]?\d+)?")
 _TOKEN = re.compile(r"\d+|[^\W\d_]+")
 
 
-class Header(NamedTuple):
-    line: int  # From 1.
-    delimiter: str
-    names: list[str]
-    columns: list[int]  # Of each component, field after field.
-
-
 def _loose(name: str) -> str:
-    """What ``next_observation_0`` has in common with ``Next Observation [0] (m/s)``."""
+    """``name`` without case, punctuation or unit: the same for ``action_0`` and ``Action [0] (m/s)``."""
     tokens = _TOKEN.findall(unicodedata.normalize("NFKC", _UNIT.sub("", name[:200])).casefold())
     return "".join(f"_{int(token)}" if token.isdecimal() else token for token in tokens)
 
@@ -46,75 +36,57 @@ def _spellings(shapes: Shapes) -> Iterator[tuple[str, ...]]:
             yield *names, f"{field}_{flat}", "_".join([field, *map(str, index)])
 
 
-def find_header(lines: Iterator[str], shapes: Shapes) -> Header:
-    """Consumes ``lines`` up to and including the header."""
-    if (count := sum(map(math.prod, shapes.values()))) > MOST_COLUMNS:
-        raise UsageError(
-            f"A row would need {count:,} columns, and a CSV log may have {MOST_COLUMNS:,}. Use an .npz file."
-        )
+def find_header(path: Path, shapes: Shapes) -> tuple[_table.Header, list[int]]:
+    """The first line that names every field, and the column of each component, field after field."""
+    if (count := sum(map(math.prod, shapes.values()))) > _table.MOST_COLUMNS:
+        raise UsageError(f"A row would need {count:,} columns, too many for a CSV log. Use an .npz file.")
     wanted = list(_spellings(shapes))
     known = {_loose(name) for names in wanted for name in names} | set(map(_loose, shapes))
-    delimiters, characters, first = _DELIMITERS, 0, ""
-    best: tuple[int, UsageError | None] = (0, None)
-    for number, line in enumerate(lines, 1):
-        characters += len(line)
-        if number > _MOST_LINES or characters > _MOST_CHARACTERS:
-            break
-        first = first or line.strip()
-        if declared := re.match(r'"?sep=(.)"?\W*$', line, re.IGNORECASE):
-            delimiters = declared[1].strip('"') + _DELIMITERS
-        for delimiter in filter(line.__contains__, delimiters):
-            text = line.removeprefix("# ")  # As NumPy's savetxt writes a header.
+    best_score, best_error = 0, None  # Of the line that has the most of the wanted names.
+    for header in _table.possible_headers(path):
+        if score := len(known.intersection(map(_loose, header.names))):
             try:
-                names = [name.strip() for name in next(csv.reader([text], **dialect(delimiter)))]
-            except csv.Error:
-                continue
-            if len(names) > MOST_COLUMNS:
-                raise UsageError(f"Line {number} has over {MOST_COLUMNS:,} columns, the limit for a CSV log.")
-            keys = list(map(_loose, names))
-            if score := len(known.intersection(keys)):
-                try:
-                    return Header(number, delimiter, names, _match(number, names, keys, wanted, shapes))
-                except UsageError as error:
-                    best = max(best, (score, error), key=lambda each: each[0])
-    if best[1]:
-        raise best[1]
-    if not characters:
+                return header, _match(header.line, header.names, wanted, shapes)
+            except UsageError as error:
+                if score > best_score:
+                    best_score, best_error = score, error
+    if best_error:
+        raise best_error
+    start = next((line.strip() for _, line in _table.numbered_lines(path) if line.strip()), "")
+    if not start:
         raise UsageError("The file is empty.")
+    is_text = start.replace("\t", " ").isprintable()
     raise UsageError(
-        f"No header in its first {_MOST_LINES:,} lines names the columns {_some([each[0] for each in wanted])}. "
-        + (f"It begins with {first[:80]!r}." if first.replace("\t", " ").isprintable() else "Save it as CSV.")
+        f"No header in its first {_table.MOST_LEADING_LINES:,} lines names the columns "
+        f"{_listed([each[0] for each in wanted])}. "
+        + (f"It begins with {start[:80]!r}." if is_text else "Save it as CSV in UTF-8.")
     )
 
 
-def dialect(delimiter: str) -> dict[str, Any]:
-    return {"delimiter": delimiter, "skipinitialspace": True}
-
-
-def _match(
-    line: int, names: list[str], keys: list[str], wanted: list[tuple[str, ...]], shapes: Shapes
-) -> list[int]:
-    """A name that is spelt exactly wins over one that differs in case, punctuation or a unit."""
+def _match(line: int, names: list[str], wanted: list[tuple[str, ...]], shapes: Shapes) -> list[int]:
+    """The column of each wanted component. An exact name wins over one that differs in case, punctuation or a unit."""
     by_name, by_key = collections.defaultdict(set), collections.defaultdict(set)
-    for column, (name, key) in enumerate(zip(names, keys, strict=True)):
+    for column, name in enumerate(names):
         by_name[name].add(column)
-        by_key[key].add(column)
-    exact = [_first(by_name, spellings) for spellings in wanted]
+        by_key[_loose(name)].add(column)
+    exact = [_columns_of(by_name, spellings) for spellings in wanted]
     taken = set().union(*exact)
     found = [
-        sorted(columns or _first(by_key, map(_loose, spellings)) - taken)
+        sorted(columns or _columns_of(by_key, map(_loose, spellings)) - taken)
         for columns, spellings in zip(exact, wanted, strict=True)
     ]
     header = f"The header in line {line}"
     if missing := [spellings[0] for spellings, columns in zip(wanted, found, strict=True) if not columns]:
         used = {column for columns in found for column in columns}
         others = [repr(name[:40]) for column, name in enumerate(names) if name and column not in used]
-        hint = " Each component of a vector has its own column, from _0." * any(
-            n.endswith("_0") for n in missing
-        )
+        hint = ""
+        if any(name.endswith("_0") for name in missing):
+            hint += " Each component of a vector has its own column, from _0."
         if {"terminated", "truncated"}.intersection(missing):
             hint += " terminated marks a true end, and truncated a time limit or a gap in the log."
-        raise UsageError(f"{header} lacks {_some(missing)}.{hint} Unused columns: {_some(others) or 'none'}.")
+        raise UsageError(
+            f"{header} lacks {_listed(missing)}.{hint} Unused columns: {_listed(others) or 'none'}."
+        )
     owners: dict[int, str] = {}
     for (name, *_), columns in zip(wanted, found, strict=True):
         if len(columns) > 1:
@@ -137,9 +109,10 @@ def _match(
     return list(owners)
 
 
-def _first(columns: Mapping[str, set[int]], names: Iterable[str]) -> set[int]:
+def _columns_of(columns: Mapping[str, set[int]], names: Iterable[str]) -> set[int]:
+    """The columns of the first of ``names`` that has any."""
     return next(filter(None, map(columns.get, names)), set())
 
 
-def _some(names: Sequence[str]) -> str:
+def _listed(names: Sequence[str]) -> str:
     return ", ".join(names[:12]) + (f" and {len(names) - 12:,} more" if len(names) > 12 else "")

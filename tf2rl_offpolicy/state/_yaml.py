@@ -1,201 +1,161 @@
-"""YAML as people write it. It never runs code, and its size is bounded before it is expanded.
+"""Settings in YAML 1.2, which ruamel.yaml parses. They never run code, and their size is bounded.
 
-YAML 1.1 takes ``1e-3`` for text, ``010`` for 8, ``1:30`` for 90 and the key ``on`` for True. So this module
-decides for itself what an unquoted value is, and ``dump`` quotes by the same rules.
+Some unquoted values differ from the standard's. ``None`` is null, and ``yes``, ``no``, ``on`` and ``off`` are truth
+values. Dates are text. What looks like a number but would be text, such as ``0,5``, is refused.
 """
 
 from __future__ import annotations
 
+import io
 import itertools
 import re
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
-import yaml
+from ruamel.yaml import YAML
+from ruamel.yaml.composer import Composer
+from ruamel.yaml.constructor import SafeConstructor
+from ruamel.yaml.error import MarkedYAMLError, YAMLError
+from ruamel.yaml.nodes import MappingNode, ScalarNode
+from ruamel.yaml.representer import SafeRepresenter
+from ruamel.yaml.resolver import VersionedResolver
+from ruamel.yaml.tag import Tag
 
 from tf2rl_offpolicy._errors import MissingFileError, UsageError
-from tf2rl_offpolicy.state._text import open_text, ungrouped
+from tf2rl_offpolicy.state._text import open_text
 
 _MOST_BYTES = 1 << 20
 _MOST_NODES = 20_000
 _DEEPEST = 32
 
 _TAG = "tag:yaml.org,2002:"
-_NULLS = ("", "~", "null", "Null", "NULL", "None")
-_INTEGER = re.compile(r"[-+]?(\d+(_\d+)*|0x[\da-fA-F]+|0o[0-7]+|0b[01]+)")
-_FLOAT = re.compile(r"[-+]?((\d+(_\d+)*(\.[\d_]*|,\d+)?|\.\d+)(e[-+]?\d+)?|\.inf|\.nan)", re.IGNORECASE)
-_AMBIGUOUS = re.compile(r"[-+]?(?!0)(\d{1,3},\d{3}|\d{2,3}\.000)")
-_CURLY = re.compile(r"[“”„‘’‚«]\s?(.*?)\s?[“”‘’»]")
-_OUR_KWARGS = ("policy_kwargs", "replay_buffer_kwargs")
-
-
-class _LimitError(yaml.YAMLError): ...
-
-
-def _refuse(node: Any, problem: str) -> yaml.YAMLError:
-    return yaml.MarkedYAMLError(problem=problem, problem_mark=node.start_mark)
-
-
-def _kind(text: str) -> str:
-    """What an unquoted value is."""
-    if text in _NULLS:
-        return "null"
-    if text.lower() in yaml.SafeLoader.bool_values:
-        return "bool"
-    number = ungrouped(text)[0]
-    if _INTEGER.fullmatch(number):
-        return "int"
-    return "float" if _FLOAT.fullmatch(number) else "merge" if text == "<<" else "str"
-
-
-class _Resolver(yaml.resolver.BaseResolver):
-    def resolve(self, kind: Any, value: Any, implicit: Any) -> Any:
-        if kind is yaml.ScalarNode and implicit[0]:
-            return _TAG + _kind(value)
-        return super().resolve(kind, value, implicit)  # type: ignore[no-untyped-call]
-
-
-class _Dumper(_Resolver, yaml.SafeDumper):
-    def represent_text(self, text: str) -> Any:
-        return self.represent_scalar(_TAG + "str", text, "'" if _CURLY.fullmatch(text) else None)
-
-
-_Dumper.add_representer(str, _Dumper.represent_text)
-
-
-class _Loader(_Resolver, yaml.SafeLoader):
-    _depth = _nodes = 0
-
-    def compose_node(self, parent: Any, index: Any) -> Any:
-        self._depth, self._nodes = self._depth + 1, self._nodes + 1
-        if self._depth > _DEEPEST:
-            raise _LimitError(f"it is nested over {_DEEPEST} levels deep")
-        if self._nodes > _MOST_NODES:
-            raise _LimitError(f"it has over {_MOST_NODES:,} values")
-        node = super().compose_node(parent, index)
-        self._depth -= 1
-        if isinstance(node, yaml.ScalarNode) and node.style is None:
-            if curly := _CURLY.fullmatch(node.value):
-                node.tag, node.value, node.style = _TAG + "str", curly[1], '"'
-            elif isinstance(parent, yaml.MappingNode) and index is None and node.tag == _TAG + "bool":
-                node.tag = _TAG + "str"  # A key.
-        return node
-
-    def construct_document(self, node: Any) -> Any:
-        waiting, nodes, characters = [(node, 1)], 0, 0
-        while waiting:  # An alias counts each time that it is used.
-            (each, depth), nodes = waiting.pop(), nodes + 1
-            if isinstance(each, yaml.ScalarNode):
-                characters += len(each.value)
-            else:
-                is_mapping = isinstance(each, yaml.MappingNode)
-                parts = [part for pair in each.value for part in pair] if is_mapping else each.value
-                (_check_mapping if is_mapping else _check_sequence)(each)
-                waiting += [(part, depth + 1) for part in parts]
-            if nodes + len(waiting) > _MOST_NODES or characters > _MOST_BYTES or depth > _DEEPEST:
-                raise _LimitError(
-                    f"it expands to over {_MOST_NODES:,} values, {_MOST_BYTES >> 20} MiB or {_DEEPEST} levels"
-                )
-        return super().construct_document(node)
-
-    def construct_plain(self, node: Any) -> Any:
-        text = self.construct_scalar(node)
-        kind, number = node.tag.removeprefix(_TAG), ungrouped(text)[0].lower()
-        if _kind(text) not in (kind, "int" if kind == "float" else kind):
-            raise _refuse(node, f"{text!r} is not of the type {kind}")
-        if kind == "bool":
-            return self.bool_values[text.lower()]
-        if _AMBIGUOUS.fullmatch(number):
-            whole, rest = re.split("[.,]", number)
-            pair = f", or [{whole}, {rest}] for a list" * ("," in number and rest[0] != "0")
-            raise _refuse(
-                node, f"{text} is ambiguous. Write {whole}{rest} or {float(f'{whole}.{rest}')}{pair}"
-            )
-        if kind == "int":
-            return int(number, 0 if number.lstrip("+-")[:2] in ("0x", "0o", "0b") else 10)
-        return float(re.sub(r"_|\.(?=inf|nan)", "", number).replace(",", "."))
-
-
-_Loader.yaml_constructors = {
-    **{
-        tag: yaml.SafeLoader.yaml_constructors[tag]
-        for tag in (None, *(_TAG + kind for kind in ("null", "str", "seq", "map")))
-    },
-    **{_TAG + kind: _Loader.construct_plain for kind in ("bool", "int", "float")},
+_OUR_KWARGS = ("policy_kwargs", "replay_buffer_kwargs")  # Other `_kwargs` go to the user's code.
+_NUMBER = re.compile(r"[-+]?(\d+(_\d+)*\.?\d*|\.\d+)([eE][-+]?\d+)?|[-+]?\.inf")
+_LOCAL_NUMBER = (
+    r"[-+]?\d+,\d+([eE][-+]?\d+)?|[−–]\d*\.?\d+"  # A decimal comma, or a typographic minus.
+    r"|[-+]?[1-9]\d{0,2}(([,'’ ]\d{3})+([.,]\d+)?|(\.\d{3})+(,\d+|\.\d{3}))|[1-9]\d\d?\.000"  # Thousands.
+)
+_DIGIT_PAIRS = re.compile(r"\[\s*[-+]?\d+,\d+(,\s+[-+]?\d+,\d+)+\s*\]")
+# Patterns of unquoted values that are refused, each with its message.
+_MISTAKES = {
+    _LOCAL_NUMBER: "is ambiguous. Write a number as -1234.5, a list as [1, 234], and text in quotes",
+    r"[“”„‘’‚«].*[“”‘’»]": "has curly quotes. Use straight ones",
+    r"[\xa0\u200b].*|.*[\xa0\u200b]|.*:\xa0.*": "has a no-break or zero-width space. Use plain spaces",
 }
 
 
-def _is_one_number(left: Any, right: Any) -> bool:
-    """Whether only a comma parts two runs of digits. Inside brackets, that comma ends a value."""
-    return (
-        left.end_mark.index + 1 == right.start_mark.index
-        and left.tag == _TAG + "int"
-        and isinstance(right, yaml.ScalarNode)
-        and re.fullmatch(r"\d+([eE][-+]?\d+)?", right.value) is not None
-    )
+def _refusal(node: Any, problem: str) -> YAMLError:
+    return MarkedYAMLError(problem=problem, problem_mark=node.start_mark)
 
 
-def _refuse_comma(left: Any, right: Any) -> yaml.YAMLError:
-    return _refuse(
-        left,
-        f"{left.value},{right.value} is ambiguous inside brackets. Write {left.value}.{right.value} for one "
-        "number, or put a space after the comma for two",
-    )
+class _Resolver(VersionedResolver):
+    """Gives each unquoted value its type. ``dump`` quotes any text that would get another type here."""
+
+    def resolve(self, kind: Any, value: Any, implicit: Any) -> Any:
+        tag = super().resolve(kind, value, implicit)
+        if kind is not ScalarNode or not implicit[0]:
+            return tag
+        if any(re.fullmatch(pattern, value) for pattern in _MISTAKES):
+            return Tag(suffix=_TAG + "mistake")
+        if value == "None":
+            return Tag(suffix=_TAG + "null")
+        if value.lower() in ("true", "false", "yes", "no", "on", "off"):
+            return Tag(suffix=_TAG + "bool")
+        # Text that stored config.yaml files have unquoted: 2024-01-31, a lone =, and names such as 1__2 or 7_.
+        if tag in (_TAG + "timestamp", _TAG + "value") or re.search(r"(?<!\d)_|_(?!\d)", value):
+            return self.DEFAULT_SCALAR_TAG
+        return tag
 
 
-def _check_sequence(node: Any) -> None:
-    pairs = list(itertools.pairwise(node.value))
-    tight = [_is_one_number(*pair) for pair in pairs]
-    paired = len(tight) > 1 and tight == [True, False] * (len(tight) // 2) + [True]  # As in [0,5, 0,25].
-    for (left, right), is_tight in zip(pairs, tight, strict=True):
-        if is_tight and (paired or re.match(r"0\d", right.value)):
-            raise _refuse_comma(left, right)
+class _Composer(Composer):
+    """Builds the tree of nodes, and checks each node at once, so that a file over the limits stops early."""
+
+    def __init__(self, loader: Any = None) -> None:
+        super().__init__(loader)
+        self._count = 0
+        self._keys: set[tuple[MappingNode, str]] = set()
+
+    def compose_node(self, parent: Any, index: Any) -> Any:
+        self._count += 1
+        if self._count > _MOST_NODES or self.depth >= _DEEPEST:
+            raise YAMLError(f"it has over {_MOST_NODES:,} values or {_DEEPEST} levels")
+        node = super().compose_node(parent, index)
+        is_key, mark = isinstance(parent, MappingNode) and index is None, node.start_mark
+        if node.tag == _TAG + "mistake":
+            problem = next(text for pattern, text in _MISTAKES.items() if re.fullmatch(pattern, node.value))
+            raise _refusal(node, f"{node.value!r} {problem}")
+        # Inside brackets a comma ends a value, which would split the numbers in [0,05], {a: 0,5} and [0,5, 0,25].
+        around = mark.buffer[max(mark.pointer - 2, 0) : mark.pointer + 2]
+        if re.match(r"\d,\d" if is_key else r"\d,0\d", around) or _DIGIT_PAIRS.match(
+            mark.buffer, mark.pointer
+        ):
+            raise _refusal(node, "a comma between digits is ambiguous. Write a point, or a space after it")
+        if is_key and node.tag == _TAG + "bool":  # A key such as `on` is text.
+            node.tag = _TAG + "str"
+        if is_key and isinstance(node, ScalarNode):  # ruamel.yaml misses duplicates beside a merge key.
+            if (parent, node.value) in self._keys:
+                raise _refusal(node, f"it gives {node.value!r} twice")
+            self._keys.add((parent, node.value))
+        return node
 
 
-def _check_mapping(node: Any) -> None:
-    for (_, left), (right, value) in itertools.pairwise(node.value):
-        if value.value == "" and _is_one_number(left, right):
-            raise _refuse_comma(left, right)
-    seen = set()
-    for key, _ in node.value:
-        if isinstance(key, yaml.ScalarNode):
-            if key.value in seen:
-                raise _refuse(key, f"it gives {key.value!r} twice")
-            seen.add(key.value)
+class _Constructor(SafeConstructor):
+    """Makes only the types of JSON, after it has checked the document with its aliases expanded."""
+
+    yaml_constructors: ClassVar[dict[Any, Any]] = {  # type: ignore[misc]
+        tag: SafeConstructor.yaml_constructors[tag]
+        for tag in (None, *(_TAG + kind for kind in ("null", "bool", "int", "float", "str", "seq", "map")))
+    }
+
+    def construct_document(self, node: Any) -> Any:
+        waiting, count, characters = [(node, 1)], 0, 0
+        while waiting:
+            (each, depth), count = waiting.pop(), count + 1
+            if isinstance(each, ScalarNode):
+                characters += len(each.value)
+            else:
+                parts = itertools.chain(*each.value) if isinstance(each, MappingNode) else each.value
+                waiting += [(part, depth + 1) for part in parts]
+            if count + len(waiting) > _MOST_NODES or characters > _MOST_BYTES or depth > _DEEPEST:
+                limits = f"{_MOST_NODES:,} values, {_MOST_BYTES >> 20} MiB or {_DEEPEST} levels"
+                raise YAMLError(f"it expands to over {limits}")
+        return super().construct_document(node)
 
 
-def _load(text: str) -> Any:
-    """YAML forbids tabs. They are taken where every usual tab width that makes sense gives the same values."""
-    try:
-        return yaml.load(text, _Loader)
-    except yaml.MarkedYAMLError as error:
-        if "'\\t'" not in str(error.problem):
-            raise
-        readings, errors = [], []
-        for width in (2, 4, 8):
-            try:
-                readings.append(yaml.load(text.expandtabs(width), _Loader))
-            except yaml.MarkedYAMLError as other:
-                errors.append(other)
-        if not readings:
-            raise errors[0] from None
-        if any(repr(reading) != repr(readings[0]) for reading in readings):
-            error.problem = "its meaning depends on the width of a tab. Indent with spaces only"
-            raise
-        return readings[0]
+class _Representer(SafeRepresenter):
+    """Spells values so that both ruamel.yaml and YAML 1.1 parsers read them."""
+
+    def represent_scalar(self, tag: Any, value: Any, style: Any = None, anchor: Any = None) -> Any:
+        if tag == _TAG + "float" and "." not in value:  # YAML 1.1 takes 1e-06 for text.
+            value = value.replace("e", ".0e")
+        if value.startswith(
+            ("?", ":")
+        ):  # Inside brackets, ruamel.yaml takes these for the signs of a mapping.
+            style = "'"
+        return super().represent_scalar(tag, value, style, anchor)
+
+
+def _processor() -> YAML:
+    yaml = YAML(typ="safe", pure=True)
+    yaml.Resolver, yaml.Constructor, yaml.Representer = _Resolver, _Constructor, _Representer
+    yaml.Composer = _Composer
+    return yaml
 
 
 def parse(text: str, source: str) -> Any:
-    # As pasted from a web page or a chat.
-    cleaned = re.sub(r"^```\w*$|\u200b", "", text.replace("\N{NO-BREAK SPACE}", " "), flags=re.MULTILINE)
+    """The value of ``text``. ``source`` is its name in a message."""
     try:
-        return _load(cleaned)
-    except (yaml.YAMLError, ValueError, OverflowError) as error:
+        return _processor().load(text)
+    except (YAMLError, ValueError, LookupError, TypeError) as error:  # Such as from `!!bool perhaps`.
         mark = getattr(error, "problem_mark", None)
         where = f", line {mark.line + 1}" if mark and "\n" in text.strip() else ""
         problem = getattr(error, "problem", None) or str(error).splitlines()[0]
-        if mark and (typed := re.search(r"^ *([A-Za-z_]\w*)( *=|:(?=\S)) *(\S+)", cleaned, re.MULTILINE)):
-            problem += f". Write '{typed[1]}: {typed[3]}', with a colon and a space"
+        if "'\\t'" in problem:
+            problem += ". Replace its tabs with spaces"
+        elif "\0" in text:
+            problem += ". Save it as UTF-8"
+        elif mark and (typed := re.search(r"^ *([A-Za-z_]\w*)( *=|:(?![ \n]))\s*(\S+)", text, re.MULTILINE)):
+            problem += f". Write '{typed[1]}: {typed[3]}', with a colon and a plain space"
         raise UsageError(f"{source}{where} is not valid YAML: {problem}.") from None
 
 
@@ -203,30 +163,33 @@ def setting_name(key: str) -> str:
     """``Learning-Rate`` is ``learning_rate``. In a dotted key, the arguments of the user's code stay as typed."""
     head, dot, rest = key.partition(".")
     head = re.sub(r"[-\s]+", "_", head.strip().lower())
-    return head + dot + (rest if not rest or _is_the_users(head) else setting_name(rest))
+    return head + dot + (rest if not rest or _stays_as_typed(head) else setting_name(rest))
 
 
-def _is_the_users(name: str) -> bool:
+def _stays_as_typed(name: str) -> bool:
+    """Whether the setting ``name`` holds versions or arguments for the user's code, and no further settings."""
     return name == "versions" or (name.endswith("_kwargs") and name not in _OUR_KWARGS)
 
 
 def _as_settings(values: dict[Any, Any], source: Path) -> dict[str, Any]:
+    """``values`` with each key as a setting's name, and with numbers in quotes as numbers."""
     named: dict[str, Any] = {}
     for key, value in values.items():
         name = setting_name(str(key))
         if name in named:
             raise UsageError(f"{source} gives {name!r} twice, once as {key!r}.")
         named[name] = value
-        if any(map(_is_the_users, name.split("."))):
+        if any(map(_stays_as_typed, name.split("."))):
             continue
         if isinstance(value, dict):
             named[name] = _as_settings(value, source)
-        elif isinstance(value, str) and _kind(value) in ("int", "float") and not name.endswith("_key"):
-            named[name] = parse(value, f"{source} ({name})")  # A number in quotes.
+        elif isinstance(value, str) and _NUMBER.fullmatch(value) and not name.endswith("_key"):
+            named[name] = parse(value, f"{source} ({name})")
     return named
 
 
 def read(path: Path) -> dict[str, Any]:
+    """The settings in a file, under their proper names."""
     if not path.is_file():
         raise MissingFileError(f"There is no file {path}.")
     if path.stat().st_size > _MOST_BYTES:
@@ -239,4 +202,8 @@ def read(path: Path) -> dict[str, Any]:
 
 
 def dump(values: dict[str, Any]) -> str:
-    return yaml.dump(values, Dumper=_Dumper, sort_keys=False, allow_unicode=True, default_flow_style=None)
+    """Text that ``parse`` reads back as ``values``, with the keys in their order."""
+    yaml, text = _processor(), io.StringIO()
+    yaml.sort_base_mapping_type_on_output = False  # type: ignore[assignment]
+    yaml.dump(values, text)
+    return text.getvalue()
