@@ -13,6 +13,7 @@ import numpy as np
 from gymnasium import spaces
 from numpy.typing import ArrayLike
 
+from tf2rl_offpolicy._registry import commands_for
 from tf2rl_offpolicy._spaces import Actions, Array, Leaf, Observations, Space
 from tf2rl_offpolicy.cli._envs import EnvMaker
 from tf2rl_offpolicy.cli._table import table
