@@ -317,7 +317,7 @@ class HerReplayBuffer(ReplayBuffer):
 
 
 for _name in HindsightSettings.fields():  # Each setting is also a read-only attribute.
-    setattr(HerReplayBuffer, _name, property(operator.attrgetter(f"_settings.{_name}")))
+    setattr(HerReplayBuffer, _name, property(operator.attrgetter(f"hindsight_settings.{_name}")))
 
 
 class PrioritizedHerReplayBuffer(HerReplayBuffer, PrioritizedReplayBuffer):  # type: ignore[misc]
