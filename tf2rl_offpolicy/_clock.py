@@ -117,21 +117,18 @@ class Schedule:
 
     def end_rollout(self, can_learn: bool) -> int:
         """Returns the size of the rollout's burst of updates. It falls due if warm-up is over and ``can_learn``."""
-        burst = self._burst(self.clock.rollout_steps)
-        is_warm = self.clock.steps - self._delay > self._settings.learning_starts
-        if is_warm and can_learn and not self._is_manual:
+        clock, settings = self.clock, self._settings
+        burst = settings.gradient_steps if settings.gradient_steps >= 0 else clock.rollout_steps
+        if can_learn and clock.steps - self._delay > settings.learning_starts and not self._is_manual:
             self.due += burst
-        self.begin_rollout()
+        clock.rollout_ticks = clock.rollout_steps = clock.rollout_episodes = 0
         return burst
 
     def imagine_rollout(self) -> int:
         """For learning with no env: make one burst due. Returns the steps that a rollout would have taken."""
         steps = self._cadence[0]
-        self.due += self._burst(steps)
+        self.due += self._settings.gradient_steps if self._settings.gradient_steps >= 0 else steps
         return steps
-
-    def _burst(self, transitions: int) -> int:
-        return self._settings.gradient_steps if self._settings.gradient_steps >= 0 else transitions
 
     @contextlib.contextmanager
     def manual(self) -> Iterator[None]:

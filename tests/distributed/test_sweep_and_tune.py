@@ -11,7 +11,7 @@ from model_tasks import assert_same, differ
 from typer.testing import CliRunner
 
 from tf2rl_offpolicy import DQN, UsageError, mlp
-from tf2rl_offpolicy._registry import algorithm_class
+from tf2rl_offpolicy._registry import algorithm_class, command_names
 from tf2rl_offpolicy.cli import _config, _jobs, _search_spaces, _sweep, _train, _tune
 from tf2rl_offpolicy.cli._app import _print, app
 
@@ -193,7 +193,7 @@ def test_a_search_in_which_everything_fails_ends_early(client, tmp_path):
         _tune.tune(base("gama=0.9"), 50, None, tmp_path, None, client)
 
 
-@pytest.mark.parametrize("algo", _config.ALGORITHMS)
+@pytest.mark.parametrize("algo", command_names())
 def test_each_default_space_gives_valid_settings_and_leaves_out_what_is_set(algo):
     given = base("gamma=0.9", algo=algo, env="CartPole-v1" if algo == "dqn" else "Pendulum-v1")
     space = _search_spaces.space_for(given.plan(), None, given.held)

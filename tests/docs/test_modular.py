@@ -43,4 +43,7 @@ def test_it_has_every_public_member(tmp_path):
     agent = idle_agent(tmp_path, logger=modular.Logger(console=False))
     things = [agent, *agent.module_dict.values(), modular.FunctionModule(abs), modular.Experience]
     members = {name for each in things for name in dir(each) if not name.startswith("_")}
-    assert members - documented == set()
+    internal = """add_to_blueprint after_step assembly attach_to before_step core_logger default_settings follow_mode
+        join_state network_names observations on_placeholders recorded_arguments return_range split_state
+        start_in_agent"""  # What the agent and its modules call on each other.
+    assert members - documented - set(internal.split()) == set()

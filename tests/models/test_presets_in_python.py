@@ -24,7 +24,7 @@ TINY = {"batch_size": 4, "learning_starts": 8, "jit_compile": False, "seed": 0}
 def test_auto_is_what_the_command_line_picks(algo):
     for env in ("CartPole-v1", "FrozenLake-v1") if algo == "dqn" else ("Pendulum-v1", "Reacher-v5"):
         plan = _config.plan(algo, env, None, [], {})
-        model = plan.model_class("MlpPolicy", gym.make(env), preset="auto", seed=0)
+        model = getattr(rl, plan.model_name)("MlpPolicy", gym.make(env), preset="auto", seed=0)
         assert len(plan.model) > 1
         for name, value in plan.model_arguments().items():
             assert str(getattr(model, name)) == str(value) or getattr(model, name) == value, name

@@ -164,9 +164,9 @@ class RemoteActors(EnvSource):
                     self.observation, self.rewards, self.dones, self.infos, chunk.only_reset[at]
                 )
                 self._returns[actor] = normalizer.returns
-            steps = self._steps(before, chunk.actions[at], after, chunk.only_reset[at], actor * self.envs)
         except NonFiniteError as error:
             raise self._clock.refusal(error) from None
+        steps = self._steps(before, chunk.actions[at], after, chunk.only_reset[at], actor * self.envs)
         for done, info, monitors in zip(self.dones.tolist(), self.infos, self._monitors, strict=True):
             if done and (episode := info.get("episode")):
                 for monitor in monitors:

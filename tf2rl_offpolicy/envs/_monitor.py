@@ -208,7 +208,8 @@ class Monitor(gym.Wrapper[Any, Any, Any, Any]):
         if not self._in_episode:
             raise RuntimeError("The env must be reset before it is stepped.")
         observation, reward, terminated, truncated, info = self.env.step(action)
-        self._return += as_reward(reward) * math.prod(map(reward_unit, self._scalers))
+        unit = math.prod(map(reward_unit, self._scalers)) if self._scalers else 1
+        self._return += as_reward(reward) * unit
         self._length += 1
         self.total_steps += 1
         if terminated or truncated:

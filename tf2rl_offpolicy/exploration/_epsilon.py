@@ -60,12 +60,9 @@ class EpsilonGreedy(Explorer):
             )
         return self._schedule
 
-    def _is_warming_up(self) -> bool:
-        return self._warms_up and self.clock.steps < self.settings.learning_starts
-
     def _query(self, inputs: Leaves) -> Query | None:
         self.policy.exploration = epsilon = self.schedule.value(self.clock.steps)
-        if self._is_warming_up():
+        if self.clock.steps < self.settings.learning_starts and self._warms_up:
             return None
         envs, size = len(inputs[0]), self.policy.noise.size
         noise = self.rng.standard_normal((envs, size), np.float32) if size else None  # For noisy layers.
@@ -82,9 +79,10 @@ class EpsilonGreedy(Explorer):
         explores = self.rng.random(len(output)) < self.policy.exploration
         return np.where(explores, self.any_action(inputs), output.argmax(1))
 
-    def follow(self, steps: Steps) -> None:
-        super().follow(steps)
-        self.policy.exploration = self.schedule.value(self.clock.steps)
+    def follow(self, steps: Steps, ends_episodes: bool) -> None:
+        super().follow(steps, ends_episodes)
+        if self.policy.exploration != self.settings.exploration_final_eps:  # It is still falling.
+            self.policy.exploration = self.schedule.value(self.clock.steps)
 
     def gauges(self) -> dict[str, float]:
         return {"rollout/exploration_rate": self.policy.exploration}
@@ -113,7 +111,7 @@ class PerturbedGreedy(EpsilonGreedy):
 
     def _actions(self, inputs: Leaves, output: Array | None) -> Array:
         self.policy.exploration = epsilon = self.schedule.value(self.clock.steps)
-        if self._is_warming_up():
+        if self.clock.steps < self.settings.learning_starts and self._warms_up:
             return self.any_action(inputs)
         self.noise.threshold = threshold_for(epsilon, self.policy.actions.size)
         self.noise.adapt(inputs)

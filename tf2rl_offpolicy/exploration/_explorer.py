@@ -103,13 +103,14 @@ class Explorer(abc.ABC):
     def begin_episode(self, lane: int) -> None:
         """One env begins anew."""
 
-    def follow(self, steps: Steps) -> None:
+    def follow(self, steps: Steps, ends_episodes: bool) -> None:
         """Take note of a step that has been stored and counted."""
         if self.cut_short:
             self.cut_short = []
-        for lane, ending in enumerate(steps.ending, steps.first_lane):
-            if ending in EPISODE_ENDS:
-                self.begin_episode(lane)
+        if ends_episodes:
+            for lane, ending in enumerate(steps.ending, steps.first_lane):
+                if ending in EPISODE_ENDS:
+                    self.begin_episode(lane)
         if self.guide:
             self.guide.follow(steps)
 

@@ -43,9 +43,7 @@ class Collapse(Hook):
         self._peak, self._peak_step = Score(), 0
         self._bad = 0  # Blocks in a row that are far below the peak.
 
-    def on_step(self, run: Run) -> None:
-        if not run.episodes.just_ended:
-            return
+    def on_episode_end(self, run: Run) -> None:
         clock = run.clock
         self._block += [float(episode["r"]) for episode in run.episodes.just_ended]
         if len(self._block) >= _BLOCK_EPISODES and clock.steps - self._began >= _BLOCK_SHARE * clock.horizon:

@@ -29,6 +29,9 @@ class Hook:
     def on_step(self, run: Run) -> None:
         """``run.latest`` is stored, and ``run.episodes.just_ended`` has the episodes that it ended."""
 
+    def on_episode_end(self, run: Run) -> None:
+        """Called before ``on_step``, if ``run.episodes.just_ended`` is not empty."""
+
     def on_rollout_end(self, run: Run) -> None: ...
 
     def on_wait(self, run: Run) -> None:

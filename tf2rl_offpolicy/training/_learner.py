@@ -70,7 +70,8 @@ class Learner:
             count -= updates
             program = self._program(updates, config.batch_size, envs, prioritized)
             batch, rows = replay.draw(updates, config.batch_size, beta)
-            batch = self._scaled(batch)
+            if self._algorithm.policy.scaling:
+                batch = self._scaled(batch)
             program.load_batch(batch, self._clock.updates, rates, self._rng)
             if query and envs and not count:
                 program.load_query(query)

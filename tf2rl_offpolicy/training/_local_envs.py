@@ -55,7 +55,10 @@ class EnvSource(Source):
         if only_reset is not None:
             ending = [NO_STEP if is_reset else ONGOING for is_reset in only_reset.tolist()]
         if True in (dones := self.dones.tolist()):
-            self.observations.require_finite(after)
+            try:
+                self.observations.require_finite(after)  # Replay checks the steps, but does not see a reset.
+            except NonFiniteError as error:
+                raise self._clock.refusal(error) from None
             next_observation = tuple([part.copy() for part in after])
             for index in (index for index, done in enumerate(dones) if done):
                 ending[index] = TRUNCATED if self.infos[index].get("TimeLimit.truncated") else TERMINATED
@@ -136,18 +139,9 @@ class LocalEnvs(EnvSource):
             env.truncate_next(cut_short)
         self.env_action, self.has_failed = self._actions.to_env(action), True  # Until the step is through.
         try:
-            observation, self.rewards, self.dones, self.infos = self._step_env(action)
-            steps = self._steps(before, action, self._take_observation(observation), env.only_reset)
+            observation, self.rewards, self.dones, self.infos = env.step(self.env_action)
         except NonFiniteError as error:
             raise self._clock.refusal(error) from None
-        self.has_failed = False
-        return steps
-
-    def _step_env(self, action: Array) -> tuple[Any, Array, Array, Infos]:
-        try:
-            return self.env.step(self.env_action)
-        except NonFiniteError:
-            raise
         except BaseException as error:
             self._pending = action
             if isinstance(error, StepError):
@@ -155,6 +149,9 @@ class LocalEnvs(EnvSource):
             if isinstance(error, Exception):
                 error.add_note(f"The env failed at step {self._clock.steps + 1}.")
             raise
+        steps = self._steps(before, action, self._take_observation(observation), env.only_reset)
+        self.has_failed = False
+        return steps
 
     def start_recording(self) -> list[str]:
         return self.env.start_recording()

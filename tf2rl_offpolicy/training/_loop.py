@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from tf2rl_offpolicy.training._hooks import Hook
 from tf2rl_offpolicy.training._run import Run
 
-_EVENTS = ("on_rollout_start", "before_step", "on_step", "on_rollout_end")
+_EVENTS = ("on_rollout_start", "before_step", "on_episode_end", "on_step", "on_rollout_end")
 
 Listeners = list[Callable[[Run], None]]
 
@@ -58,7 +58,7 @@ def step_until(total: int, run: Run, hooks: Sequence[Hook], checkpointer: Hook |
 
 
 def _loop(run: Run, *listeners: Listeners) -> None:
-    on_rollout_start, before_step, on_step, on_rollout_end, checkpoint = listeners
+    on_rollout_start, before_step, on_episode_end, on_step, on_rollout_end, checkpoint = listeners
     clock = run.clock
     while clock.steps < run.total and not run.is_stopped:
         if not run.is_in_rollout:
@@ -71,7 +71,7 @@ def _loop(run: Run, *listeners: Listeners) -> None:
             break
         run.is_in_rollout = not run.step()
         try:
-            _tell(on_step, run)
+            _tell(on_episode_end + on_step if run.episodes.just_ended else on_step, run)
         except BaseException:
             if checkpoint and not run.is_in_rollout:  # The resumed run will begin with the next rollout.
                 _tell(on_rollout_end, run)

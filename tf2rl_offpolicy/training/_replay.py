@@ -85,6 +85,11 @@ class Replay:
         buffer, outermost, _, has_own_sample = self._in_use or self._first_use()
         return len(outermost if has_own_sample and hasattr(outermost, "__len__") else buffer)
 
+    def has_kept_any(self) -> bool:
+        """Right after ``add``: whether there are transitions. It is quicker than ``len`` where ``add`` keeps all."""
+        in_use = self._in_use or self._first_use()
+        return not (in_use.has_own_add or in_use.has_own_sample or self.whole_episodes) or len(self) > 0
+
     def new_buffer(self, size: int | None = None) -> ReplayBuffer:
         spaces = {"observation_space": self.observations.space, "action_space": self._actions.space}
         arguments = {**self.settings.buffer_arguments, **spaces}

@@ -99,14 +99,14 @@ class Run:
         clock, transitions = self.clock, len(steps.ending) - steps.ending.count(NO_STEP)
         episodes = self.episodes.add(steps, is_monitored)
         ends_rollout = transitions > 0 and self.schedule.count(transitions, episodes)
-        self.explorer.follow(steps)
+        self.explorer.follow(steps, episodes > 0)
         self.algorithm.count_steps(transitions)
         if episodes and _FEW_STEPS <= clock.steps <= 4 * _FEW_STEPS:
             self.replay.buffer.require_room(clock.steps / clock.episodes)
         if ends_rollout:
             if self.scale_tracker:
                 self.scale_tracker.follow(self.replay)
-            burst = self.schedule.end_rollout(can_learn=len(self.replay) > 0)
+            burst = self.schedule.end_rollout(can_learn=self.replay.has_kept_any())
             if self.explorer.guide:
                 self.explorer.guide.optimize(burst)
         return ends_rollout
