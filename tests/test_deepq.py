@@ -464,7 +464,7 @@ class FourValues(Task):
         ({"gpu_memory_fraction": 2}, "gpu_memory_fraction must be"),
         ({"strict_resume": True}, "without a checkpoint_path"),
         ({"callback": "stop"}, "callback must be a function"),
-        ({"env": "Pendulum-v1"}, "needs a Discrete action space.*Use SAC or TD3"),
+        ({"env": "Pendulum-v1"}, "needs a Discrete.* action space.*Use SAC or TD3"),
         ({"env": "CartPol-v1"}, "There is no env 'CartPol-v1'"),
         ({"env": OldGym()}, "not a gymnasium.Env.*terminated, truncated"),
         ({"env": FourValues()}, "terminated, truncated"),

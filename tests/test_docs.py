@@ -18,7 +18,7 @@ from tf2rl_offpolicy.algorithms._config import Config
 from tf2rl_offpolicy.algorithms._sac_config import SoftConfig
 from tf2rl_offpolicy.cli._config import RunSettings
 from tf2rl_offpolicy.deepq._config import DeepqConfig
-from tf2rl_offpolicy.networks._architecture import PolicyOptions
+from tf2rl_offpolicy.networks._policy_options import PolicyOptions
 from tf2rl_offpolicy.replay._hindsight import HindsightSettings
 from tf2rl_offpolicy.training._run import Run
 

@@ -6,9 +6,9 @@ import pytest
 from counting_envs import fingerprint
 from gymnasium import spaces
 
+from tf2rl_offpolicy._actions import Actions
 from tf2rl_offpolicy._errors import NonFiniteError, UsageError
 from tf2rl_offpolicy._spaces import (
-    Actions,
     Observations,
     require_finite,
     require_same_spaces,
@@ -79,7 +79,8 @@ def test_unbounded_actions_are_refused_by_dimension(bound):
         (box([0], [1]), "left", "does not fit"),
         (box([0, 0], [1, 1]), [0, 0, 0], "does not fit"),
         (box([0, 0], [1, 1]), [[0, 0], [0]], "does not fit"),
-        (spaces.MultiDiscrete([2, 2]), [0, 0], "not supported"),
+        (spaces.MultiDiscrete([2, 2]), [0, 2], "outside"),
+        (spaces.Text(3), "abc", "not supported"),
         (spaces.Box(0, 3, (1,), np.int64), [0], "not supported"),
     ],
 )

@@ -9,17 +9,17 @@ from typing import Any, NamedTuple
 
 class Entry(NamedTuple):
     place: str  # The file in algorithms/, and the class in that file.
-    action_spaces: list[str]  # The kinds that it is for, which `check` goes by.
+    action_kinds: list[str]  # The values of `Actions.kind` that it is for, which `check` goes by.
 
 
 # By public name.
 ALGORITHMS = {
-    "DQN": Entry("_dqn:DeepQ", ["Discrete"]),
-    "SAC": Entry("_sac_variants:TwinQ", ["Box", "Discrete"]),
-    "TQC": Entry("_tqc:TruncatedQuantileCritics", ["Box"]),
-    "CrossQ": Entry("_crossq:CrossQLearning", ["Box"]),
-    "TD3": Entry("_td3:TwinDelayed", ["Box"]),
-    "DDPG": Entry("_td3:DeepDeterministic", ["Box"]),
+    "DQN": Entry("_dqn:DeepQ", ["discrete"]),
+    "SAC": Entry("_sac_variants:TwinQ", ["continuous", "discrete", "mixed"]),
+    "TQC": Entry("_tqc:TruncatedQuantileCritics", ["continuous"]),
+    "CrossQ": Entry("_crossq:CrossQLearning", ["continuous"]),
+    "TD3": Entry("_td3:TwinDelayed", ["continuous"]),
+    "DDPG": Entry("_td3:DeepDeterministic", ["continuous"]),
 }
 
 
@@ -33,7 +33,6 @@ def command_names() -> dict[str, str]:
     return {name.lower(): name for name in ALGORITHMS}
 
 
-def commands_for(action_space: object) -> list[str]:
-    """The algorithms that take this kind of action space, as the command line spells them."""
-    kinds = {each.__name__ for each in type(action_space).__mro__}
-    return [name.lower() for name, entry in ALGORITHMS.items() if kinds.intersection(entry.action_spaces)]
+def commands_for(action_kind: str) -> list[str]:
+    """The algorithms that take this kind of actions, as the command line spells them."""
+    return [name.lower() for name, entry in ALGORITHMS.items() if action_kind in entry.action_kinds]

@@ -1,7 +1,7 @@
 """Gymnasium spaces as the rest of the package sees them.
 
 An observation is a tuple of *leaves*: the arrays at the ends of a Dict or Tuple space, or the one array of
-any other. An action is learned and stored in *model units*: a flat vector in [-1, 1], or an index from 0.
+any other. _actions.py has the actions.
 """
 
 from __future__ import annotations
@@ -23,7 +23,6 @@ Leaves = tuple[Array, ...]
 Space = spaces.Space[Any]
 
 _LEAF_SPACES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
-_LARGEST_BOUND = 1e30  # Envs write the largest float32 where they mean "unbounded".
 _MOST_ELEMENTS = 1 << 26  # Of a space that is read from a file.
 
 
@@ -182,11 +181,6 @@ def require_finite(batch: Array, field: str) -> None:
         raise NonFiniteError(f"the {field}{where} is {batch[tuple(index)]}")
 
 
-def first_of(actions: Array) -> Any:
-    """A copy of a batch's first action. A Discrete one is a NumPy integer, which an env can use as a key."""
-    return actions[0].copy()
-
-
 def as_reward(value: Any) -> float:
     """An env's reward as a float. An array with one element will do."""
     if isinstance(value, (float, int)):
@@ -249,68 +243,6 @@ def _as_batch(value: Any, leaf: Leaf) -> tuple[Array, bool]:
         if outside.any():
             raise UsageError(f"The {leaf.field} {value!r} is outside its space {leaf.space}.")
     return array, single
-
-
-class Actions:
-    """Converts batches of actions between model units and env units."""
-
-    def __init__(self, space: Any) -> None:
-        self.space = space
-        self.discrete = isinstance(space, spaces.Discrete)
-        self.shape: tuple[int, ...]  # Of one action in model units.
-        if self.discrete:
-            self.size, self.start, self.shape = int(space.n), int(space.start), ()
-            self.dtype: np.dtype[Any] = np.dtype(np.int64)
-            return
-        if not isinstance(space, spaces.Box) or np.dtype(space.dtype).kind != "f":
-            raise UsageError(
-                f"The action space {space!r} is not supported. Use Gymnasium's Discrete, or a Box of floats; "
-                "a gymnasium.ActionWrapper can translate from either."
-            )
-        self.low, self.high = (bound.astype(np.float64).ravel() for bound in (space.low, space.high))
-        unbounded = np.flatnonzero(np.maximum(abs(self.low), abs(self.high)) > _LARGEST_BOUND)
-        if unbounded.size:
-            i = unbounded[0]
-            raise UsageError(
-                f"Action dimension {i} has the bounds [{self.low[i]:g}, {self.high[i]:g}]. Actions are "
-                "squashed into their bounds, so give the action space the finite range that the env takes."
-            )
-        self.size, self.shape, self.dtype = self.low.size, (self.low.size,), np.dtype(np.float32)
-        self.centre, self.radius = (self.low + self.high) / 2, (self.high - self.low) / 2
-
-    def to_env(self, actions: Array) -> Array:
-        """A batch (n, *self.shape) in model units as one of (n, *space.shape) in env units."""
-        if self.discrete:
-            return (actions + self.start if self.start else actions).astype(self.space.dtype, copy=False)
-        scaled = np.minimum(np.maximum(self.centre + actions * self.radius, self.low), self.high)
-        return scaled.astype(self.space.dtype).reshape(-1, *self.space.shape)
-
-    def outside(self, actions: Array) -> Array:
-        """A mask of the illegal elements in env actions of (n, *self.shape). Rounding past a bound is legal."""
-        if self.discrete:
-            return ~((actions >= self.start) & (actions < self.start + self.size) & (actions % 1 == 0))
-        return ~(abs(actions - self.centre) <= self.radius + 1e-5 * (self.radius + abs(self.centre)))
-
-    def from_env(self, actions: Any) -> Array:
-        """Env actions, one or a batch, as (n, *self.shape) in model units. Illegal ones are an error."""
-        array = as_array(actions)
-        if array.dtype.kind not in "biuf" or array.size % math.prod(self.shape):
-            raise UsageError(f"The action {actions!r} does not fit the action space {self.space}.")
-        array = array.reshape(-1, *self.shape)
-        if (bad := self.outside(array)).any():
-            row = int(np.argwhere(bad)[0, 0])
-            where = f" in row {row}" if len(array) > 1 else ""
-            raise UsageError(f"The action {array[row]}{where} is outside the action space {self.space}.")
-        if self.discrete:
-            return array.astype(np.int64) - self.start
-        scaled = (array - self.centre) / np.where(self.radius > 0, self.radius, np.inf)
-        return scaled.clip(-1, 1).astype(np.float32)
-
-    def uniform(self, rng: np.random.Generator, count: int) -> Array:
-        """Random actions in model units: (count, *self.shape)."""
-        if self.discrete:
-            return rng.integers(self.size, size=count)
-        return rng.uniform(-1, 1, (count, self.size)).astype(np.float32)
 
 
 def _bound_to_json(bound: Array) -> Any:

@@ -16,7 +16,7 @@ import numpy as np
 TIMEOUT = 10  # Seconds.
 
 
-def rest(address, name, version):
+def rest(address, name, version, only_output):
     connection = http.client.HTTPConnection(address, timeout=TIMEOUT)  # One for all requests.
     url = f"/v1/models/{name}/versions/{version}:predict" if version else f"/v1/models/{name}:predict"
 
@@ -27,7 +27,7 @@ def rest(address, name, version):
         if "error" in answer:
             raise SystemExit(f"The server answered: {answer['error']}")
         outputs = answer["outputs"]  # The server leaves out the name of an only output.
-        return np.array(outputs["action"] if isinstance(outputs, dict) else outputs)
+        return outputs if isinstance(outputs, dict) else {only_output: outputs}
 
     return predict
 
@@ -47,9 +47,10 @@ def over_grpc(address, name, version):
         for key, part in inputs.items():
             request.inputs[key].CopyFrom(tf.make_tensor_proto(part))
         try:
-            return tf.make_ndarray(service.Predict(request, TIMEOUT).outputs["action"])
+            outputs = service.Predict(request, TIMEOUT).outputs
         except grpc.RpcError as error:
             raise SystemExit(f"The server answered: {error.details()}") from None
+        return {key: tf.make_ndarray(part) for key, part in outputs.items()}
 
     return predict
 
@@ -63,6 +64,15 @@ def named(observation, path=()):
         }
     parts = observation.items() if isinstance(observation, dict) else enumerate(observation)
     return {name: value for key, part in parts for name, value in named(part, (*path, key)).items()}
+
+
+def action_of(outputs, space, name="action"):
+    """The first row's action. A Dict or Tuple action has an output for each part, such as ``action.valve``."""
+    if isinstance(space, gym.spaces.Dict):
+        return {key: action_of(outputs, part, f"{name}.{key}") for key, part in space.items()}
+    if isinstance(space, gym.spaces.Tuple):
+        return tuple(action_of(outputs, part, f"{name}.{i}") for i, part in enumerate(space))
+    return np.array(outputs[name], space.dtype)[0]
 
 
 def main():
@@ -79,18 +89,28 @@ def main():
     manifest = json.loads((options.export / "assets.extra" / "manifest.json").read_bytes())
     if not options.env and (manifest["wrappers_outside"] or not manifest["env"]):
         parser.error(f"pass --env, the id of an env that has the wrappers {manifest['wrappers_outside']}")
-    connect, address = (over_grpc, "127.0.0.1:8500") if options.grpc else (rest, "127.0.0.1:8501")
-    predict = connect(options.address or address, options.name, options.version)
+    if options.grpc:
+        predict = over_grpc(options.address or "127.0.0.1:8500", options.name, options.version)
+    else:
+        predict = rest(
+            options.address or "127.0.0.1:8501", options.name, options.version, manifest["outputs"][0]
+        )
 
     env, rng = gym.make(options.env or manifest["env"]), np.random.default_rng(0)
     (observation, _), total, steps, done = env.reset(seed=0), 0.0, 0, False
+    # A policy with history has a state, which the server does not keep. Zeros begin an episode.
+    has_state = "next_state" in manifest["outputs"]
+    state = np.zeros(manifest["inputs"]["state"]["shape"][1]) if has_state else None
     while not done:
         parts = named(observation)
+        if has_state:  # A key of the observation that is spelt "state" gives way.
+            parts = {**parts, "observation.state": parts.get("state"), "state": state}
         inputs = {key: np.array([parts[key]], each["dtype"]) for key, each in manifest["inputs"].items()}
         if options.explore:
             inputs["seed"] = rng.integers(2**53, size=1)
-        (action,) = predict("sample" if options.explore else "serving_default", inputs)
-        observation, reward, terminated, truncated, _ = env.step(action.astype(env.action_space.dtype))
+        outputs = predict("sample" if options.explore else "serving_default", inputs)
+        state = outputs["next_state"][0] if has_state else None
+        observation, reward, terminated, truncated, _ = env.step(action_of(outputs, env.action_space))
         total, steps, done = total + float(reward), steps + 1, terminated or truncated
     print(f"Return {total:.3f} in {steps} steps")
 

@@ -78,3 +78,13 @@ def test_an_endless_env_is_pointed_out():
 def test_a_fault_is_named_with_its_step(fault, message, monkeypatch):
     monkeypatch.setitem(globals(), "print", lambda _: None)
     assert message in refusal("check", f"{__name__}:Meter", "--env-kwargs", f"fault: {fault}")
+
+
+@pytest.mark.parametrize(
+    ("name", "algorithms", "shown"),
+    [("dict", ["sac"], "action.valve"), ("multi-discrete", ["dqn", "sac"], "(2,)")],
+)
+def test_it_reports_actions_with_several_parts(name, algorithms, shown):
+    line = ("check", "part_envs:Parts", "--env-kwargs", f"{{name: {name}}}")
+    assert as_json(*line)["algorithms"] == algorithms
+    assert shown in succeeds(*line).out

@@ -240,3 +240,20 @@ def test_help_loads_nothing_heavy():
     assert "--run-dir" in result.stdout
     assert "typer" in loaded
     assert not loaded & {"tensorflow", "matplotlib", "distributed", "optuna", "rich", "ruamel", "pyarrow"}
+
+
+def test_history_and_action_parts_go_from_train_to_a_scored_export(tmp_path):
+    small = [
+        "--set=policy_kwargs.net_arch=[8]",
+        "--set=jit_compile=false",
+        "--set=eval_episodes=4",
+        "--steps=120",
+    ]
+    succeeds("train", "sac", "part_envs:Parts", "--history", 3, "--run-dir", tmp_path / "run", *small)
+    succeeds("export", tmp_path / "run", tmp_path / "served", "--format=onnx")
+    manifest = json.loads((tmp_path / "served" / "1" / "assets.extra" / "manifest.json").read_bytes())
+    assert manifest["outputs"] == ["action.valve", "action.mode", "next_state"]
+    scores = [
+        as_json("eval", tmp_path / each, "--env=part_envs:Parts")["mean_return"] for each in ("run", "served")
+    ]
+    assert scores[0] == pytest.approx(scores[1], abs=1e-3)

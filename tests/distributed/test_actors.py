@@ -16,11 +16,13 @@ import psutil
 import pytest
 from counting_envs import Counting, Pictures
 from model_tasks import CUES, NEVER, Cue, Spy, idle, small
+from part_envs import Parts, Recall
 from remote_envs import Echo, Line, Tagged
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from tf2rl_offpolicy import (
     DQN,
+    SAC,
     TD3,
     HerReplayBuffer,
     InexactResumeWarning,
@@ -32,6 +34,7 @@ from tf2rl_offpolicy import (
     VecMonitor,
     VecNormalize,
     WorkerError,
+    evaluate_policy,
     make_vec_env,
 )
 from tf2rl_offpolicy.distributed import Actors, _cluster, _source
@@ -293,3 +296,21 @@ def test_a_killed_worker_costs_its_unsent_chunk_and_is_replaced(two):
         model.learn(5000, until(kill_one_then_wait_for_a_third), actors=two(env=make))
     assert len(tags(model)) == 3
     assert_sound(model)
+
+
+@pytest.mark.parametrize(
+    ("kind", "make", "least"),
+    [
+        (DQN, Recall, -0.1),
+        (SAC, functools.partial(Parts, "dict"), -1.2),
+        (DQN, functools.partial(Parts, "multi-binary"), -0.1),
+    ],
+)
+def test_actors_keep_their_history_and_take_actions_with_parts(two, kind, make, least):
+    settings = {"learning_rate": 0.01, "batch_size": 32, "gamma": 0.5, "train_freq": 1, "jit_compile": True}
+    settings.update({"target_update_interval": 20} if kind is DQN else {"ent_coef": "auto_0.05"})
+    model = small(kind, make_vec_env(make, 1), history=3, policy_kwargs={"net_arch": [32]}, **settings)
+    model.learn(1500, actors=two(env=make))
+    arrays = model.replay_buffer.to_arrays()
+    assert arrays["reward"][-300:].sum() / 100 > 3 * least - 0.5  # The actors' own episodes, which explore.
+    assert evaluate_policy(model, make_vec_env(make, 3), 30)[0] > least

@@ -30,14 +30,14 @@ INTERNAL = {
     "Monitor": "allow_next_reset leave_file log_episode",
     "VecMonitor": "is_monitor log_episode",
     "MemberVecEnv": "reset_some",
-    "ExpertDataset": "row_batches split_rows",
+    "ExpertDataset": "first_rows row_batches split_rows",
     "OffPolicyAlgorithm": "trainer",
     "BaseCallback": "child_callbacks keeps_run_stopped",
     "ProgressBarCallback": "close_bar",
     "HParam": "plain_values",
     "Video": "pixels",
     "Logger": "clear has_lost_row",
-    "ActWrapper": "acting origin greedy_outputs has_wrapper_statistics takes_raw_observations",
+    "ActWrapper": "acting origin graph_inputs greedy_outputs has_wrapper_statistics takes_raw_observations",
     "ExportedPolicy": "has_wrapper_statistics takes_raw_observations",
 }
 

@@ -14,8 +14,8 @@ from counting_envs import Counting, Fragile, Walk, fingerprint, through_a_file
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
 from stored_envs import STORED, MyMonitor
 
+from tf2rl_offpolicy._actions import Actions
 from tf2rl_offpolicy._errors import FileFormatError
-from tf2rl_offpolicy._spaces import Actions
 from tf2rl_offpolicy.envs import (
     DummyVecEnv,
     Monitor,

@@ -14,6 +14,7 @@ from pathlib import Path
 import numpy as np
 from cluster_keys import address_of
 from command_line import as_json
+from part_envs import Parts
 
 import tf2rl_offpolicy as rl
 from tf2rl_offpolicy.distributed._cluster import connect
@@ -77,10 +78,15 @@ def main(folder):
     omega.save(folder / "goals.zip", include=["replay_buffer"])
     drawn = omega.replay_buffer.sample(8)
 
+    plant = rl.SAC("MlpPolicy", Parts("dict"), history=3, **small).learn(40)
+    plant.save(folder / "parts.zip", include=["replay_buffer"])
+    state = plant.predict([1.0], deterministic=True)[1]
+
     for lock in folder.rglob(".lock"):
         lock.unlink()
     expected = {
         "commands": commands,
+        "parts": {"state": state, "action": plant.predict([0.0], state, deterministic=True)[0]},
         "goals": {"cutoff": omega.ag_curiosity.cutoff, "goals": drawn.observations["desired_goal"]},
         "sac": {
             "raw": raw,
@@ -99,7 +105,7 @@ def main(folder):
             "replay": dqn.replay_buffer.to_arrays(),
         },
     }
-    (folder / "expected.json").write_text(json.dumps(expected, default=np.ndarray.tolist) + "\n")
+    (folder / "expected.json").write_text(json.dumps(expected, default=lambda array: array.tolist()) + "\n")
 
 
 if __name__ == "__main__":

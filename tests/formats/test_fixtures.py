@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import tensorflow as tf
+from part_envs import Parts
 
 import tf2rl_offpolicy as rl
 from tf2rl_offpolicy.serving._assets import MANIFEST, MANIFEST_VERSION
@@ -63,6 +64,17 @@ def test_a_model_acts_as_it_did_and_trains_on(folder, sac):
     assert_close(model.alpha, sac["alpha"])
     assert_close(model.act(sac["raw"], stochastic=False), sac["actions"])
     assert_close(model.q_values(sac["normalized"]), sac["q_values"])
+    assert model.learn(5, reset_num_timesteps=False).n_updates == 37
+
+
+@pytest.mark.parametrize("folder", FOLDERS[1:], ids=lambda path: path.name)
+def test_a_model_with_history_and_action_parts_takes_the_state_that_it_gave(folder):
+    expected = json.loads((folder / "expected.json").read_text())["parts"]
+    model = rl.SAC.load(folder / "parts.zip", Parts("dict"))
+    for policy in (model, rl.ActWrapper.load(folder / "parts.zip")):
+        assert_close(policy.predict([1.0], deterministic=True)[1], expected["state"])
+        for key, part in policy.predict([0.0], expected["state"], deterministic=True)[0].items():
+            assert_close(part, expected["action"][key])
     assert model.learn(5, reset_num_timesteps=False).n_updates == 37
 
 

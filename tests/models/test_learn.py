@@ -58,7 +58,10 @@ def test_an_id_or_a_plain_env_becomes_a_monitored_vector_env():
         (lambda: DQN("MlpPolicy", Ticks(), keras.optimizers.schedules.CosineDecay(1.0, 9)), "counts steps"),
         (lambda: DQN("MlpPolicy", make_vec_env(Ticks, 2), support_multi_env=False), "2 envs"),
         (lambda: DQN("MlpPolicy", None), "needs an env"),
-        (lambda: DQN("MlpPolicy", box_ticks()), "Discrete action space"),
+        (
+            lambda: DQN("MlpPolicy", box_ticks()),
+            "needs a Discrete, MultiDiscrete or MultiBinary action space",
+        ),
         (lambda: TD3("MlpPolicy", Ticks()), "Box action space"),
         (lambda: SAC("MlpPolicy", box_ticks(), ent_coef="learned"), "ent_coef must be"),
         (lambda: SAC("MlpPolicy", box_ticks(), use_sde=True, sde_support=False), "sde_support"),

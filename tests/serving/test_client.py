@@ -21,12 +21,18 @@ from serving_tools import Task, box, signatures
 from tensorflow_serving.apis import predict_pb2, prediction_service_pb2_grpc
 from tensorflow_serving.config import model_server_config_pb2
 
-from tf2rl_offpolicy import DQN, TD3
+from tf2rl_offpolicy import DQN, SAC, TD3
 from tf2rl_offpolicy.serving import _saved_model
 
 ROOT = Path(__file__).parents[2]
 GUIDE = (ROOT / "docs" / "deployment.md").read_text("utf-8")
 ARM = spaces.Dict({"arm": spaces.Dict({"angle": box(2, dtype=np.float64)}), "gear": spaces.Discrete(3)})
+PLANT = spaces.Dict(state=box(2), gear=spaces.Discrete(3))
+VALVES = spaces.Dict(mode=spaces.Discrete(3, start=1), valves=spaces.Tuple([box(1), box(2, low=3, high=9)]))
+
+
+def paid(observation, action):
+    return float(action["mode"] + 10 * action["valves"][0][0] + action["valves"][1][1])
 
 
 class Server:
@@ -76,10 +82,12 @@ class Server:
 def served(tmp_path_factory):
     server = Server(tmp_path_factory.mktemp("models"))
     gym.register("ClientArm-v0", lambda: Task(ARM, box(2, low=3, high=9)))
+    gym.register("ClientPlant-v0", lambda: Task(PLANT, VALVES, paid))
     small = {"buffer_size": 8, "policy_kwargs": {"net_arch": [8]}, "jit_compile": False, "seed": 0}
     models = {
         "cartpole": DQN("MlpPolicy", "CartPole-v1", **small),
         "arm": TD3("MultiInputPolicy", "ClientArm-v0", **small),
+        "plant": SAC("MultiInputPolicy", "ClientPlant-v0", history=3, **small),
     }
     for name, model in models.items():
         model.export(server.root / name)
@@ -107,7 +115,7 @@ def served(tmp_path_factory):
         yield server, models
         rpc.stop(None).wait()
         rest.shutdown()
-    del gym.registry["ClientArm-v0"]
+    del gym.registry["ClientArm-v0"], gym.registry["ClientPlant-v0"]
 
 
 @pytest.fixture(params=["rest", "grpc"])
@@ -126,12 +134,15 @@ def client(request, served, monkeypatch, capsys):
     return run
 
 
-@pytest.mark.parametrize(("name", "env_id"), [("cartpole", "CartPole-v1"), ("arm", "ClientArm-v0")])
+@pytest.mark.parametrize(
+    ("name", "env_id"), [("cartpole", "CartPole-v1"), ("arm", "ClientArm-v0"), ("plant", "ClientPlant-v0")]
+)
 def test_the_client_earns_what_the_model_earns(client, served, name, env_id):
     env, rewards, ends = gym.make(env_id), [], ()
-    observation, _ = env.reset(seed=0)
+    (observation, _), state = env.reset(seed=0), None
     while not any(ends):
-        observation, reward, *ends, _ = env.step(served[1][name].act(observation, stochastic=False))
+        action, state = served[1][name].predict(observation, state, deterministic=True)
+        observation, reward, *ends, _ = env.step(action)
         rewards.append(reward)
     assert (
         client(name)

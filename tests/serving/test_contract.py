@@ -219,7 +219,7 @@ def test_warm_up_records_are_requests_for_both_signatures(exports, name):
 
 def test_the_manifest_describes_spaces_versions_and_training(exports):
     manifest = json.loads((exports["dqn"].folder / "assets.extra" / "manifest.json").read_text())
-    assert manifest["version"] == 1
+    assert manifest["version"] == 2
     assert (manifest["algorithm"], manifest["env"], manifest["steps"]) == ("DQN", "CartPole-v1", 20)
     assert manifest["inputs"] == {"observation": {"dtype": "float32", "shape": [None, 4]}}
     assert manifest["observation_space"]["shape"] == [4]

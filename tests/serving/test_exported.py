@@ -130,7 +130,7 @@ def test_a_cut_off_file_is_named(paths, format, tmp_path):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"version": 2}, "has format version 2"),
+        ({"version": 99}, "has format version 99"),
         ({"format": "x"}, "was not written"),
         ({"action_space": 1}, "is cut"),
     ],

@@ -19,8 +19,8 @@ from gymnasium import spaces
 from serving_tools import Task, batch_of, box, inputs_of, signatures
 
 from tf2rl_offpolicy import DQN, SAC, TD3, ActWrapper, DummyVecEnv, ExportError, VecNormalize
+from tf2rl_offpolicy._actions import Actions
 from tf2rl_offpolicy._errors import MissingExtraError
-from tf2rl_offpolicy._spaces import Actions
 from tf2rl_offpolicy.serving import _conversion, _onnx, _saved_model, _tflite
 from tf2rl_offpolicy.serving._signatures import Arithmetic, Signature, uniform_by_row
 

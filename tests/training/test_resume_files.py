@@ -32,6 +32,7 @@ from resumable_runs import (
 )
 
 import tf2rl_offpolicy as rl
+from tf2rl_offpolicy.state import _archive
 
 
 @pytest.fixture(scope="module")
@@ -238,3 +239,18 @@ def test_a_thousand_mutated_model_files_each_load_the_same_or_are_named(tmp_path
             assert summary(loaded) == expected
             results["loaded"] += 1
     assert results["refused"] > results["loaded"] > 0
+
+
+def test_state_that_no_hook_claims_is_refused_and_not_dropped(tmp_path):
+    learn(dqn(tmp_path), tmp_path, total=30)
+    newest = checkpoints(tmp_path)[-1]
+    state = _archive.read(newest, "checkpoint")
+    _archive.write(newest, "checkpoint", {**state, "hooks": {**state["hooks"], "unheard_of": {"count": 1}}})
+    with pytest.raises(rl.FileFormatError, match=r"no part of a run claims.*unheard_of"):
+        learn(dqn(tmp_path), tmp_path, total=60)
+
+
+def test_a_resume_without_a_callback_that_had_state_is_not_exact(tmp_path):
+    learn(dqn(tmp_path), tmp_path, rl.EvalCallback("CartPole-v1", n_eval_episodes=1, eval_freq=20), total=30)
+    with pytest.warns(rl.InexactResumeWarning, match="EvalCallback"):
+        learn(dqn(tmp_path), tmp_path, total=60)

@@ -19,7 +19,7 @@ from tf2rl_offpolicy._settings import (
 )
 from tf2rl_offpolicy.algorithms._config import Rate
 from tf2rl_offpolicy.algorithms._sac_config import SACConfig
-from tf2rl_offpolicy.networks._architecture import activation
+from tf2rl_offpolicy.networks._policy_options import activation
 from tf2rl_offpolicy.trainer._translation import model_settings
 from tf2rl_offpolicy.training._identity import excuses
 

@@ -15,7 +15,8 @@ from tf2rl_offpolicy.algorithms._base import Algorithm, GradientStep
 from tf2rl_offpolicy.algorithms._config import Config, Rate, rate
 from tf2rl_offpolicy.exploration._actor import ActionNoiseSettings
 from tf2rl_offpolicy.networks import _critics
-from tf2rl_offpolicy.networks._architecture import Architecture, Layers
+from tf2rl_offpolicy.networks._architecture import Architecture
+from tf2rl_offpolicy.networks._policy_options import Layers
 from tf2rl_offpolicy.networks._random_layers import RandomLayers
 
 
@@ -41,31 +42,31 @@ class ActorCritic(Algorithm):
     """A subclass's ``build`` calls ``build_critics``, makes the actor, and then calls ``build_optimizers``."""
 
     config: ActorCriticConfig
-    takes_discrete_actions = False
+    takes_choices = False
 
     def build_critics(
         self, layers: Layers, count: int, policy_keys: Collection[str], initializer: str = "fan_in"
     ) -> None:
         """``layers`` and ``count`` are defaults. ``policy_keys`` are further keys that ``policy_kwargs`` may have."""
         config, actions = self.config, self.actions
-        if actions.discrete and not self.takes_discrete_actions:
+        if actions.has_choices and not self.takes_choices:
+            others = "SAC" if actions.box_size else "DQN or SAC"
             raise UsageError(
-                f"This algorithm needs a Box action space, but the env's is {actions.space}. Use DQN or SAC."
+                f"This algorithm needs a Box action space, but the env's is {actions.space}. Use {others}."
             )
         self.architecture = Architecture(
-            config.policy,
-            config.policy_kwargs,
+            config,
             self.observation_space,
+            actions,
             layers=layers,
             initializer=initializer,
             extra=["n_critics", "share_features_extractor", *policy_keys],
-            float_images=config.convolve_float_images,
         )
         self.actor_trunk = self.architecture.trunk()
         self.networks["critic"] = _critics.critics(
             self.architecture,
             self.critic_trunk(),
-            0 if actions.discrete else actions.size,
+            actions.box_size,
             self.architecture.options.n_critics or count,
             self.critic_width(),
         )

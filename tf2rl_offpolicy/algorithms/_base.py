@@ -11,9 +11,10 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from tf2rl_offpolicy._actions import Actions
 from tf2rl_offpolicy._clock import Clock
 from tf2rl_offpolicy._errors import UsageError, suggest
-from tf2rl_offpolicy._spaces import Actions, Array, Space
+from tf2rl_offpolicy._spaces import Array, Space
 from tf2rl_offpolicy.algorithms._config import Config, Rate
 from tf2rl_offpolicy.exploration._explorer import Explorer
 from tf2rl_offpolicy.networks import _freezing

@@ -22,7 +22,7 @@ from tf2rl_offpolicy._settings import (
 from tf2rl_offpolicy.envs._settings import EnvSettings
 from tf2rl_offpolicy.exploration._explorer import ExplorationSettings
 from tf2rl_offpolicy.logs._settings import LogSettings
-from tf2rl_offpolicy.networks._architecture import PolicyOptions
+from tf2rl_offpolicy.networks._policy_options import PolicyOptions
 from tf2rl_offpolicy.networks._settings import NetworkSettings
 from tf2rl_offpolicy.replay._settings import ReplaySettings
 
@@ -66,6 +66,10 @@ class Config(EnvSettings, LogSettings, NetworkSettings, ReplaySettings, Explorat
         self._refuse_idle()
         if self.use_sde and not (self.has_sde and self.sde_support):
             raise UsageError("use_sde=True needs SAC, with sde_support=True.")
+        if self.history > 1 and self.goal_curiosity is not None:
+            raise UsageError(
+                "goal_curiosity values goals from single observations, so it cannot go with history."
+            )
         if self.scale_rewards is True and (names := self.settings_in_reward_units):
             raise UsageError(
                 f"scale_rewards=True cannot go with {names[0]}, which needs the env's own rewards. Leave one out."

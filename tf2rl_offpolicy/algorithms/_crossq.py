@@ -15,7 +15,7 @@ from tf2rl_offpolicy.algorithms._base import GradientStep, Metrics
 from tf2rl_offpolicy.algorithms._config import Rate
 from tf2rl_offpolicy.algorithms._sac import GAUSSIAN_KEYS, SoftActorCritic
 from tf2rl_offpolicy.algorithms._sac_config import SoftConfig
-from tf2rl_offpolicy.networks._architecture import BATCH_NORM_KEYS
+from tf2rl_offpolicy.networks._policy_options import BATCH_NORM_KEYS
 from tf2rl_offpolicy.replay._views import Batch
 
 

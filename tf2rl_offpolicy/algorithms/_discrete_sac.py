@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 import tensorflow as tf
 
+from tf2rl_offpolicy._actions import Actions
 from tf2rl_offpolicy._clock import Clock
 from tf2rl_offpolicy._errors import UsageError
 from tf2rl_offpolicy.algorithms import _losses
@@ -32,20 +33,24 @@ _BOX_SETTINGS = (
 )
 
 
+def refuse_box_settings(config: SACConfig, actions: Actions) -> None:
+    for name in _BOX_SETTINGS:
+        if (value := getattr(config, name)) != config.fields()[name].default:
+            raise UsageError(
+                f"SAC with {name}={value!r} needs a Box action space, but the env's is {actions.space}. "
+                f"Use {'SAC' if actions.box_size else 'DQN, or SAC'} without {name}."
+            )
+
+
 class DiscreteSoftActorCritic(SoftActorCritic):
     config_class = SACConfig
     config: SACConfig
     policy: CategoricalPolicy  # type: ignore[assignment]
-    takes_discrete_actions = True
+    takes_choices = True
 
     def build(self) -> None:
         config, actions = self.config, self.actions
-        for name in _BOX_SETTINGS:
-            if (value := getattr(config, name)) != config.fields()[name].default:
-                raise UsageError(
-                    f"SAC with {name}={value!r} needs a Box action space, but the env's is {actions.space}. "
-                    f"Use DQN, or SAC without {name}."
-                )
+        refuse_box_settings(config, actions)
         if not isinstance(config.target_entropy, str) and not 0 < config.target_entropy < math.log(
             actions.size
         ):

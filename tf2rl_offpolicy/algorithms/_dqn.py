@@ -28,12 +28,18 @@ from tf2rl_offpolicy._settings import (
 from tf2rl_offpolicy.algorithms import _losses
 from tf2rl_offpolicy.algorithms._base import Algorithm, GradientStep, Metrics, penalty
 from tf2rl_offpolicy.algorithms._config import Config, Rate
-from tf2rl_offpolicy.exploration._epsilon import EpsilonGreedy, EpsilonSettings, PerturbedGreedy
+from tf2rl_offpolicy.exploration._epsilon import (
+    EpsilonByChoice,
+    EpsilonGreedy,
+    EpsilonSettings,
+    PerturbedGreedy,
+)
 from tf2rl_offpolicy.networks._architecture import Architecture
 from tf2rl_offpolicy.networks._calls import Call, compile_function
 from tf2rl_offpolicy.networks._discrete import EpsilonGreedyPolicy, expected
 from tf2rl_offpolicy.networks._parameter_noise import ParameterNoise, perturbable
 from tf2rl_offpolicy.networks._policies import float32
+from tf2rl_offpolicy.networks._several import BranchingPolicy
 from tf2rl_offpolicy.networks._weights import Target, using
 from tf2rl_offpolicy.replay._views import Batch
 from tf2rl_offpolicy.state._tree import State
@@ -80,6 +86,8 @@ class DQNConfig(EpsilonSettings, Config):
         super().__post_init__()
         self.refuse_unused("param_noise", "param_noise_filter_func")
         self.refuse_unused("noisy", "noisy_std")
+        if self.param_noise and self.history > 1:
+            raise UsageError("param_noise cannot go with history. Use noisy, or ε alone.")
         if self.noisy and self.param_noise:
             raise UsageError("noisy and param_noise are two ways to explore by noisy weights. Choose one.")
         shaping = [
@@ -96,13 +104,6 @@ class DQNConfig(EpsilonSettings, Config):
             )
 
 
-def _taken(values: tf.Tensor, action: tf.Tensor) -> tf.Tensor:
-    """Each row's entry for its ``action``, [batch]. ``values`` is [batch, actions] or [batch, actions, quantiles]."""
-    if values.shape.rank == 2:
-        return _losses.value_of(values, action)
-    return tf.reduce_sum(values * tf.one_hot(action, values.shape[1])[:, :, None], 1)
-
-
 class DeepQ(Algorithm):
     config_class = DQNConfig
     config: DQNConfig
@@ -110,22 +111,27 @@ class DeepQ(Algorithm):
 
     def build(self) -> None:
         config, actions = self.config, self.actions
-        if not actions.discrete:
+        if actions.box_size:
             raise UsageError(
-                f"DQN needs a Discrete action space, but the env's is {actions.space}. Use SAC or TD3."
+                f"DQN needs a Discrete, MultiDiscrete or MultiBinary action space, but the env's is {actions.space}. "
+                f"Use {'SAC' if actions.has_choices else 'SAC or TD3'}."
+            )
+        if config.param_noise and not actions.discrete:
+            raise UsageError(
+                f"param_noise needs one Discrete action, but the env's are {actions.space}. Use noisy."
             )
         self.architecture = Architecture(
-            config.policy,
-            config.policy_kwargs,
+            config,
             self.observation_space,
+            actions,
             layers=[] if "Cnn" in config.policy else [64, 64],
             initializer="fan_in" if config.noisy else "glorot_uniform",
             extra=["q_func"],
             noisy_std=config.noisy_std if config.noisy else None,
-            float_images=config.convolve_float_images,
         )
         network = self.architecture.q_network(actions.size, config.dueling, config.n_quantiles)
-        self.policy = EpsilonGreedyPolicy(self.architecture.inputs, actions, network, config.action_mask_key)
+        policy_class = EpsilonGreedyPolicy if actions.discrete else BranchingPolicy
+        self.policy = policy_class(self.architecture.inputs, actions, network, config.action_mask_key)
         self._baselines = config.conventions == "baselines"
         self.rollout_delay = int(self._baselines)
         clipping = (
@@ -153,7 +159,7 @@ class DeepQ(Algorithm):
             atoms=bool(self.config.n_quantiles),
         )
         with optimizer.tape() as tape, policy.noise.given(step.noise.get("online")):
-            q = _taken(policy.forward(batch.observation, training=True), batch.action)
+            q = policy.value_of(policy.forward(batch.observation, training=True), batch.action)
             if self.config.n_quantiles:
                 losses = _losses.quantile_huber(q, target)
                 q, target = tf.reduce_mean(q, 1), tf.reduce_mean(target, 1)
@@ -170,16 +176,17 @@ class DeepQ(Algorithm):
             values = float32(self.targets["q_net"](policy.inputs(observation)))
         if self.config.double_q:
             online_values = policy.noisy_scores(observation, step.noise.get("choice"))
-            return _taken(values, policy.best(online_values, observation))
-        if self.config.n_quantiles:
-            return _taken(values, policy.best(expected(values), observation))
+            return policy.value_of(values, policy.best(online_values, observation))
+        if self.config.n_quantiles or not self.actions.discrete:
+            return policy.value_of(values, policy.best(expected(values), observation))
         return tf.reduce_max(policy.masked(values, observation), 1)
 
     def act(self, observation: Sequence[tf.Tensor], noise: tf.Tensor) -> tf.Tensor:
         return self.policy.masked(self.policy.noisy_scores(observation, noise), observation)
 
     def q_values(self, observation: Sequence[tf.Tensor], action: tf.Tensor) -> tf.Tensor:
-        return self.policy.scores(observation)
+        scores = self.policy.scores(observation)
+        return scores if self.actions.discrete else self.policy.value_of(scores, action)
 
     def noise_shapes(self, batch_size: int) -> dict[str, tuple[int, ...]]:
         """Noisy layers have one draw for each pass, which the whole batch shares."""
@@ -218,7 +225,7 @@ class DeepQ(Algorithm):
         arguments = (self.config, self.policy, clock, self.streams["exploration"], not self._baselines)
         if self.config.param_noise:
             return PerturbedGreedy(*arguments, self._parameter_noise())
-        return EpsilonGreedy(*arguments)
+        return EpsilonGreedy(*arguments) if self.actions.discrete else EpsilonByChoice(*arguments)
 
     def _parameter_noise(self) -> ParameterNoise:
         variables, inputs = self.policy.variables, self.policy.inputs
@@ -232,12 +239,8 @@ class DeepQ(Algorithm):
             with using(variables, weights):
                 return self.act(observation, None)
 
-        specs = [
-            tf.TensorSpec((None, *leaf.shape), dtype)
-            for leaf, dtype in zip(inputs.leaves, inputs.dtypes, strict=True)
-        ]
         weights, rng = [variable.value for variable in variables], self.streams["exploration"]
-        return ParameterNoise(q_values, weights, chosen, specs, self.device, rng)
+        return ParameterNoise(q_values, weights, chosen, inputs.specs(), self.device, rng)
 
     def get_state(self) -> State:
         return {**super().get_state(), "elapsed": self.counted_steps, "copy_due": self._copy_due}

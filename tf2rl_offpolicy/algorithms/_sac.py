@@ -21,8 +21,8 @@ from tf2rl_offpolicy.algorithms._config import Rate
 from tf2rl_offpolicy.algorithms._sac_config import SoftConfig, SoftTargetConfig
 from tf2rl_offpolicy.exploration._actor import ActorExplorer, GaussianExplorer
 from tf2rl_offpolicy.networks._adam import Adam
-from tf2rl_offpolicy.networks._architecture import SDE_KEYS
 from tf2rl_offpolicy.networks._gaussian import GaussianPolicy, StateDependentPolicy
+from tf2rl_offpolicy.networks._policy_options import SDE_KEYS
 from tf2rl_offpolicy.replay._views import Batch
 from tf2rl_offpolicy.state._tree import State
 
@@ -158,7 +158,7 @@ class SoftActorCritic(ActorCritic):
         names += [f"qf{i + 1}_loss" for i in range(self.n_critics)]
         if self.config.learns_alpha:
             names.append("ent_coef_loss")
-        if not self.actions.discrete:
+        if self.actions.box_size:
             names.append("log_prob_mean")
         if self.config.use_sde:
             names.append("std")
@@ -190,9 +190,10 @@ class SoftActorCritic(ActorCritic):
         """A new ``ent_coef`` or ``init_log_alpha`` starts α anew."""
         if not {"ent_coef", "init_log_alpha"} & set(changed):
             return state
-        parameters = {name: value for name, value in state["parameters"].items() if name != "log_ent_coef"}
-        if self.config.learns_alpha:
-            parameters["log_ent_coef"] = self.get_parameters()["log_ent_coef"]
+        parameters = {
+            name: value for name, value in state["parameters"].items() if "log_ent_coef" not in name
+        }
+        parameters |= {name: value for name, value in self.get_parameters().items() if "log_ent_coef" in name}
         optimizers = {name: each for name, each in state["optimizers"].items() if name != "ent_coef"}
         return {**state, "parameters": parameters, "optimizers": optimizers}
 

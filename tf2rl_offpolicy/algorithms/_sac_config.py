@@ -44,7 +44,7 @@ class SoftConfig(ActorCriticConfig):
     target_entropy: float | str = setting(
         "auto",
         either(one_of("auto"), number()),
-        "`'auto'` is minus the action's size, or ½ log n for n legal Discrete actions.",
+        "`'auto'` is minus the number of continuous components. Without any, it is ½ log n for n legal actions.",
     )
     policy_delay: int = setting(1, integer(1), "Critic updates per update of the actor and α.")
     sde_support: bool = with_default(ActorCriticConfig, "sde_support", True)

@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import tensorflow as tf
 
+from tf2rl_offpolicy._actions import Actions
 from tf2rl_offpolicy._errors import UsageError
-from tf2rl_offpolicy._spaces import Actions
 from tf2rl_offpolicy.algorithms import _losses
 from tf2rl_offpolicy.algorithms._base import Algorithm, GradientStep, Metrics, penalty
+from tf2rl_offpolicy.algorithms._choices_sac import ChoicesSoftActorCritic
 from tf2rl_offpolicy.algorithms._config import Config
 from tf2rl_offpolicy.algorithms._discrete_sac import DiscreteSoftActorCritic
+from tf2rl_offpolicy.algorithms._mixed_sac import MixedSoftActorCritic
 from tf2rl_offpolicy.algorithms._sac import GAUSSIAN_KEYS, SoftActorCritic
 from tf2rl_offpolicy.algorithms._sac_config import SACConfig
-from tf2rl_offpolicy.networks._architecture import OWN_NETWORK_KEYS
+from tf2rl_offpolicy.networks._policy_options import OWN_NETWORK_KEYS
 from tf2rl_offpolicy.networks._weights import Target
 from tf2rl_offpolicy.replay._views import Batch
 
@@ -30,6 +32,8 @@ class TwinQ(SoftActorCritic):
         assert isinstance(config, SACConfig)
         if actions.discrete:
             return DiscreteSoftActorCritic
+        if actions.has_choices:
+            return MixedSoftActorCritic if actions.box_size else ChoicesSoftActorCritic
         if config.conventions == "yarll":
             return YarllValueForm if config.value_network else Yarll
         return ValueForm if config.value_network else TwinQ

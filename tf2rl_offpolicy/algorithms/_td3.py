@@ -17,8 +17,8 @@ from tf2rl_offpolicy.algorithms._actor_critic import ActorCritic, ActorCriticCon
 from tf2rl_offpolicy.algorithms._base import GradientStep, Metrics, penalty
 from tf2rl_offpolicy.algorithms._config import Config, Rate
 from tf2rl_offpolicy.exploration._actor import DeterministicExplorer
-from tf2rl_offpolicy.networks._architecture import OWN_NETWORK_KEYS
 from tf2rl_offpolicy.networks._policies import DeterministicPolicy
+from tf2rl_offpolicy.networks._policy_options import OWN_NETWORK_KEYS
 from tf2rl_offpolicy.networks._weights import Target
 from tf2rl_offpolicy.replay._views import Batch
 

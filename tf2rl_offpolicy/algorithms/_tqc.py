@@ -15,7 +15,7 @@ from tf2rl_offpolicy.algorithms import _losses
 from tf2rl_offpolicy.algorithms._base import GradientStep, Metrics, penalty
 from tf2rl_offpolicy.algorithms._sac import GAUSSIAN_KEYS, SoftActorCritic, critic_metrics
 from tf2rl_offpolicy.algorithms._sac_config import SoftTargetConfig
-from tf2rl_offpolicy.networks._architecture import PolicyOptions
+from tf2rl_offpolicy.networks._policy_options import PolicyOptions
 from tf2rl_offpolicy.networks._weights import Target
 from tf2rl_offpolicy.replay._views import Batch
 

@@ -74,6 +74,7 @@ def train(
     steps: options.Steps = None,
     seed: Annotated[int | None, Option(metavar="S", help="Default: 0.")] = None,
     n_envs: options.NEnvs = None,
+    history: options.History = None,
     presets: options.Presets = None,
     config: options.Config = None,
     assignments: options.Assignments = None,
@@ -94,7 +95,9 @@ def train(
     from tf2rl_offpolicy.cli import _config, _folder
 
     with _process.output_kept_clean(as_json):
-        flags = options.flags(steps=steps, seed=seed, n_envs=n_envs, prefill=prefill, actors=actors)
+        flags = options.flags(
+            steps=steps, seed=seed, n_envs=n_envs, history=history, prefill=prefill, actors=actors
+        )
         plan = _config.plan(algo, env, config, assignments or [], flags, presets or [])
         folder = run_dir or plan.default_folder()
         plan = _folder.resuming(plan, folder)
@@ -244,6 +247,7 @@ def sweep(
     ] = None,
     steps: options.Steps = None,
     n_envs: options.NEnvs = None,
+    history: options.History = None,
     presets: options.Presets = None,
     config: options.Config = None,
     assignments: options.Assignments = None,
@@ -256,7 +260,7 @@ def sweep(
     from tf2rl_offpolicy.cli import _jobs, _sweep
 
     with _process.output_kept_clean(as_json):
-        flags = options.flags(steps=steps, n_envs=n_envs, prefill=prefill)
+        flags = options.flags(steps=steps, n_envs=n_envs, history=history, prefill=prefill)
         base = _jobs.Base(algo, env, config, assignments or [], flags, presets or [])
         found = _sweep.sweep(base, seeds, grid or [], run_dir, workers, scheduler)
     _print(as_json, found, _sweep.describe(found))
@@ -281,6 +285,7 @@ def tune(
     ] = None,
     steps: options.Steps = None,
     n_envs: options.NEnvs = None,
+    history: options.History = None,
     presets: options.Presets = None,
     config: options.Config = None,
     assignments: options.Assignments = None,
@@ -293,7 +298,7 @@ def tune(
     from tf2rl_offpolicy.cli import _jobs, _tune
 
     with _process.output_kept_clean(as_json):
-        flags = options.flags(steps=steps, n_envs=n_envs, prefill=prefill)
+        flags = options.flags(steps=steps, n_envs=n_envs, history=history, prefill=prefill)
         base = _jobs.Base(algo, env, config, assignments or [], flags, presets or [])
         found = _tune.tune(base, trials, space, run_dir, workers, scheduler)
     _print(as_json, found, _tune.describe(found))

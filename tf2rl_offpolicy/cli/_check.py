@@ -13,8 +13,9 @@ import numpy as np
 from gymnasium import spaces
 from numpy.typing import ArrayLike
 
+from tf2rl_offpolicy._actions import Actions
 from tf2rl_offpolicy._registry import commands_for
-from tf2rl_offpolicy._spaces import Actions, Array, Leaf, Observations, Space
+from tf2rl_offpolicy._spaces import Array, Leaf, Observations, Space
 from tf2rl_offpolicy.cli._envs import EnvMaker
 from tf2rl_offpolicy.cli._table import table
 from tf2rl_offpolicy.envs._attributes import equal
@@ -45,7 +46,8 @@ def _resume_problems(member: Member, maker: EnvMaker) -> list[str]:
     if problems := member.start_recording():
         return problems
     actions = Actions(member.spaces()[1])
-    plays = actions.to_env(actions.uniform(np.random.default_rng(1), _BEFORE_RESTORE + _AFTER_RESTORE))
+    batch = actions.to_env(actions.uniform(np.random.default_rng(1), _BEFORE_RESTORE + _AFTER_RESTORE))
+    plays = [actions.row(batch, i) for i in range(_BEFORE_RESTORE + _AFTER_RESTORE)]
     member.reset(seed=1)
     for action in plays[:_BEFORE_RESTORE]:
         member.step(action)
@@ -115,6 +117,7 @@ def examine(name: str, kwargs: Mapping[str, Any]) -> dict[str, Any]:
         problems, stacking = _resume_problems(member, maker), member.stacking()
     columns = [np.stack(column) for column in zip(*(step.observation for step in steps), strict=True)]
     rewards, ends = [step.reward for step in steps], [i + 1 for i, step in enumerate(steps) if step.done]
+    parts = [_field(part.name, part.leaf.space) for part in actions.parts]
     action_bytes = int(np.prod(actions.shape)) * actions.dtype.itemsize
     return {
         "env": name,
@@ -122,8 +125,8 @@ def examine(name: str, kwargs: Mapping[str, Any]) -> dict[str, Any]:
             {**_field(leaf.field, leaf.space), "seen": _range(column, column)}
             for leaf, column in zip(leaves, columns, strict=True)
         ],
-        "action": _field("action", action_space),
-        "algorithms": commands_for(actions.space),
+        "action": {"name": "action", "parts": parts} if actions.has_parts else parts[0],
+        "algorithms": commands_for(actions.kind),
         "steps": len(steps),
         "rewards": _range(rewards, rewards),
         "episodes": len(ends),
@@ -141,7 +144,7 @@ def examine(name: str, kwargs: Mapping[str, Any]) -> dict[str, Any]:
 def describe(report: Mapping[str, Any]) -> str:
     fields = [
         (each["name"], each["dtype"], str(tuple(each["shape"])), each["bounds"], each.get("seen", ""))
-        for each in (*report["observations"], report["action"])
+        for each in (*report["observations"], *report["action"].get("parts", [report["action"]]))
     ]
     episodes, size, limit = "none ended", report["replay_bytes_per_step"], memory_limit()
     if report["episodes"]:

@@ -18,6 +18,9 @@ Steps = Annotated[
     str | None, Option("--steps", metavar="N", help="Env steps in all. Default: the preset's, or 100000.")
 ]
 NEnvs = Annotated[int | None, Option("--n-envs", metavar="N", help="Envs to step together. Default: 1.")]
+History = Annotated[
+    int | None, Option("--history", metavar="K", help="Observations that the policy sees. Default: 1.")
+]
 Presets = Annotated[
     list[str] | None,
     Option("--preset", metavar="P", help="One of `presets`, or none. May be repeated. Default: the env's."),

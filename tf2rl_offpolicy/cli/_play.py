@@ -168,13 +168,12 @@ def record(
 
         def frames() -> Iterator[Array]:
             nonlocal count
-            observation = envs.reset()
+            observation, state, dones = envs.reset(), None, None
             while len(returns) < episodes:
                 yield _video.picture(envs)
                 count += 1
-                observation, _, _, (info,) = envs.step(
-                    policy.predict(observation, None, None, not stochastic)[0]
-                )
+                action, state = policy.predict(observation, state, dones, not stochastic)
+                observation, _, dones, (info,) = envs.step(action)
                 if "episode" in info:
                     returns.append(info["episode"]["r"])
 

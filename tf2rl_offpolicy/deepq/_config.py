@@ -78,6 +78,7 @@ class DeepqConfig(Settings):
     param_noise_filter_func: Callable[[Any], bool] | None = _same("param_noise_filter_func")
     double_q: bool = with_default(DQNConfig, "double_q", True)
     n_steps: int = with_default(DQNConfig, "n_steps", 5)
+    history: int = _same("history")
     scale_observations: bool | str = with_default(DQNConfig, "scale_observations", "auto")
     scale_rewards: bool | str = with_default(DQNConfig, "scale_rewards", "auto")
     seed: int | None = _same("seed")

@@ -95,7 +95,9 @@ class DeepqLearner:
             _cap_gpu_memory(own.gpu_memory_fraction)
         # A built model is the user's to call on raw observations, so the trainer leaves it unscaled. But if `run` can
         # fold the scales into its weights before the user sees them, it is passed as a function, which is scaled.
-        self._can_fold = observations.plain and _folding.can_fold(q_func, observations.leaves[0])
+        self._can_fold = (
+            own.history == 1 and observations.plain and _folding.can_fold(q_func, observations.leaves[0])
+        )
         self._network = (lambda *_: q_func) if self._can_fold and not callback else q_func
         self._trainer = Trainer("DQN", own.for_model(self._network), vector)
         self._trainer.set_up()
@@ -212,11 +214,17 @@ class DeepqLearner:
     ) -> Array:
         """One update on this batch, given as replay holds it. Returns each sample's TD error."""
         run, normalizer = self._run, self._run.normalizer
+        if self._config.history > 1:
+            raise UsageError("train takes single observations, so it cannot go with history.")
         run.update()
         observation, next_observation = (raw_leaves(run.observations, each)[0] for each in (obs, next_obs))
         weights = np.ones(len(observation[0])) if weights is None else weights
         rewards, dones, weights = np.ravel(rewards), np.ravel(dones), np.ravel(weights)
-        chosen = run.actions.from_env(np.asarray(actions) + run.actions.start)
+        starts = run.actions.choice_starts  # Replay holds indices from 0.
+        values = np.reshape(actions, (-1, len(starts))) + starts
+        chosen = run.actions.from_env(
+            run.actions.join([values[:, part.columns] for part in run.actions.parts])
+        )
         if (
             len(
                 {len(each) for each in (observation[0], next_observation[0], chosen, rewards, dones, weights)}
@@ -244,9 +252,11 @@ class DeepqLearner:
         self._trainer.replace_buffer(self._run.replay.new_buffer())
         return self.replay_buffer
 
-    def _q_values(self, observations: Any) -> Array:
+    def _q_values(self, observations: Any, state: Any = None) -> Array:
         act = self._current_act()
-        return act.greedy_outputs(checked_leaves(self._run.observations, observations)[0])[1].copy()
+        return act.greedy_outputs(checked_leaves(self._run.observations, observations)[0], state)[
+            "q_values"
+        ].copy()
 
     @property
     def _algorithm(self) -> DeepQ:

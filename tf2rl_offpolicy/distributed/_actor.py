@@ -64,7 +64,10 @@ class RemoteActor:
         for _ in range(recipe.chunk_size):
             actions = run.explore(self._raw).copy()
             observation, rewards, dones, infos = env.step(run.actions.to_env(actions))
-            self._raw = self._leaves(observation)
+            before, self._raw = self._raw, self._leaves(observation)
+            if run.explorer.recent:
+                is_over = dones if env.only_reset is None else dones | env.only_reset
+                run.explorer.recent.add(before, actions, self._raw, ~is_over)
             observations.append(self._raw)
             steps.append((actions, rewards, dones, env.only_reset, infos))
             ended = dones.nonzero()[0].tolist()

@@ -12,6 +12,7 @@ import cloudpickle
 import gymnasium as gym
 import numpy as np
 
+from tf2rl_offpolicy._actions import Actions
 from tf2rl_offpolicy._errors import UsageError
 from tf2rl_offpolicy._spaces import Space, require_same_spaces
 from tf2rl_offpolicy.algorithms._base import Algorithm
@@ -100,7 +101,8 @@ class Recipe:
             ours, theirs = env.take_settings(), remade.take_settings()
             if differences(theirs, ours, [*env.state_names(), *remade.state_names()]):
                 remade.reset()  # The model's env may have been played in, so find out what that changes.
-                remade.step(np.array([remade.action_space.sample()] * remade.num_envs))
+                actions = Actions(self.action_space)
+                remade.step(actions.to_env(actions.uniform(np.random.default_rng(0), remade.num_envs)))
             changes = differences(theirs, ours, [*env.state_names(), *remade.state_names()])
         if changes:
             raise UsageError(

@@ -1,4 +1,4 @@
-"""The vector env interface of Stable-Baselines, which the runner drives."""
+"""The vector env interface of Stable-Baselines, through which a run steps its envs."""
 
 from __future__ import annotations
 
@@ -51,14 +51,14 @@ class VecEnv(abc.ABC):
     @abc.abstractmethod
     def reset(self) -> Any: ...
 
-    def step_async(self, actions: Array) -> None:
+    def step_async(self, actions: Any) -> None:
         self._actions, self.took_step_back = actions, False
         self.call_count += 1
 
     @abc.abstractmethod
     def step_wait(self) -> Step: ...
 
-    def step(self, actions: Array) -> Step:
+    def step(self, actions: Any) -> Step:
         self.step_async(actions)
         return self.step_wait()
 

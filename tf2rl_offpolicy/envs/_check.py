@@ -13,8 +13,9 @@ from typing import Any, NamedTuple
 import gymnasium as gym
 import numpy as np
 
+from tf2rl_offpolicy._actions import Actions
 from tf2rl_offpolicy._errors import UsageError
-from tf2rl_offpolicy._spaces import Actions, Leaves, Observations, Space, require_same_spaces
+from tf2rl_offpolicy._spaces import Leaves, Observations, Space, require_same_spaces
 from tf2rl_offpolicy.envs._member import Member
 
 _STEPS = 50
@@ -71,7 +72,7 @@ def checked_steps(member: Member) -> Iterator[RandomStep]:
     rng = np.random.default_rng(0)
     _check_observation(codec, member.reset(seed=0)[0], "reset")
     for step in itertools.count(1):
-        action, started = actions.to_env(actions.uniform(rng, 1))[0], time.perf_counter()
+        action, started = actions.row(actions.to_env(actions.uniform(rng, 1)), 0), time.perf_counter()
         observation, reward, done, info, _ = member.step(action)
         seconds = time.perf_counter() - started
         next_observation = info["terminal_observation"] if done else observation

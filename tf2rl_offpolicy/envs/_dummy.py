@@ -37,7 +37,7 @@ class DummyVecEnv(MemberVecEnv):
 
     def step_wait(self) -> Step:
         results = []
-        actions = self._actions
+        actions = self._by_env(self._actions)
         try:
             for index, member in enumerate(self._members):
                 results.append(member.step(actions[index]))

@@ -96,9 +96,11 @@ class GymnasiumVecEnv(VecEnv):
         return self._copy(observations)
 
     def step_wait(self) -> Step:
-        self._in_step = True
+        self._in_step, actions = True, self._actions
+        if isinstance(actions, list) and isinstance(self.action_space, (gym.spaces.Dict, gym.spaces.Tuple)):
+            actions = Observations(self.action_space).stack(actions)  # Gymnasium takes a batch of each part.
         try:
-            observations, rewards, terminated, truncated, batched_infos = self.vector_env.step(self._actions)
+            observations, rewards, terminated, truncated, batched_infos = self.vector_env.step(actions)
         except ValueError as error:  # Gymnasium fails as it writes the reward into an array.
             if str(error).startswith("setting an array element with a sequence"):
                 raise StepError(f"an env's reward or flag may not be one number: {error}") from error

@@ -12,6 +12,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
+from tf2rl_offpolicy._actions import by_env
 from tf2rl_offpolicy._errors import UsageError, WorkerError
 from tf2rl_offpolicy._spaces import Array, Observations, Space, as_reward
 from tf2rl_offpolicy.envs._base import OTHER_ENVS, Indices, Step, VecEnv
@@ -204,6 +205,14 @@ class MemberVecEnv(VecEnv):
 
     def _call_all(self, method: str, *args: Any, indices: Indices = None) -> list[Any]:
         return self._call_each(method, dict.fromkeys(self._indices(indices), args))
+
+    def _by_env(self, actions: Any) -> Any:
+        """A Dict or Tuple space's actions may come as a batch of each part, or as a list with each env's."""
+        if type(actions) is np.ndarray or not isinstance(
+            self.action_space, (gym.spaces.Dict, gym.spaces.Tuple)
+        ):
+            return actions
+        return by_env(actions, self.num_envs)
 
     def _batch(self, results: Sequence[tuple[Any, ...]]) -> Step:
         """The results of each ``Member.step`` as one step of the vector env."""

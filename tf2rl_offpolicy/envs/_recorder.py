@@ -23,7 +23,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from tf2rl_offpolicy._spaces import Array
+from tf2rl_offpolicy._spaces import Array, Observations
 from tf2rl_offpolicy.envs._attributes import WrapperState, equal, holds_state, reports_state, saved_name
 from tf2rl_offpolicy.envs._fingerprint import COSMETIC_WRAPPERS, Fingerprint
 from tf2rl_offpolicy.envs._gymnasium_private import may_have_been_reset
@@ -87,6 +87,7 @@ class Recorder(gym.Wrapper[Any, Any, Any, Any]):
         self._ale: Any = getattr(self._core, "ale", None) if self._replayable else None
         self._anchor: State | None = None
         self._journal: list[Any] = []  # Actions, and a dict of arguments for each reset.
+        self._has_action_parts = isinstance(self.env.action_space, (gym.spaces.Dict, gym.spaces.Tuple))
         self._observation: Any = None
         # For `take_back`: the anchor, the journal and the journal's length before the latest step.
         self._before_step: tuple[State | None, list[Any], int] = (None, [], 0)
@@ -157,6 +158,8 @@ class Recorder(gym.Wrapper[Any, Any, Any, Any]):
             self._anchor, self._journal, self._taken_back = None, [], False
         self._before_step = (self._anchor, self._journal, len(self._journal))
         entry = action.copy() if isinstance(action, np.ndarray) else action
+        if self._has_action_parts:
+            entry = (copy.deepcopy(action),)  # In a tuple, since a dict in the journal is a reset.
         self._steps += 1
         if _is_inspected(self._steps):
             with self._inspecting("step"):
@@ -216,9 +219,16 @@ class Recorder(gym.Wrapper[Any, Any, Any, Any]):
                 method: [{**call, "globals": self._in_use(call["globals"])} for call in samples]
                 for method, samples in self._samples.calls.items()
             },
-            "calls": [np.array(call) if isinstance(call, list) else call for call in calls],
+            "calls": [self._packed(call) if isinstance(call, list) else call for call in calls],
             "observation": copy.deepcopy(self._observation) if calls else None,
         }
+
+    def _packed(self, entries: list[Any]) -> Any:
+        """A run of the journal's actions as one array, or for an action with parts as a list with one for each."""
+        if not self._has_action_parts:
+            return np.array(entries)
+        parts = (Observations(self.env.action_space).split(action) for (action,) in entries)
+        return [np.array(column) for column in zip(*parts, strict=True)]
 
     def set_state(self, state: State) -> list[str]:
         """Returns the reasons why the env is not as it was. If there are any, the caller must reset it."""
@@ -276,6 +286,8 @@ class Recorder(gym.Wrapper[Any, Any, Any, Any]):
             if isinstance(call, dict):
                 self.reset(**call)
                 continue
+            if isinstance(call, list):
+                call = list(map(Observations(self.env.action_space).join, zip(*call, strict=True)))
             for number, action in enumerate(call, 1):
                 if any(self.step(action)[2:4]) and number < len(call):
                     return False

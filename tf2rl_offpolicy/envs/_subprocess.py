@@ -23,7 +23,6 @@ from gymnasium.envs.registration import EnvSpec, load_env_creator
 
 from tf2rl_offpolicy._errors import StepError, UsageError, WorkerError
 from tf2rl_offpolicy._settings import checked, one_of
-from tf2rl_offpolicy._spaces import Array
 from tf2rl_offpolicy.envs._base import Step
 from tf2rl_offpolicy.envs._dummy import EnvFactory, require_factories
 from tf2rl_offpolicy.envs._member import Member, MemberVecEnv
@@ -210,9 +209,10 @@ class SubprocVecEnv(MemberVecEnv):
     def _alive(self) -> list[int]:
         return [index for index, process in enumerate(self.processes) if process.is_alive()]
 
-    def step_async(self, actions: Array) -> None:
+    def step_async(self, actions: Any) -> None:
         self.took_step_back = False
         self.call_count += 1
+        actions = self._by_env(actions)
         self._send("step", {index: (actions[index],) for index in range(self.num_envs)})
 
     def step_wait(self) -> Step:

@@ -40,7 +40,7 @@ class VecEnvWrapper(VecEnv):
     def reset(self) -> Any:
         return self.venv.reset()
 
-    def step_async(self, actions: Array) -> None:
+    def step_async(self, actions: Any) -> None:
         self.venv.step_async(actions)
 
     def step_wait(self) -> Step:

@@ -127,6 +127,17 @@ class CategoricalExplorer(ActorExplorer):
         return pick(output, self.rng)
 
 
+class ChoicesExplorer(ActorExplorer):
+    """Takes the policy's own sample of an action with several choices."""
+
+    def _policy_noise(self, envs: int) -> Array:
+        uniform = self.rng.random((envs, self.policy.randoms), np.float32)
+        return np.maximum(uniform, 2.0**-24)  # The quantile of 0 is infinite.
+
+    def _actors_actions(self, output: Array) -> Array:
+        return output.astype(self.policy.actions.dtype)
+
+
 class GaussianExplorer(ActorExplorer):
     """Samples the actor's Gaussian. With gSDE, the noise behind the samples is held for several steps."""
 

@@ -13,6 +13,7 @@ from tf2rl_offpolicy._spaces import Array, Leaves
 from tf2rl_offpolicy.exploration._explorer import ExplorationSettings, Explorer, Query
 from tf2rl_offpolicy.networks._discrete import EpsilonGreedyPolicy
 from tf2rl_offpolicy.networks._parameter_noise import ParameterNoise, threshold_for
+from tf2rl_offpolicy.networks._several import BranchingPolicy
 from tf2rl_offpolicy.replay._steps import Steps
 from tf2rl_offpolicy.state._tree import State
 
@@ -66,7 +67,8 @@ class EpsilonGreedy(Explorer):
             return None
         envs, size = len(inputs[0]), self.policy.noise.size
         noise = self.rng.standard_normal((envs, size), np.float32) if size else None  # For noisy layers.
-        if envs == 1 and self.rng.random() < epsilon:  # A single env that explores needs no Q-values.
+        # A single Discrete action that explores needs no Q-values.
+        if envs == 1 and self.policy.actions.discrete and self.rng.random() < epsilon:
             return None
         return Query(inputs, noise)
 
@@ -86,6 +88,20 @@ class EpsilonGreedy(Explorer):
 
     def gauges(self) -> dict[str, float]:
         return {"rollout/exploration_rate": self.policy.exploration}
+
+
+class EpsilonByChoice(EpsilonGreedy):
+    """For actions with several choices. Each is random or greedy by itself."""
+
+    policy: BranchingPolicy
+
+    def _actions(self, inputs: Leaves, output: Array | None) -> Array:
+        """``output`` holds the table of Q-values."""
+        if output is None:
+            return self.any_action(inputs)
+        best = self.policy.choices.best_array(output)
+        explores = self.rng.random(best.shape) < self.policy.chance_by_choice(self.policy.exploration)
+        return np.where(explores, self.any_action(inputs), best) if explores.any() else best
 
 
 class PerturbedGreedy(EpsilonGreedy):

@@ -13,10 +13,11 @@ from tf2rl_offpolicy._clock import Clock, ScheduleSettings
 from tf2rl_offpolicy._settings import flag, integer, setting
 from tf2rl_offpolicy._spaces import Array, Leaves
 from tf2rl_offpolicy.exploration._guide import Guide
-from tf2rl_offpolicy.networks._architecture import SDE_KEYS
-from tf2rl_offpolicy.networks._discrete import pick
+from tf2rl_offpolicy.exploration._recent import RecentSteps
 from tf2rl_offpolicy.networks._policies import Policy
+from tf2rl_offpolicy.networks._policy_options import SDE_KEYS
 from tf2rl_offpolicy.replay._steps import EPISODE_ENDS, Steps
+from tf2rl_offpolicy.replay._storage import ONGOING
 from tf2rl_offpolicy.state._tree import State
 
 
@@ -56,6 +57,7 @@ class Explorer(abc.ABC):
         self.guide: Guide | None = None
         # During a trial: a function from raw observations and exploring actions to the actions to take.
         self.override: Callable[[Leaves, Array], Array] | None = None
+        self.recent: RecentSteps | None = None  # For a policy with history.
         self.cut_short: list[int] = []  # The envs whose episodes are to end with the next step.
         self._raw: Leaves = ()
         self._inputs: Leaves = ()
@@ -65,11 +67,11 @@ class Explorer(abc.ABC):
 
         ``normalized`` are the observations after the env's normaliser, if it has one.
         """
-        inputs = normalized
+        inputs = self.recent.normalize(self.recent.windows(raw)) if self.recent else normalized
         if self.guide:
             inputs = self.guide.aim(raw)
         elif self.policy.scaling:
-            inputs = self.policy.scaling.observations(normalized)
+            inputs = self.policy.scaling.observations(inputs)
         self._raw, self._inputs = raw, inputs
         return self._query(inputs)
 
@@ -88,13 +90,17 @@ class Explorer(abc.ABC):
 
     def any_action(self, inputs: Leaves) -> Array:
         """A uniform legal action for each env."""
-        if mask := self.policy.mask:
-            return pick(mask.legal_array(inputs), self.rng)
-        return self.policy.actions.uniform(self.rng, len(inputs[0]))
+        actions, mask, envs = self.policy.actions, self.policy.mask, len(inputs[0])
+        if not mask:
+            return actions.uniform(self.rng, envs)
+        boxes = self.rng.uniform(-1, 1, (envs, actions.box_size))
+        return actions.with_choices(boxes, mask.choices.pick_array(mask.legal_array(inputs), self.rng))
 
     def begin_episodes(self, lanes: int) -> None:
         """All envs have been reset, whether or not their episodes were over."""
         self.cut_short = []
+        if self.recent:
+            self.recent.forget()
         if self.guide:
             self.guide.begin_episodes()
         for lane in range(lanes):
@@ -107,6 +113,10 @@ class Explorer(abc.ABC):
         """Take note of a step that has been stored and counted."""
         if self.cut_short:
             self.cut_short = []
+        if self.recent:
+            self.recent.add(
+                steps.observation, steps.action, steps.next_observation, np.equal(steps.ending, ONGOING)
+            )
         if ends_episodes:
             for lane, ending in enumerate(steps.ending, steps.first_lane):
                 if ending in EPISODE_ENDS:

@@ -42,6 +42,25 @@ def _overridden(callbacks: Sequence[BaseCallback], event: str) -> bool:
     )
 
 
+def _warn_of_missing(state: State, callbacks: Mapping[str, BaseCallback]) -> None:
+    if missing := [key for key, saved in state.items() if saved["own"] and key not in callbacks]:
+        warnings.warn(
+            f"The checkpoint has the state of the callback {missing[0].partition('/')[0]}, which this call "
+            "lacks. The run goes on without that state.",
+            InexactResumeWarning,
+            stacklevel=3,
+        )
+
+
+class NoCallbacks(Hook):
+    """Stands in where a call has no callbacks, to notice those of the run that it resumes."""
+
+    state_key, may_set_weights = "callbacks", False
+
+    def set_state(self, state: State) -> None:
+        _warn_of_missing(state, {})
+
+
 class CallbackHook(Hook):
     """``known`` are the first entries of the callback's ``locals``.
 
@@ -132,13 +151,7 @@ class CallbackHook(Hook):
 
     def set_state(self, state: State) -> None:
         callbacks = _by_key(_family(self._callback))
-        if unclaimed := [key for key, saved in state.items() if saved["own"] and key not in callbacks]:
-            warnings.warn(
-                f"The checkpoint has the state of the callback {unclaimed[0].partition('/')[0]}, which this call "
-                "lacks. The run goes on without that state.",
-                InexactResumeWarning,
-                stacklevel=2,
-            )
+        _warn_of_missing(state, callbacks)
         for key, callback in callbacks.items():
             if key in state:
                 callback.n_calls = state[key]["n_calls"]

@@ -29,11 +29,12 @@ from tf2rl_offpolicy.envs._base import VecEnv
 from tf2rl_offpolicy.envs._normalize import VecNormalize, find_normalizer
 from tf2rl_offpolicy.logs._logger import Logger
 from tf2rl_offpolicy.models import _learning, _policies, _rollouts, _saving
+from tf2rl_offpolicy.models._callback_hook import NoCallbacks
 from tf2rl_offpolicy.models._learning import EVAL_EPISODES
 from tf2rl_offpolicy.models._views import PolicyView, TargetWeight
 from tf2rl_offpolicy.replay import ReplayBuffer
 from tf2rl_offpolicy.serving._act_wrapper import ActWrapper
-from tf2rl_offpolicy.serving._acting import refuse_state
+from tf2rl_offpolicy.serving._acting import checked_state
 from tf2rl_offpolicy.state import _archive
 from tf2rl_offpolicy.state._checkpoints import find_model, read_model
 from tf2rl_offpolicy.state._files import PathLike, local
@@ -206,7 +207,11 @@ class OffPolicyAlgorithm:
         has_run = _training.train(
             trainer,
             total,
-            [hook for hook in (trials, _learning.units_advice(trainer), callback_hook) if hook],
+            [
+                hook
+                for hook in (trials, _learning.units_advice(trainer), callback_hook or NoCallbacks())
+                if hook
+            ],
             Resume(folder, checkpoint_freq, strict_resume, resume_despite),
             restart=restart,
             counts_on=not restart,
@@ -309,7 +314,7 @@ class OffPolicyAlgorithm:
             run.update(checked("gradient_steps", gradient_steps, integer(1)))
         return run.metrics()
 
-    def explore(self, observation: Any) -> Array:
+    def explore(self, observation: Any) -> Any:
         """Your own loop, step 1: the exploring action for a raw observation, or the actions for a batch."""
         return self._own_loop.explore(observation)
 
@@ -344,36 +349,37 @@ class OffPolicyAlgorithm:
         deterministic: bool = False,
         *,
         mask: Any = None,
-    ) -> tuple[Array, None]:
-        """The action in env units for one observation, or the actions for a batch, and None.
+    ) -> tuple[Any, Array | None]:
+        """The action in env units for one observation, or the actions for a batch; and the next ``state``.
 
         Observations are as ``get_env()`` gives them, so already normalised under ``VecNormalize``; ``act``
-        takes raw ones. These policies have no memory: ``state`` must be None, and ``episode_start`` (or
-        ``mask``, its earlier name) makes no difference.
+        takes raw ones. The state is None unless the model has ``history``. ``state=None`` begins an episode, and so
+        does a true ``episode_start`` (or ``mask``, its earlier name) for its row.
         """
-        refuse_state(state)
-        return self._trainer.predictor.predict(observation, deterministic), None
+        starts = mask if episode_start is None else episode_start
+        return self._trainer.predictor.predict(observation, state, starts, deterministic)
 
-    def q_values(self, observation: Any, action: Any = None) -> Array:
-        """A value per action for discrete actions; else the smallest critic's value of ``action``.
+    def q_values(self, observation: Any, action: Any = None, *, state: Any = None) -> Array:
+        """The value of ``action``, which is in env units. With several critics, it is the smallest.
 
-        Observations are as for ``predict``, and ``action`` is in env units. Without it, a continuous model
-        values its own greedy action.
+        Without ``action``, it is a value for each Discrete action, or for DQN for each value of each choice. Any other
+        model values its own greedy action. ``observation`` and ``state`` are as for ``predict``.
         """
-        return self._trainer.predictor.q_values(observation, action)
+        return self._trainer.predictor.q_values(observation, action, state)
 
     def action_probability(
         self, observation: Any, state: Any = None, mask: Any = None, actions: Any = None, logp: bool = False
     ) -> Array | None:
-        """The chance that ``predict`` takes each Discrete action, or each of ``actions``.
+        """The chance that ``predict`` takes each of ``actions``, or else each value of each discrete choice.
 
-        For a Box it is None, with a warning: a mean and a deviation do not describe a squashed policy.
+        With a Box it is None, with a warning: a mean and a deviation do not describe a squashed policy.
         """
-        refuse_state(state)
-        if self._trainer.run.actions.discrete:
-            chances = self._trainer.predictor.probabilities(observation, actions)
+        if not self._trainer.run.actions.box_size:
+            chances = self._trainer.predictor.probabilities(observation, actions, state, mask)
             with np.errstate(divide="ignore"):
                 return np.log(chances) if logp else chances
+        if self._trainer.config.history == 1:
+            checked_state(state, None, 0, 0)
         if actions is not None:
             raise UsageError(f"{self._name} cannot give the probability of given actions.")
         warnings.warn(

@@ -31,6 +31,10 @@ class Algorithm(Module):
 
     def __init__(self, **settings: Any) -> None:
         super().__init__("algorithm", [*self.network_names, "replay_buffer", "env"], settings)
+        if settings.get("history", 1) != 1:
+            raise UsageError(
+                "An agent's modules see single states, so they cannot go with history. Use a model."
+            )
         self.settings = settings
 
     def default_settings(self, blueprint: Blueprint) -> dict[str, Any]:

@@ -22,7 +22,7 @@ from tf2rl_offpolicy._settings import (
     text,
 )
 from tf2rl_offpolicy.algorithms._config import Rate, bounds, rate
-from tf2rl_offpolicy.networks._architecture import activation
+from tf2rl_offpolicy.networks._policy_options import activation
 
 COUNTERS = ("env_steps", "opt_steps")
 

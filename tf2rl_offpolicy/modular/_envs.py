@@ -10,9 +10,10 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
+from tf2rl_offpolicy._actions import Actions
 from tf2rl_offpolicy._errors import UsageError, suggest
 from tf2rl_offpolicy._settings import checked, flag, integer, number, optional
-from tf2rl_offpolicy._spaces import Actions, Array, Leaves, Observations
+from tf2rl_offpolicy._spaces import Array, Leaves, Observations
 from tf2rl_offpolicy.envs import VecEnv, VecFrameStack, VecNormalize, make_atari_env, make_vec_env
 from tf2rl_offpolicy.envs._make import is_atari
 from tf2rl_offpolicy.envs._member import MemberVecEnv
@@ -55,6 +56,11 @@ class EnvModule(Module):
             self.env = make_vec_env(env, self.num_envs, self.seed, **options)
         self.observation_space, self.action_space = self.env.observation_space, self.env.action_space
         self.observations, actions = Observations(self.observation_space), Actions(self.action_space)
+        if actions.has_parts or (actions.has_choices and not actions.discrete):
+            raise UsageError(
+                f"An agent's modules take a Discrete or Box action space, not {self.action_space}. Use DQN or SAC "
+                "from the top of the package."
+            )
         keys = [leaf.key for leaf in self.observations.leaves]
         self.goal_env = "desired_goal" in keys
         self.modalities = self._keys("modalities", modalities, "observation", not self.observations.plain)

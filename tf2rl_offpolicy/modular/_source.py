@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from tf2rl_offpolicy._actions import Actions
 from tf2rl_offpolicy._clock import Clock
 from tf2rl_offpolicy._errors import UsageError
-from tf2rl_offpolicy._spaces import Actions, Array, Leaves
+from tf2rl_offpolicy._spaces import Array, Leaves
 from tf2rl_offpolicy.envs._base import VecEnv
 from tf2rl_offpolicy.modular._module import Experience
 from tf2rl_offpolicy.replay._steps import Steps, endings

@@ -9,7 +9,8 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from tf2rl_offpolicy._spaces import Actions, Array
+from tf2rl_offpolicy._actions import Actions
+from tf2rl_offpolicy._spaces import Array
 from tf2rl_offpolicy.networks._inputs import Inputs
 from tf2rl_offpolicy.networks._masks import ActionMask
 from tf2rl_offpolicy.networks._policies import Policy
@@ -37,7 +38,7 @@ class DiscretePolicy(Policy):
 
     def __init__(self, inputs: Inputs, actions: Actions, network: keras.Model, mask_key: str | None) -> None:
         super().__init__(inputs, actions, network)
-        self.mask = None if mask_key is None else ActionMask(inputs.observations, actions, mask_key)
+        self.mask = None if mask_key is None else ActionMask(inputs, actions, mask_key)
         self.randoms = 1
 
     def scores(self, leaves: Sequence[tf.Tensor], training: bool = False) -> tf.Tensor:
@@ -50,6 +51,13 @@ class DiscretePolicy(Policy):
 
     def best(self, scores: tf.Tensor, leaves: Sequence[tf.Tensor]) -> tf.Tensor:
         return tf.argmax(self.masked(scores, leaves), 1)
+
+    def one_hot(self, action: tf.Tensor) -> tf.Tensor:
+        return tf.one_hot(action, self.actions.size)
+
+    def shares(self, legal: tf.Tensor) -> tf.Tensor:
+        """The chance of each action, if a legal one is taken at random."""
+        return legal / tf.reduce_sum(legal, 1, keepdims=True)
 
     def legal(self, leaves: Sequence[tf.Tensor], like: tf.Tensor) -> tf.Tensor:
         """1 for each legal action and 0 for the others, in the shape of ``like``."""
@@ -73,6 +81,11 @@ class EpsilonGreedyPolicy(DiscretePolicy):
     def scores(self, leaves: Sequence[tf.Tensor], training: bool = False) -> tf.Tensor:
         return expected(self.forward(leaves, training))
 
+    def value_of(self, values: tf.Tensor, action: tf.Tensor) -> tf.Tensor:
+        """The value of each row's action, [batch], from the network's ``values``. Of quantiles, [batch, quantiles]."""
+        taken = self.one_hot(action)
+        return tf.reduce_sum(values * (taken if values.shape.rank == 2 else taken[:, :, None]), 1)
+
     def noisy_scores(self, leaves: Sequence[tf.Tensor], noise: tf.Tensor) -> tf.Tensor:
         with self.noise.given(noise):
             return self.scores(leaves)
@@ -90,15 +103,14 @@ class EpsilonGreedyPolicy(DiscretePolicy):
         """A noisy network's choices have no closed form, so they are counted over fixed draws of noise."""
 
         def chosen(noise: tf.Tensor) -> tf.Tensor:
-            return tf.one_hot(self.best(self.noisy_scores(leaves, noise), leaves), self.actions.size)
+            return self.one_hot(self.best(self.noisy_scores(leaves, noise), leaves))
 
         if self.noise.size:
             draws = np.random.default_rng(0).standard_normal((_NOISY_DRAWS, self.noise.size), np.float32)
             shares = tf.reduce_mean(tf.map_fn(chosen, tf.constant(draws), parallel_iterations=1), 0)
         else:
             shares = chosen(None)
-        legal = self.legal(leaves, shares)
-        return (1 - exploration) * shares + exploration * legal / tf.reduce_sum(legal, 1, keepdims=True)
+        return (1 - exploration) * shares + exploration * self.shares(self.legal(leaves, shares))
 
 
 def expected(values: tf.Tensor) -> tf.Tensor:

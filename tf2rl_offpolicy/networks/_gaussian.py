@@ -11,10 +11,10 @@ from typing import Any, NamedTuple
 import keras
 import tensorflow as tf
 
-from tf2rl_offpolicy._spaces import Actions
-from tf2rl_offpolicy.networks._architecture import PolicyOptions
+from tf2rl_offpolicy._actions import Actions
 from tf2rl_offpolicy.networks._inputs import Inputs
 from tf2rl_offpolicy.networks._policies import Policy
+from tf2rl_offpolicy.networks._policy_options import PolicyOptions
 
 
 def _tfp() -> ModuleType:
@@ -26,6 +26,10 @@ class Draw(NamedTuple):
     action: tf.Tensor  # [batch, action size], in [-1, 1].
     log_prob: tf.Tensor  # [batch]: the log density of that action.
     entropy: tf.Tensor  # [batch]: that of the Gaussian before squashing.
+
+
+def bounded_log_std(output: tf.Tensor) -> tf.Tensor:
+    return tf.clip_by_value(output, -20.0, 2.0)
 
 
 def squash(unsquashed: tf.Tensor, standardized: tf.Tensor, log_std: tf.Tensor) -> Draw:
@@ -62,7 +66,7 @@ class GaussianPolicy(Policy):
         mean, spread = tf.split(self.forward(leaves, training), 2, axis=1)
         if self._softplus:
             return mean, tf.math.log(tf.nn.softplus(spread) + 1e-5), None
-        return mean, tf.clip_by_value(spread, -20.0, 2.0), None
+        return mean, bounded_log_std(spread), None
 
     def _deviation(self, log_std: tf.Tensor, context: Any, noise: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         """u − μ and (u − μ)/σ."""

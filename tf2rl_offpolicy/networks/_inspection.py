@@ -44,9 +44,10 @@ def features_read_raw(call: Callable[[Any], Any], inputs: Inputs, leaves: Sequen
 
     Such a feature may be an id for an embedding, a mask, or a reading that the model normalises itself.
     """
+    starts = {i: getattr(leaf.space, "start", 0) for i, leaf in enumerate(inputs.leaves)}
     rows = [
-        tf.constant(np.zeros((2, *leaf.shape), dtype) + getattr(leaf.space, "start", 0), dtype)
-        for leaf, dtype in zip(inputs.leaves, inputs.dtypes, strict=True)
+        tf.constant(np.zeros((2, *shape), dtype) + starts.get(i, 0), dtype)
+        for i, (shape, dtype) in enumerate(zip(inputs.shapes, inputs.dtypes, strict=True))
     ]
     raw_leaves: list[int] = []
 
@@ -59,7 +60,8 @@ def features_read_raw(call: Callable[[Any], Any], inputs: Inputs, leaves: Sequen
 
     function = trace(traced, rows)
     counts = function(*rows) if raw_leaves else []
-    return {i: count.numpy().any(0) for i, count in zip(raw_leaves, counts, strict=True)}
+    steps = (0, 1) if inputs.history > 1 else 0  # The axes before a leaf's own.
+    return {i: count.numpy().any(steps) for i, count in zip(raw_leaves, counts, strict=True)}
 
 
 def has_linear_output(call: Callable[[Any], Any], inputs: Inputs) -> bool:

@@ -12,7 +12,7 @@ import tensorflow as tf
 from keras import KerasTensor
 
 from tf2rl_offpolicy._errors import UsageError
-from tf2rl_offpolicy.networks._inputs import InputShape
+from tf2rl_offpolicy.networks._inputs import PAST_ACTIONS, InputShape
 from tf2rl_offpolicy.networks._keras_private import global_settings_lock, layer_seeds_from
 from tf2rl_offpolicy.networks._random_layers import NoisyDense
 from tf2rl_offpolicy.networks._renormalization import BatchRenormalization
@@ -178,6 +178,17 @@ def placeholders(shape: InputShape) -> Any:
     for key, tensor in inputs.items():
         tensor.name = key  # Keras warns of other names, but refuses some keys as the name of an `Input`.
     return inputs
+
+
+def on_image(inputs: Any, layers: Callable[[KerasTensor], KerasTensor]) -> KerasTensor:
+    """``layers`` on a network's one image. With history, the past actions are joined to their features."""
+    if not isinstance(inputs, dict):
+        return layers(inputs)
+    if inputs.keys() != {"observation", PAST_ACTIONS}:
+        raise UsageError(
+            "This network takes one image. For Dict observations, use DQN('MultiInputPolicy', env)."
+        )
+    return flat([layers(inputs["observation"]), inputs[PAST_ACTIONS]])
 
 
 def flat(x: Any) -> KerasTensor:

@@ -1,41 +1,54 @@
-"""Action masks: a part of the observation that is 1 for each legal action and 0 for the others."""
+"""Action masks: a part of the observation that is 1 for each legal value of a choice, and 0 for the others."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
+from tf2rl_offpolicy._actions import Actions
 from tf2rl_offpolicy._errors import UsageError, suggest
-from tf2rl_offpolicy._spaces import Actions, Array, Leaves, Observations
+from tf2rl_offpolicy._spaces import Array, Leaves
+from tf2rl_offpolicy.networks._choices import Choices
+from tf2rl_offpolicy.networks._inputs import Inputs
 
 
 class ActionMask:
-    """The leaf named ``key``. A mask of all zeros, as many envs show when an episode ends, allows every action."""
+    """The leaf named ``key``. A choice with no legal value, as many envs show when an episode ends, allows all."""
 
-    def __init__(self, observations: Observations, actions: Actions, key: str) -> None:
-        keys = [leaf.key for leaf in observations.leaves]
+    def __init__(self, inputs: Inputs, actions: Actions, key: str) -> None:
+        observations, self._has_history = inputs.observations, inputs.history > 1
+        self.choices = Choices(actions.choice_sizes)
+        keys, total = [leaf.key for leaf in observations.leaves], self.choices.total
         if observations.plain:
             raise UsageError(
                 f"action_mask_key needs Dict observations, but the env's are {observations.space}. Have it "
-                f"return {{'observation': ..., {key!r}: mask}}, with the mask a MultiBinary({actions.size})."
+                f"return {{'observation': ..., {key!r}: mask}}, with the mask a MultiBinary({total})."
             )
         if key not in keys:
-            raise UsageError(f"action_mask_key is {key!r}, which the observation lacks. {suggest(key, keys)}")
+            is_tuple = any(each.startswith(f"{key}.") for each in keys)
+            fix = f"Join its parts into one MultiBinary({total})." if is_tuple else suggest(key, keys)
+            raise UsageError(f"action_mask_key is {key!r}, which the observation lacks as one array. {fix}")
         self.index = keys.index(key)  # Among the leaves.
-        if (leaf := observations.leaves[self.index]).shape != (actions.size,):
+        if (leaf := observations.leaves[self.index]).shape != (total,):
+            what = "actions" if actions.discrete else "values of the choices, one choice after another"
             raise UsageError(
-                f"The action mask {key!r} needs one entry for each of the {actions.size} actions, as in "
-                f"MultiBinary({actions.size}), but its space is {leaf.space}."
+                f"The action mask {key!r} needs one entry for each of the {total} {what}, as in "
+                f"MultiBinary({total}), but its space is {leaf.space}."
             )
 
+    def _newest(self, leaves: Sequence[Any]) -> Any:
+        return leaves[self.index][:, -1] if self._has_history else leaves[self.index]
+
     def legal(self, leaves: Sequence[tf.Tensor]) -> tf.Tensor:
-        """Ones and zeros in float32: ``[batch, actions]``."""
-        legal = tf.cast(tf.cast(leaves[self.index], tf.float32) > 0, tf.float32)
+        """Ones and zeros in float32: ``[batch, values]``."""
+        legal = tf.cast(tf.cast(self._newest(leaves), tf.float32) > 0, tf.float32)
+        if self.choices.count > 1:
+            return self.choices.or_all(legal)
         return legal + (1 - tf.reduce_max(legal, 1, keepdims=True))
 
     def legal_array(self, leaves: Leaves) -> Array:
         """``legal`` in NumPy, as booleans."""
-        legal = np.asarray(leaves[self.index]) > 0
-        return legal | ~legal.any(1, keepdims=True)
+        return self.choices.or_all_array(np.asarray(self._newest(leaves)) > 0)

@@ -9,7 +9,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from tf2rl_offpolicy._spaces import Actions
+from tf2rl_offpolicy._actions import Actions
 from tf2rl_offpolicy.networks._inputs import Inputs
 from tf2rl_offpolicy.networks._masks import ActionMask
 from tf2rl_offpolicy.networks._scaling import Scaling

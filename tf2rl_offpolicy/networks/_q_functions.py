@@ -11,10 +11,17 @@ import keras
 
 from tf2rl_offpolicy._errors import UsageError, suggest
 from tf2rl_offpolicy._settings import checked, flag, integer, refuse_unknown, sizes
-from tf2rl_offpolicy.networks import _architecture
+from tf2rl_offpolicy.networks import _policy_options
 from tf2rl_offpolicy.networks._architecture import Trunk
 from tf2rl_offpolicy.networks._inputs import InputShape
-from tf2rl_offpolicy.networks._layers import NATURE_CONVOLUTIONS, Convolutions, Style, flat, placeholders
+from tf2rl_offpolicy.networks._layers import (
+    NATURE_CONVOLUTIONS,
+    Convolutions,
+    Style,
+    flat,
+    on_image,
+    placeholders,
+)
 from tf2rl_offpolicy.networks._own_models import own_model
 
 QFunction = Callable[[InputShape, int], keras.Model]
@@ -33,14 +40,6 @@ def _q_function(trunk: Trunk, hiddens: Sequence[int], dueling: bool, layer_norm:
     return q_func
 
 
-def _one_image(inputs: Any) -> Any:
-    if isinstance(inputs, dict):
-        raise UsageError(
-            "This network takes one image. For Dict observations, use DQN('MultiInputPolicy', env)."
-        )
-    return inputs
-
-
 def mlp(hiddens: Sequence[int] = (), layer_norm: bool = False) -> QFunction:
     """Dense layers, each with optional layer norm and a ReLU, then a linear head. No ``hiddens``: a linear model."""
     return _q_function(lambda inputs: inputs, hiddens, False, layer_norm)
@@ -54,18 +53,18 @@ def cnn_to_mlp(
 
 
 def _conv_only(convs: Convolutions = NATURE_CONVOLUTIONS) -> Trunk:
-    convs = checked("convs", convs, _architecture.convolutions)
-    return lambda inputs: Style().convolutions(_one_image(inputs), convs, "same")
+    convs = checked("convs", convs, _policy_options.convolutions)
+    return lambda inputs: on_image(inputs, lambda image: Style().convolutions(image, convs, "same"))
 
 
 def _cnn(features_dim: int = 512) -> Trunk:
     features_dim = checked("features_dim", features_dim, integer(1))
-    return lambda inputs: Style().nature(_one_image(inputs), features_dim)
+    return lambda inputs: on_image(inputs, lambda image: Style().nature(image, features_dim))
 
 
 def _mlp(num_layers: int = 2, num_hidden: int = 64, activation: Any = "tanh") -> Trunk:
     layers = [checked("num_hidden", num_hidden, integer(1))] * checked("num_layers", num_layers, integer())
-    style = Style(checked("activation", activation, _architecture.activation))
+    style = Style(checked("activation", activation, _policy_options.activation))
     return lambda inputs: style.hidden(flat(inputs), layers)
 
 

@@ -7,14 +7,20 @@ from collections.abc import Mapping
 from typing import Any
 
 from tf2rl_offpolicy._errors import UsageError
-from tf2rl_offpolicy._settings import Settings, auto_or_flag, flag, one_of, setting, text
-from tf2rl_offpolicy.networks._architecture import canonical_policy_kwargs, policy_name
+from tf2rl_offpolicy._settings import Settings, auto_or_flag, flag, integer, one_of, setting, text
+from tf2rl_offpolicy.networks._policy_options import canonical_policy_kwargs, policy_name
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class NetworkSettings(Settings):
     policy: str = setting("MlpPolicy", policy_name, "The kind of network.", fixed=True)
     policy_kwargs: dict[str, Any] = setting(None, canonical_policy_kwargs, "The networks' shape.", fixed=True)
+    history: int = setting(
+        1,
+        integer(1),
+        "The policy sees [this many observations](actions-and-history.md#history), and the actions between them.",
+        fixed=True,
+    )
     convolve_float_images: bool = setting(
         True,
         flag,

@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from gymnasium import spaces
 
+from tf2rl_offpolicy._actions import Actions
 from tf2rl_offpolicy._errors import NonFiniteError, UsageError
 from tf2rl_offpolicy._settings import checked, fraction, integer, number, optional
 from tf2rl_offpolicy._spaces import (
-    Actions,
     Array,
     Leaves,
     Observations,
@@ -24,6 +24,7 @@ from tf2rl_offpolicy._spaces import (
     space_to_json,
 )
 from tf2rl_offpolicy.replay import _transitions, _views
+from tf2rl_offpolicy.replay._history import History
 from tf2rl_offpolicy.replay._observations import Stacking
 from tf2rl_offpolicy.replay._priorities import Priorities
 from tf2rl_offpolicy.replay._storage import ONGOING, TERMINATED, TRUNCATED, Storage
@@ -132,13 +133,13 @@ class ReplayBuffer:
         observation, next_observation = self._as_leaves(obs), self._as_leaves(next_obs)
         action = _checked_array(action, storage.action.shape[1:], storage.action.dtype, "action")
         reward = _checked_array(reward, (), storage.reward.dtype, "reward").item()
-        if self._actions:
-            low, high = (0, self._actions.size - 1) if self._actions.discrete else (-1, 1)
-            if action.min() < low or action.max() > high:
-                raise UsageError(
-                    f"add takes actions as a model stores them, from {low} to {high}, but this is {action}. "
-                    "prefill takes them in env units."
-                )
+        if self._actions and not self._actions.holds(action):
+            ranges = ["from -1 to 1"] if self._actions.box_size else []
+            ranges += [f"from 0 to {size - 1}" for size in dict.fromkeys(self._actions.choice_sizes.tolist())]
+            raise UsageError(
+                f"add takes actions as a model stores them, {' or '.join(ranges)}, but this is {action}. "
+                "prefill takes them in env units."
+            )
         if info and info.get("TimeLimit.truncated"):
             done, truncated = False, True
         ending = TERMINATED if done else TRUNCATED if truncated else ONGOING
@@ -159,9 +160,13 @@ class ReplayBuffer:
         arrays = {}
         for i, leaf in enumerate(self._codec.leaves):
             arrays[leaf.field], arrays[f"next_{leaf.field}"] = batch.observation[i], batch.next_observation[i]
+        if self._actions:
+            names = (part.name for part in self._actions.parts)
+            arrays.update(zip(names, self._actions.parts_in_env_units(batch.action), strict=True))
+        else:
+            arrays["action"] = batch.action
         return {
             **arrays,
-            "action": self._actions.to_env(batch.action) if self._actions else batch.action,
             "reward": batch.reward,
             "terminated": storage.ending[rows] == TERMINATED,
             "truncated": storage.ending[rows] == TRUNCATED,
@@ -293,9 +298,16 @@ class ReplayBuffer:
         return (self._rng.random(batches * batch_size) * len(self)).astype(np.intp), None
 
     def view_rows(
-        self, rows: Array, gamma: float, steps: int, scale: _views.RewardScale | None = None
+        self,
+        rows: Array,
+        gamma: float,
+        steps: int,
+        scale: _views.RewardScale | None = None,
+        history: History | None = None,
     ) -> Batch:
-        return _views.n_step(self._storage or self._create_storage(), rows, gamma, steps, scale)
+        return _views.n_step(
+            self._storage or self._create_storage(), rows, gamma, steps, scale, None, history
+        )
 
     training_batch = view_rows  # Hindsight overrides this name, to relabel goals at random.
 

@@ -5,14 +5,15 @@ from __future__ import annotations
 import dataclasses
 import os
 from collections.abc import Iterator, Mapping, Sized
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from tf2rl_offpolicy._actions import Actions
 from tf2rl_offpolicy._errors import UsageError
 from tf2rl_offpolicy._settings import checked, flag, integer, number
-from tf2rl_offpolicy._spaces import Actions, Array, Leaves, Observations
-from tf2rl_offpolicy.replay._transitions import read_decisions, read_npz
+from tf2rl_offpolicy._spaces import Array, Leaves, Observations
+from tf2rl_offpolicy.replay._transitions import read, read_decisions, read_npz
 
 _FIELDS = ("obs", "actions", "rewards", "episode_starts", "episode_returns")
 
@@ -41,8 +42,9 @@ class ExpertDataset(Batching):
 
     Give either ``expert_path`` (an ``.npz`` file) or ``traj_data`` (a dict), with the fields ``obs``,
     ``actions`` (in env units), ``rewards``, ``episode_starts`` and ``episode_returns``. For Dict
-    observations, ``obs`` is a dict, or the fields are ``obs.KEY``. A positive ``traj_limitation`` keeps that
-    many episodes. With ``randomize``, the split and each epoch are shuffled, by the seed of the model that
+    observations, ``obs`` is a dict, or the fields are ``obs.KEY``; likewise ``actions``.
+    A positive ``traj_limitation`` keeps that many episodes.
+    With ``randomize``, the split and each epoch are shuffled, by the seed of the model that
     trains.
     """
 
@@ -64,12 +66,17 @@ class ExpertDataset(Batching):
         limit = checked("traj_limitation", traj_limitation, integer(-1))
 
         data: dict[str, Any] = dict(traj_data or {}) if expert_path is None else read_npz(expert_path)
-        if keyed := {name[4:]: value for name, value in data.items() if name.startswith("obs.")}:
-            data["obs"] = keyed
+        for field in ("obs", "actions"):
+            prefix = f"{field}."
+            if keyed := {
+                name.removeprefix(prefix): value for name, value in data.items() if name.startswith(prefix)
+            }:
+                data[field] = keyed
         if missing := [name for name in _FIELDS if name not in data]:
             raise UsageError(f"The demonstrations lack {', '.join(missing)}. They need {', '.join(_FIELDS)}.")
         parts = data["obs"] if isinstance(data["obs"], Mapping) else {"": data["obs"]}
-        stepwise = (*parts.values(), data["actions"], data["episode_starts"])
+        actions = data["actions"] if isinstance(data["actions"], Mapping) else {"": data["actions"]}
+        stepwise = (*parts.values(), *actions.values(), data["episode_starts"])
         lengths = {
             len(x) if isinstance(x, Sized) and getattr(x, "shape", None) != () else 0 for x in stepwise
         }
@@ -79,10 +86,12 @@ class ExpertDataset(Batching):
             )
 
         starts = np.union1d([0], np.flatnonzero(data["episode_starts"]))  # Step 0 always starts an episode.
-        steps = int(starts[limit]) if 0 < limit < len(starts) else len(data["actions"])
+        steps = int(starts[limit]) if 0 < limit < len(starts) else len(data["episode_starts"])
         parts = {key: np.asarray(part)[:steps] for key, part in parts.items()}
         self.observations: Any = parts.get("", parts)
-        self.actions = np.asarray(data["actions"])[:steps]
+        actions = {key: np.asarray(part)[:steps] for key, part in actions.items()}
+        self.actions: Any = actions.get("", actions)
+        self.first_rows = starts[starts < steps]
         self.num_transition, self.num_traj = steps, int((starts < steps).sum())
         self.returns = np.asarray(data["episode_returns"], np.float64)[: self.num_traj]
         if verbose:
@@ -90,12 +99,30 @@ class ExpertDataset(Batching):
             print(f"Demonstrations: {self.num_traj} episodes, {steps} steps{mean}")
 
 
-def demonstrations(source: object, codec: Observations, actions: Actions) -> tuple[Leaves, Array, Batching]:
-    """Checked observations, actions in model units, and their batches."""
+class Demonstrations(NamedTuple):
+    observation: Leaves
+    action: Array  # In model units.
+    previous_rows: Array  # The row before each in its episode, or −1.
+    batching: Batching
+
+
+def demonstrations(
+    source: object, codec: Observations, actions: Actions, with_episodes: bool
+) -> Demonstrations:
+    """``source``, checked. A log needs to have whole transitions only ``with_episodes``."""
     if isinstance(source, ExpertDataset):
-        fields = {"observation": source.observations, "action": source.actions}
-        return *read_decisions(fields, codec, actions), source
-    leaves, chosen = read_decisions(source, codec, actions)
+        leaves, chosen = read_decisions(
+            {"observation": source.observations, "action": source.actions}, codec, actions
+        )
+        previous = np.arange(len(chosen)) - 1
+        previous[source.first_rows] = -1
+        return Demonstrations(leaves, chosen, previous, source)
+    if with_episodes:
+        log = read(source, codec, actions)
+        leaves, chosen, previous = log.observation, log.action, log.previous_rows()
+    else:
+        leaves, chosen = read_decisions(source, codec, actions)
+        previous = np.full(len(chosen), -1)
     if not len(chosen):
         raise UsageError("The demonstrations have no rows.")
-    return leaves, chosen, Batching(len(chosen))
+    return Demonstrations(leaves, chosen, previous, Batching(len(chosen)))

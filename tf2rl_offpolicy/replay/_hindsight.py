@@ -32,6 +32,7 @@ from tf2rl_offpolicy.replay._buffers import LOGGED_LANE, PrioritizedReplayBuffer
 from tf2rl_offpolicy.replay._entropy import RANK_METHODS, EntropySampler
 from tf2rl_offpolicy.replay._episode_index import EpisodeIndex
 from tf2rl_offpolicy.replay._goal_rules import GoalRules, Rule, goal_leaves
+from tf2rl_offpolicy.replay._history import History
 from tf2rl_offpolicy.replay._side_columns import Infos, SideColumn, blank_infos
 from tf2rl_offpolicy.replay._storage import ONGOING, TERMINATED, Storage
 from tf2rl_offpolicy.replay._views import Batch
@@ -305,12 +306,19 @@ class HerReplayBuffer(ReplayBuffer):
         return reward, np.where(terminated, TERMINATED, ONGOING)
 
     def training_batch(
-        self, rows: Array, gamma: float, steps: int, scale: _views.RewardScale | None = None
+        self,
+        rows: Array,
+        gamma: float,
+        steps: int,
+        scale: _views.RewardScale | None = None,
+        history: History | None = None,
     ) -> Batch:
         assert self._storage
         goals, changed = self._relabel(rows)
         outcome = functools.partial(self._outcome, goals=goals, changed=changed, gamma=gamma)
-        batch = _views.n_step(self._storage, rows, gamma, steps, scale, outcome)
+        batch = _views.n_step(self._storage, rows, gamma, steps, scale, outcome, history)
+        if history:  # The new goal holds for the whole window.
+            goals = goals[:, None]
         for leaves in (batch.observation, batch.next_observation):
             leaves[self._desired][...] = _where(changed, goals, leaves[self._desired])
         return batch

@@ -14,8 +14,9 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
+from tf2rl_offpolicy._actions import Actions
 from tf2rl_offpolicy._errors import MissingFileError, UsageError, import_extra, suggest
-from tf2rl_offpolicy._spaces import Actions, Array, Observations, numeric_part
+from tf2rl_offpolicy._spaces import Array, Observations, numeric_part
 from tf2rl_offpolicy.replay._csv import Place
 from tf2rl_offpolicy.state._memory import memory_limit
 
@@ -83,8 +84,10 @@ def _require_spaces(dataset: Any, codec: Observations, actions: Actions) -> None
     recorded_space, _ = numeric_part(dataset.observation_space)
     recorded = {leaf.path: leaf.space for leaf in Observations(recorded_space).leaves}
     fit = all(_same_values(recorded.get(leaf.path), leaf.space) for leaf in codec.leaves)
+    parts = {part.name: part.leaf.space for part in Actions(dataset.action_space).parts}
+    has_our_actions = all(_same_values(parts.get(part.name), part.leaf.space) for part in actions.parts)
     for name, same, theirs, ours in (
-        ("action", _same_values(dataset.action_space, actions.space), dataset.action_space, actions.space),
+        ("action", has_our_actions, dataset.action_space, actions.space),
         ("observation", fit, dataset.observation_space, codec.space),
     ):
         if not same:

@@ -62,6 +62,9 @@ class Storage:
         self._writes, self._lineage = 0, object()  # For the stamps and the lineage of `Table`.
         # For each lane in mid-episode: its newest row, and that row's next observation as slot and as bytes.
         self._tails: dict[int, tuple[int, int, list[bytes]]] = {}
+        self._predecessor: Array | None = (
+            None  # It follows from `successor`, and is kept once history asks for it.
+        )
 
     def require_room(self, room: int, episode_steps: float) -> None:
         """Refuse a ring that would outgrow ``room`` bytes. An episode has one more observation than it has steps."""
@@ -135,6 +138,8 @@ class Storage:
         if previous_row >= 0:
             self.successor[previous_row] = row
             self._stamps[previous_row] = writes
+        if self._predecessor is not None:
+            self._predecessor[row] = previous_row
         self.added = added + 1
         if row == self.size:
             self.size = row + 1
@@ -156,6 +161,18 @@ class Storage:
             self._writes += 1
             self.ending[row] = TRUNCATED
             self._stamps[row] = self._writes
+
+    def previous(self, rows: Array) -> Array:
+        """The row before each in its episode. It is −1 for a first row, and where that row has been overwritten."""
+        if self._predecessor is None:
+            linked, predecessor = (
+                np.flatnonzero(self.successor[: self.size] >= 0),
+                np.full(self.capacity, -1, np.int32),
+            )
+            predecessor[self.successor[linked]] = linked
+            self._predecessor = predecessor
+        earlier = self._predecessor.take(rows)
+        return np.where(self.successor.take(earlier) == rows, earlier, -1)
 
     def open_rows(self) -> list[int]:
         """The newest row of each episode that is not over."""
@@ -188,7 +205,7 @@ class Storage:
         require_within(self.successor[: self.size], -1, self.size)
         require_within(self.ending[: self.size], ONGOING, TRUNCATED + 1)
         require_within(np.array(state["open_rows"]), 0, self.size)
-        self._tails = {}
+        self._tails, self._predecessor = {}, None
         for row in state["open_rows"]:
             as_bytes = [part.tobytes() for part in self.observations.get(self.slots[row, 1:])]
             self._tails[int(self.lane[row])] = row, int(self.slots[row, 1]), as_bytes

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import math
 import os
 import zipfile
 from collections.abc import Iterator, Mapping
@@ -12,8 +13,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from gymnasium import spaces
 
+from tf2rl_offpolicy._actions import Actions
 from tf2rl_offpolicy._errors import FileFormatError, MissingFileError, UsageError
-from tf2rl_offpolicy._spaces import Actions, Array, Leaf, Leaves, Observations
+from tf2rl_offpolicy._spaces import Array, Leaf, Leaves, Observations
 from tf2rl_offpolicy.replay import _minari
 from tf2rl_offpolicy.replay._csv import Place, read_csv
 from tf2rl_offpolicy.replay._csv_header import Shapes
@@ -31,6 +33,13 @@ class Transitions(NamedTuple):
     next_observation: Leaves
     terminated: Array
     truncated: Array
+
+    def previous_rows(self) -> Array:
+        """The row before each in its episode, or −1. As in replay, a row must begin where that one ended."""
+        goes_on = ~(self.terminated | self.truncated)[:-1]
+        for before, after in zip(self.next_observation, self.observation, strict=True):
+            goes_on &= (before[:-1] == after[1:]).all(tuple(range(1, after.ndim)))
+        return np.append(-1, np.where(goes_on, np.arange(len(goes_on)), -1))
 
 
 def read(source: Any, codec: Observations, actions: Actions) -> Transitions:
@@ -57,14 +66,17 @@ def read_decisions(source: Any, codec: Observations, actions: Actions) -> tuple[
 
 
 def _shapes(codec: Observations, actions: Actions) -> Shapes:
-    return {**{leaf.field: leaf.shape for leaf in codec.leaves}, "action": actions.space.shape}
+    return {
+        **{leaf.field: leaf.shape for leaf in codec.leaves},
+        **{part.name: part.leaf.shape for part in actions.parts},
+    }
 
 
 @contextlib.contextmanager
 def _opened(source: Any, shapes: Shapes, codec: Observations, actions: Actions) -> Iterator[_Log]:
     """``source`` as a ``_Log``. Errors inside the block name the file."""
     if isinstance(source, Mapping):
-        yield _Log(shapes, _flatten(source))
+        yield _Log(shapes, _flatten(source, shapes))
     elif _minari.is_dataset(source):
         yield _Log(shapes, *_minari.read_dataset(source, codec, actions))
     elif isinstance(source, (str, os.PathLike)):
@@ -110,11 +122,15 @@ def read_npz(path: str | os.PathLike[str]) -> dict[str, Array]:
             raise ValueError("an array claims to be larger than the file") from None
 
 
-def _flatten(fields: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+def _flatten(fields: Mapping[Any, Any], wanted: Shapes, prefix: str = "") -> dict[str, Any]:
+    """Nested fields under dotted names. A tuple is nested if the space is a Tuple there."""
     flat = {}
     for name, value in fields.items():
-        key = prefix + name
-        flat.update(_flatten(value, f"{key}.") if isinstance(value, Mapping) else {key: value})
+        key = f"{prefix}{name}"
+        is_tuple_of_parts = isinstance(value, tuple) and any(each.startswith(f"{key}.0") for each in wanted)
+        if is_tuple_of_parts:
+            value = dict(enumerate(value))
+        flat.update(_flatten(value, wanted, f"{key}.") if isinstance(value, Mapping) else {key: value})
     return flat
 
 
@@ -168,9 +184,12 @@ class _Log:
         return array != 0
 
     def actions(self, actions: Actions) -> Array:
-        array = self.arrays["action"].reshape(-1, *actions.shape)
-        self.refuse("action", actions.outside(array), f"is outside the action space {actions.space}")
-        return actions.from_env(array)
+        for part in actions.parts:
+            values = self.arrays[part.name].reshape(-1, math.prod(part.leaf.shape))
+            self.refuse(
+                part.name, actions.outside(part, values), f"is outside the action space {part.leaf.space}"
+            )
+        return actions.from_env(actions.join([self.arrays[part.name] for part in actions.parts]))
 
 
 def _rows_of(name: str, values: Any, shape: tuple[int, ...]) -> Array:

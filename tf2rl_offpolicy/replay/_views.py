@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tf2rl_offpolicy._spaces import Array
+from tf2rl_offpolicy.replay._history import History
 from tf2rl_offpolicy.replay._storage import TERMINATED, Storage
 
 
@@ -16,7 +17,7 @@ class Batch(NamedTuple):
     """Transitions: arrays on the host, and tensors in an update."""
 
     observation: tuple[Any, ...]  # Leaves, each [batch, *leaf.shape].
-    action: Any  # [batch, action size] in [-1, 1], or [batch] of indices.
+    action: Any  # [batch, action size] in [-1, 1], or [batch] of indices: model units.
     reward: Any  # [batch]
     discount: Any  # [batch]: the bootstrap factor, gamma^k after k steps, or 0 after termination.
     next_observation: tuple[Any, ...]
@@ -39,8 +40,12 @@ def n_step(
     steps: int,
     scale: RewardScale | None = None,
     outcome: Outcome | None = None,
+    history: History | None = None,
 ) -> Batch:
-    """Transitions of up to ``steps`` steps from ``rows`` ``[batch]``, cut short at an episode's last stored row."""
+    """Transitions of up to ``steps`` steps from ``rows`` ``[batch]``, cut short at an episode's last stored row.
+
+    With ``history``, the observations are windows.
+    """
     slots = storage.slots.take(rows, axis=0).T
     reward, ending = outcome(rows) if outcome else (storage.reward.take(rows), storage.ending.take(rows))
     if scale:
@@ -59,11 +64,15 @@ def n_step(
             reward = reward + continues * factor * (scale(earned) if scale else earned)
         slots[1] = storage.slots[last, 1]
     discount = _discount_by_ending(gamma).take(ending)
-    pairs = storage.observations.get(slots)
+    if history:
+        before, after = history.windows(storage, rows, last)
+    else:
+        pairs = storage.observations.get(slots)
+        before, after = tuple([pair[0] for pair in pairs]), tuple([pair[1] for pair in pairs])
     return Batch(
-        tuple([pair[0] for pair in pairs]),
+        before,
         storage.action.take(rows, axis=0),
         reward,
         discount if factor is None else discount * factor,
-        tuple([pair[1] for pair in pairs]),
+        after,
     )

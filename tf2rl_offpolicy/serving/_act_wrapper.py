@@ -14,12 +14,12 @@ import numpy as np
 
 from tf2rl_offpolicy._errors import UsageError
 from tf2rl_offpolicy._settings import checked, flag, number, path, text
-from tf2rl_offpolicy._spaces import Array, Leaves, Space, first_of
+from tf2rl_offpolicy._spaces import Array, Leaves, Space
 from tf2rl_offpolicy.networks._calls import resolve_device
 from tf2rl_offpolicy.networks._parameter_noise import ParameterNoise
 from tf2rl_offpolicy.networks._policies import Policy
 from tf2rl_offpolicy.serving import _export
-from tf2rl_offpolicy.serving._acting import Acting, checked_leaves, refuse_state
+from tf2rl_offpolicy.serving._acting import Acting, checked_leaves, checked_state
 from tf2rl_offpolicy.serving._caller import ActingCaller
 from tf2rl_offpolicy.serving._graph_file import acting_from_state, acting_to_state
 from tf2rl_offpolicy.serving._verification import probes
@@ -84,12 +84,17 @@ class ActWrapper:
         reset: bool = False,
         update_param_noise_threshold: float | bool = False,
         update_param_noise_scale: bool = False,
-    ) -> Array:
+    ) -> Any:
         """The actions for a batch of observations, or the action for a single one.
 
         ``stochastic=False`` is greedy. ``update_eps`` of 0 or more replaces the stored ε first. The keywords
         are for parameter noise: redraw the perturbed copy, set the threshold, and adapt the scale once.
         """
+        if self.acting.state_size:
+            raise UsageError(
+                "This policy has history, which a call of it alone cannot keep. Write "
+                "action, state = act.predict(observation, state), with state=None at an episode's start."
+            )
         leaves, single = self._leaves(ob)
         inputs = self.acting.normalize(leaves)
         if update_eps != -1 and (eps := checked("update_eps", _as_number(update_eps), number(most=1))) >= 0:
@@ -106,18 +111,27 @@ class ActWrapper:
             explores = self.origin.rng.random(len(inputs[0])) < self.eps
             actions = noise.choices(inputs)
             if explores.any():
-                actions = np.where(explores, self._draw(inputs, 1.0), actions)
+                actions = np.where(explores, self._draw(inputs, 1.0)[0], actions)
         else:
-            actions = self._draw(inputs, self._explorer.exploration)
-        actions = self.acting.actions.to_env(actions)
-        return first_of(actions) if single else np.array(actions)
+            actions = self._draw(inputs, self._explorer.exploration)[0]
+        return self._for_caller(actions, single)
+
+    def _for_caller(self, chosen: Array, single: bool) -> Any:
+        """Actions in env units, in memory of their own."""
+        actions = self.acting.actions
+        return actions.row(actions.to_env(chosen), 0) if single else actions.to_env(np.array(chosen))
 
     def predict(
         self, observation: Any, state: Any = None, episode_start: Any = None, deterministic: bool = False
-    ) -> tuple[Array, None]:
-        """The call in the form that ``evaluate_policy`` expects."""
-        refuse_state(state)
-        return self(observation, stochastic=not deterministic), None
+    ) -> tuple[Any, Array | None]:
+        """The action or the batch of actions, and with history the ``state`` to pass with the next observation."""
+        if not self.acting.state_size:
+            checked_state(state, episode_start, 0, 0)
+            return self(observation, stochastic=not deterministic), None
+        leaves, single = self._leaves(observation)
+        inputs = self.graph_inputs(leaves, state, episode_start)
+        results = self._greedy(inputs) if deterministic else self._draw(inputs, self._explorer.exploration)
+        return self._for_caller(results[0], single), np.array(results[-1][0] if single else results[-1])
 
     def save(self, path: _archive.File | None = None) -> None:
         """Write the acting graph and weights under exactly this name, or to ``model`` in the log folder."""
@@ -179,14 +193,20 @@ class ActWrapper:
     def _leaves(self, observation: Any) -> tuple[Leaves, bool]:
         return checked_leaves(self.acting.observations, observation)
 
-    def greedy_outputs(self, leaves: Leaves) -> list[Array]:
-        """The outputs of an export's ``serving_default``."""
-        action, *rest = self._greedy(self.acting.normalize(leaves))
-        return list(self.acting.named(self.acting.actions.to_env(action), rest).values())
+    def graph_inputs(self, leaves: Leaves, state: Any = None, episode_start: Any = None) -> Leaves:
+        acting = self.acting
+        return *acting.normalize(leaves), *checked_state(
+            state, episode_start, acting.state_size, len(leaves[0])
+        )
 
-    def _draw(self, inputs: Leaves, exploration: float) -> Array:
+    def greedy_outputs(self, leaves: Leaves, state: Any = None) -> dict[str, Array]:
+        """The outputs of an export's ``serving_default``."""
+        action, *rest = self._greedy(self.graph_inputs(leaves, state))
+        return self.acting.named(self.acting.actions.parts_in_env_units(action), rest)
+
+    def _draw(self, inputs: Leaves, exploration: float) -> list[Array]:
         uniform = self.origin.rng.random((len(inputs[0]), self.acting.randoms), np.float32)
-        return self._sample([*inputs, uniform, exploration])[0]
+        return self._sample([*inputs, uniform, exploration])
 
     @functools.cached_property
     def _noise(self) -> ParameterNoise | None:

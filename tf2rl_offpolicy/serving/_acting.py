@@ -16,15 +16,19 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from tf2rl_offpolicy._actions import Actions
 from tf2rl_offpolicy._errors import UsageError
-from tf2rl_offpolicy._spaces import Actions, Array, Leaf, Leaves, Observations
+from tf2rl_offpolicy._spaces import Array, Leaf, Leaves, Observations, as_array
 from tf2rl_offpolicy.envs._normalize import Normalizer
+from tf2rl_offpolicy.networks._history import StateLayout
 from tf2rl_offpolicy.networks._policies import Policy
 from tf2rl_offpolicy.networks._scaling import Scaling
 from tf2rl_offpolicy.networks._weights import using
 from tf2rl_offpolicy.state._tree import State
 
 TensorFunction = Callable[..., list[tf.Tensor]]
+
+STATE, NEXT_STATE = "state", "next_state"  # Their names in an export.
 
 
 @dataclasses.dataclass(kw_only=True)
@@ -41,6 +45,8 @@ class Acting:
     outputs: list[str]  # The names of `greedy`'s results.
     greedy: TensorFunction  # (*weights, *inputs), with each input [batch, *leaf.shape].
     sample: TensorFunction  # (*weights, *inputs, uniform [batch, randoms], scalar exploration) to [action].
+    # With history it is above 0. Both functions then take a state as their last input, and give the next one last.
+    state_size: int
     randoms: int
     adjustable: bool  # Whether `sample` reads `exploration`.
     device: str
@@ -50,7 +56,8 @@ class Acting:
     @property
     def specs(self) -> list[tf.TensorSpec]:
         pairs = zip(self.observations.leaves, self.dtypes, strict=True)
-        return [tf.TensorSpec((None, *leaf.shape), dtype) for leaf, dtype in pairs]
+        specs = [tf.TensorSpec((None, *leaf.shape), dtype) for leaf, dtype in pairs]
+        return [*specs, tf.TensorSpec([None, self.state_size], tf.float32)] if self.state_size else specs
 
     @property
     def sample_specs(self) -> list[tf.TensorSpec]:
@@ -86,9 +93,13 @@ class Acting:
             scaling=copy.deepcopy(self.scaling),
         )
 
-    def named(self, action: Any, rest: Sequence[Any]) -> dict[str, Any]:
-        """The results of ``greedy``, arrays or tensors, by name. Q-values are converted to the env's units."""
-        results = dict(zip(self.outputs, [action, *rest], strict=True))
+    def named(self, action_parts: Sequence[Any], rest: Sequence[Any]) -> dict[str, Any]:
+        """An export's outputs by name, from an action in env units and the other results of ``greedy`` or ``sample``.
+
+        Q-values are converted to the env's units.
+        """
+        results = dict(zip((part.name for part in self.actions.parts), action_parts, strict=True))
+        results.update(zip(self.outputs[len(self.outputs) - len(rest) :], rest, strict=True))
         if self.scaling and "q_values" in results:
             results["q_values"] = self.scaling.values.to_env(results["q_values"])
         return results
@@ -101,15 +112,22 @@ def acting_of(
     variables, count = policy.variables, len(policy.variables)
     normalizer = normalizer if normalizer and normalizer.scales() else None
 
-    def greedy(*tensors: tf.Tensor) -> list[tf.Tensor]:
+    layout = StateLayout(policy.inputs, policy.actions) if policy.inputs.history > 1 else None
+
+    def run(
+        tensors: Sequence[tf.Tensor], act: Callable[[Sequence[tf.Tensor]], list[tf.Tensor]]
+    ) -> list[tf.Tensor]:
+        inputs = layout.windows(tensors[count:-1], tensors[-1]) if layout else tensors[count:]
         with using(variables, tensors[:count]):
-            results = policy.greedy(tensors[count:])
-        return [results[name] for name in policy.outputs]
+            results = act(inputs)
+        return [*results, layout.next_state(inputs, results[0])] if layout else results
+
+    def greedy(*tensors: tf.Tensor) -> list[tf.Tensor]:
+        return run(tensors, lambda inputs: list(map(policy.greedy(inputs).__getitem__, policy.outputs)))
 
     def sample(*tensors: tf.Tensor) -> list[tf.Tensor]:
-        *inputs, uniform, exploration = tensors[count:]
-        with using(variables, tensors[:count]):  # A generator may draw 0, whose quantile is infinite.
-            return [policy.sample(inputs, tf.maximum(uniform, 2.0**-24), exploration)]
+        uniform = tf.maximum(tensors[-2], 2.0**-24)  # A generator may draw 0, whose quantile is infinite.
+        return run(tensors[:-2], lambda inputs: [policy.sample(inputs, uniform, tensors[-1])])
 
     innermost = wrapper_normalizer or normalizer
     return Acting(
@@ -117,10 +135,11 @@ def acting_of(
         wrapper_normalizer=wrapper_normalizer,
         normalizer=normalizer,
         scaling=policy.scaling,
-        dtypes=list(policy.inputs.dtypes),
+        dtypes=policy.inputs.dtypes[: len(policy.inputs.leaves)],
         actions=policy.actions,
         variables=[variable.value for variable in variables],
-        outputs=list(policy.outputs),
+        outputs=[*policy.outputs, NEXT_STATE] if layout else list(policy.outputs),
+        state_size=layout.size if layout else 0,
         greedy=greedy,
         sample=sample,
         randoms=policy.randoms,
@@ -129,12 +148,38 @@ def acting_of(
     )
 
 
-def refuse_state(state: Any) -> None:
-    """Catch a later argument in the place of ``state``, which comes second in Stable-Baselines' ``predict``."""
-    if state is not None:
+def checked_state(state: Any, episode_start: Any, size: int, rows: int) -> tuple[Array, ...]:
+    """The graph's input for a caller's ``state``, [rows, size], in a tuple. That is empty for a policy without history.
+
+    Rows that begin an episode are zeros.
+    """
+    if not size:
+        if (
+            state is not None
+        ):  # It may be a later argument: `state` comes second in Stable-Baselines' `predict`.
+            raise UsageError(
+                "state is for a policy with history, so it must be None. Pass the arguments after it by keyword."
+            )
+        return ()
+    array = np.zeros((rows, size)) if state is None else as_array(state)
+    if array.dtype.kind not in "iuf" or array.shape not in ((rows, size), (size,) if rows == 1 else None):
+        found = f"has shape {array.shape}" if array.dtype.kind in "iuf" else f"is {state!r}"
+        wanted = f"({size},)" if rows == 1 else f"({rows}, {size})"
         raise UsageError(
-            "state is for recurrent policies, so it must be None. Pass the arguments after it by keyword."
+            f"state must have shape {wanted}, but {found}. Pass what predict last returned for these envs, or None "
+            "to begin an episode."
         )
+    array = array.astype(np.float32).reshape(rows, size)
+    if episode_start is not None:
+        starts = as_array(episode_start)
+        if starts.dtype.kind not in "biuf" or starts.size not in (1, rows):
+            raise UsageError(
+                f"episode_start needs a flag for each of the {rows} observations, but is {episode_start!r}."
+            )
+        array[np.broadcast_to(starts.ravel() != 0, rows)] = 0
+    if not np.isfinite(array).all():
+        raise UsageError("state holds a NaN or an infinity. Pass what predict last returned.")
+    return (array,)
 
 
 def checked_leaves(observations: Observations, observation: Any) -> tuple[Leaves, bool]:

@@ -19,7 +19,7 @@ from tf2rl_offpolicy.serving._signatures import GREEDY, SAMPLE, feeds_of
 from tf2rl_offpolicy.state._archive import blaming
 
 MANIFEST = Path("assets.extra", "manifest.json")
-MANIFEST_FORMAT, MANIFEST_VERSION = "tf2rl_offpolicy.export", 1
+MANIFEST_FORMAT, MANIFEST_VERSION = "tf2rl_offpolicy.export", 2
 
 
 def _field(number: int, *parts: bytes) -> bytes:
@@ -61,7 +61,11 @@ def write(acting: Acting, exploration: float, about: dict[str, Any], examples: L
         records.write(_prediction_log(SAMPLE, {**first_row, "seed": np.zeros(1, np.int64)}))
 
     rows = [{name: part[i].tolist() for name, part in inputs.items()} for i in range(len(examples[0]))]
-    instances = [row["observation"] for row in rows] if acting.observations.plain else rows
+    instances = (
+        [row["observation"] for row in rows]
+        if list(inputs) == ["observation"] and acting.observations.plain
+        else rows
+    )
     (folder / "example_request.json").write_text(json.dumps({"instances": instances}) + "\n")
 
     manifest = {
@@ -74,7 +78,7 @@ def write(acting: Acting, exploration: float, about: dict[str, Any], examples: L
             name: {"dtype": part.dtype.name, "shape": [None, *part.shape[1:]]}
             for name, part in inputs.items()
         },
-        "outputs": acting.outputs,
+        "outputs": [*(part.name for part in acting.actions.parts), *acting.outputs[1:]],
         "exploration": exploration,
         "versions": versions(),
     }

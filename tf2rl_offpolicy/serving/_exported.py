@@ -8,15 +8,16 @@ from typing import Any
 
 import numpy as np
 
+from tf2rl_offpolicy._actions import Actions
 from tf2rl_offpolicy._errors import MissingFileError, UsageError
 from tf2rl_offpolicy._settings import checked, integer, one_of, optional
 from tf2rl_offpolicy._settings import path as a_path
-from tf2rl_offpolicy._spaces import Array, Leaves, Observations, Space, first_of, space_from_json
+from tf2rl_offpolicy._spaces import Array, Leaves, Observations, Space, space_from_json
 from tf2rl_offpolicy.serving import _assets, _formats
-from tf2rl_offpolicy.serving._acting import checked_leaves, refuse_state
+from tf2rl_offpolicy.serving._acting import NEXT_STATE, STATE, checked_leaves, checked_state
 from tf2rl_offpolicy.serving._conversion import silence
 from tf2rl_offpolicy.serving._export import versions_in
-from tf2rl_offpolicy.serving._signatures import GREEDY, SAMPLE, SignatureCall
+from tf2rl_offpolicy.serving._signatures import GREEDY, SAMPLE, SignatureCall, input_name
 from tf2rl_offpolicy.serving._verification import probes
 from tf2rl_offpolicy.state._archive import blaming
 from tf2rl_offpolicy.state._files import PathLike, local
@@ -39,7 +40,9 @@ class ExportedPolicy:
             self.env_id: str | None = self.manifest["env"]
             written = checked("exported_as", self.manifest["exported_as"], one_of(*_formats.FORMATS))
             self._observations = Observations(self.observation_space)
-            names = enumerate(leaf.input_name for leaf in self._observations.leaves)
+            self._actions, has_state = Actions(self.action_space), NEXT_STATE in self.manifest["outputs"]
+            self._state_size = int(self.manifest["inputs"][STATE]["shape"][1]) if has_state else 0
+            names = enumerate(input_name(leaf, has_state) for leaf in self._observations.leaves)
             self._names = {i: name for i, name in names if name in self.manifest["inputs"]}
         self.format: str = written if path.is_dir() else _BY_SUFFIX[path.suffix]
         self.path = _formats.path_of(self._folder, self.format)
@@ -73,14 +76,15 @@ class ExportedPolicy:
 
     def predict(
         self, observation: Any, state: Any = None, episode_start: Any = None, deterministic: bool = False
-    ) -> tuple[Array, None]:
-        """The action for one raw observation, or the actions for a batch, and None."""
-        refuse_state(state)
+    ) -> tuple[Any, Array | None]:
+        """The action for one raw observation, or the actions for a batch; and with history the next ``state``."""
         leaves, single = checked_leaves(self._observations, observation)
-        signature = GREEDY if deterministic else SAMPLE
-        actions = (self._greedy if deterministic else self._sample)(self._feeds(leaves, signature))["action"]
-        actions = actions.astype(self.action_space.dtype)
-        return first_of(actions) if single else actions, None
+        feeds = self._feeds(leaves, GREEDY if deterministic else SAMPLE, state, episode_start)
+        outputs, actions = (self._greedy if deterministic else self._sample)(feeds), self._actions
+        chosen = actions.join([outputs[part.name].astype(part.leaf.dtype) for part in actions.parts])
+        if not single:
+            return chosen, outputs.get(NEXT_STATE)
+        return actions.row(chosen, 0), outputs[NEXT_STATE][0] if self._state_size else None
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A pickle holds the path, and opens the export anew."""
@@ -91,9 +95,14 @@ class ExportedPolicy:
     def _sample(self) -> SignatureCall:
         return self._open(_formats.path_of(self._folder, self.format, SAMPLE), SAMPLE)
 
-    def _feeds(self, leaves: Leaves, signature: str) -> dict[str, Array]:
+    def _feeds(
+        self, leaves: Leaves, signature: str, state: Any = None, episode_start: Any = None
+    ) -> dict[str, Array]:
         inputs = self.manifest["inputs"]
         feeds = {name: leaves[i].astype(inputs[name]["dtype"], copy=False) for i, name in self._names.items()}
+        feeds.update(
+            zip([STATE], checked_state(state, episode_start, self._state_size, len(leaves[0])), strict=False)
+        )
         if signature == SAMPLE:
             feeds["seed"] = self._rng.integers(2**63, size=len(leaves[0]))
         return feeds

@@ -13,8 +13,9 @@ from typing import TypeAlias
 import numpy as np
 import tensorflow as tf
 
+from tf2rl_offpolicy._actions import Actions
 from tf2rl_offpolicy._errors import UsageError
-from tf2rl_offpolicy._spaces import Actions, Observations, space_from_json, space_to_json
+from tf2rl_offpolicy._spaces import Observations, space_from_json, space_to_json
 from tf2rl_offpolicy.envs._normalize import Normalizer
 from tf2rl_offpolicy.networks._calls import trace
 from tf2rl_offpolicy.networks._scaling import Scaling
@@ -125,6 +126,7 @@ def acting_to_state(acting: Acting) -> State:
         "dtypes": [dtype.name for dtype in acting.dtypes],
         "weights": [np.asarray(variable.numpy()) for variable in acting.variables],
         "outputs": acting.outputs,
+        "state_size": acting.state_size,
         "randoms": acting.randoms,
         "adjustable": acting.adjustable,
         **graphs_of(acting),
@@ -148,6 +150,7 @@ def acting_from_state(state: State, device: str) -> Acting:
         outputs=list(state["outputs"]),
         greedy=_deserialize(state["greedy"]),
         sample=_deserialize(state["sample"]),
+        state_size=int(state["state_size"]),
         randoms=int(state["randoms"]),
         adjustable=bool(state["adjustable"]),
         device=device,

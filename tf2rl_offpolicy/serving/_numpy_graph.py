@@ -73,6 +73,7 @@ _WITHOUT_ATTRIBUTES: dict[str, Kernel] = {
     "Ndtri": _ndtri,
     "Neg": np.negative,
     "OnesLike": lambda x: np.ones(x.shape, x.dtype),
+    "Pow": np.power,
     "RealDiv": np.divide,
     "Relu": lambda x: np.maximum(x, _ZERO),
     "Reshape": lambda x, shape: x.reshape(shape),

@@ -8,9 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
+from tf2rl_offpolicy._actions import Actions
 from tf2rl_offpolicy._errors import UsageError
-from tf2rl_offpolicy._spaces import Actions, Array, Leaves
-from tf2rl_offpolicy.serving._acting import Acting
+from tf2rl_offpolicy._spaces import Array, Leaf, Leaves
+from tf2rl_offpolicy.serving._acting import STATE, Acting
 from tf2rl_offpolicy.serving._graph_file import leaves_read
 
 GREEDY, SAMPLE = "serving_default", "sample"
@@ -32,6 +33,7 @@ class Arithmetic:
         return tf.cast((tf.cast(part, tf.float64) - mean) / std, tf.float32)
 
     def rescale(self, action: tf.Tensor, actions: Actions) -> tf.Tensor:
+        """From model units, for the ``actions`` of one Box."""
         scaled = tf.cast(action, tf.float64) * actions.radius + actions.centre
         return tf.minimum(tf.maximum(scaled, actions.low), actions.high)
 
@@ -56,13 +58,21 @@ def served_dtype(dtype: Any) -> np.dtype[Any]:
 
 
 def feeds_of(acting: Acting, leaves: Leaves) -> dict[str, Array]:
-    """An export's inputs for raw observations."""
-    return {name: leaves[i].astype(served_dtype(leaves[i].dtype)) for i, name in input_names(acting).items()}
+    """An export's inputs for raw observations, each at the start of an episode."""
+    feeds = {name: leaves[i].astype(served_dtype(leaves[i].dtype)) for i, name in input_names(acting).items()}
+    if acting.state_size:
+        feeds[STATE] = np.zeros((len(leaves[0]), acting.state_size), np.float32)
+    return feeds
+
+
+def input_name(leaf: Leaf, has_state: bool) -> str:
+    """A Dict key that is spelt like the input of the state gives way to it."""
+    return leaf.field if has_state and leaf.input_name == STATE else leaf.input_name
 
 
 def input_names(acting: Acting) -> dict[int, str]:
     """The name of each leaf that the policy reads, by its index. The others are not inputs."""
-    names = {i: acting.observations.leaves[i].input_name for i in leaves_read(acting)}
+    names = {i: input_name(acting.observations.leaves[i], acting.state_size > 0) for i in leaves_read(acting)}
     if len({*names.values(), "seed"}) <= len(names):
         raise UsageError(
             f"An export's inputs need different names, and not 'seed', but they are {list(names.values())}."
@@ -82,17 +92,25 @@ def signatures(
     )
 
     def graph_inputs(given: Sequence[tf.Tensor]) -> list[tf.Tensor]:
-        parts = dict(zip(names, given, strict=True))
+        parts = dict(zip(names, given, strict=False))
         for i in sorted(scales.keys() & parts.keys()):
             parts[i] = tf.minimum(tf.maximum(arithmetic.standardize(parts[i], *scales[i]), lows[i]), highs[i])
-        return [
+        inputs = [
             tf.cast(parts[i], dtype) if i in parts else tf.zeros([tf.shape(given[0])[0], *leaf.shape], dtype)
             for i, (leaf, dtype) in enumerate(zip(leaves, acting.dtypes, strict=True))
         ]
+        return [*inputs, *given[len(names) :]]  # The state, if there is one.
 
-    def in_env_units(action: tf.Tensor) -> tf.Tensor:
-        converted = action + actions.start if actions.discrete else arithmetic.rescale(action, actions)
-        return tf.reshape(tf.cast(converted, served_dtype(actions.space.dtype)), [-1, *actions.space.shape])
+    def in_env_units(action: tf.Tensor) -> list[tf.Tensor]:
+        arrays = []
+        for part in actions.parts:
+            values = action[:, part.columns] if actions.has_parts else action
+            if part.is_box:
+                values = arithmetic.rescale(values, Actions(part.leaf.space))
+            else:
+                values = tf.cast(values, tf.int64) + actions.starts_of(part)
+            arrays.append(tf.reshape(tf.cast(values, served_dtype(part.leaf.dtype)), [-1, *part.leaf.shape]))
+        return arrays
 
     def greedy(*given: tf.Tensor) -> dict[str, tf.Tensor]:
         action, *rest = acting.greedy(*weights, *graph_inputs(given))
@@ -100,10 +118,13 @@ def signatures(
 
     def sample(*given: tf.Tensor) -> dict[str, tf.Tensor]:
         uniform, scale = uniform_by_row(given[-1], acting.randoms), tf.constant(exploration, tf.float32)
-        return {"action": in_env_units(acting.sample(*weights, *graph_inputs(given[:-1]), uniform, scale)[0])}
+        action, *rest = acting.sample(*weights, *graph_inputs(given[:-1]), uniform, scale)
+        return acting.named(in_env_units(action), rest)
 
     dtypes = [served_dtype(leaf.dtype) for leaf in leaves]
     specs = {name: tf.TensorSpec((None, *leaves[i].shape), dtypes[i]) for i, name in names.items()}
+    if acting.state_size:
+        specs[STATE] = acting.specs[-1]
     return {
         GREEDY: Signature(specs, greedy),
         SAMPLE: Signature({**specs, "seed": tf.TensorSpec([None], tf.int64)}, sample),

@@ -11,8 +11,9 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from tf2rl_offpolicy._actions import Actions
 from tf2rl_offpolicy._errors import ExportError, import_extra
-from tf2rl_offpolicy._spaces import Actions, Array
+from tf2rl_offpolicy._spaces import Array
 from tf2rl_offpolicy.serving import _saved_model
 from tf2rl_offpolicy.serving._signatures import Arithmetic, Signature, SignatureCall
 

@@ -14,7 +14,7 @@ from tf2rl_offpolicy._spaces import Array, Leaf, Leaves, Observations
 from tf2rl_offpolicy.networks._calls import compile_function
 from tf2rl_offpolicy.networks._tensorflow_private import CPU
 from tf2rl_offpolicy.serving import _formats
-from tf2rl_offpolicy.serving._acting import Acting
+from tf2rl_offpolicy.serving._acting import NEXT_STATE, STATE, Acting
 from tf2rl_offpolicy.serving._conversion import cause, silence
 from tf2rl_offpolicy.serving._graph_file import all_nodes, graph_def_of, graphs_of
 from tf2rl_offpolicy.serving._signatures import GREEDY, SAMPLE, feeds_of, served_dtype, uniform_by_row
@@ -75,25 +75,34 @@ class Verifier:
         self._tolerance, self._rounding = _TOLERANCES[_precision_of(acting)]
         seeds = np.random.default_rng(0).integers(-(2**63), 2**63, len(leaves[0]))
         feeds = feeds_of(acting, leaves)
-        self._feeds = {GREEDY: feeds, SAMPLE: {**feeds, "seed": seeds}}
-
         self._weights = [np.asarray(variable.numpy()) for variable in acting.variables]
         inputs = [tf.constant(part) for part in map(np.asarray, acting.normalize(leaves), acting.dtypes)]
-        self._inputs = [*inputs, uniform_by_row(tf.constant(seeds), acting.randoms), tf.constant(exploration)]
+        randomness = [uniform_by_row(tf.constant(seeds), acting.randoms), tf.constant(exploration)]
         self._call = compile_function(
             lambda *tensors: [*acting.sample(*tensors), *acting.greedy(*tensors[:-2])],
             [*(tf.TensorSpec(each.shape, each.dtype) for each in self._weights), *acting.sample_specs],
             CPU,
         )
+        self._inputs = [*inputs, *randomness]
+        if (
+            acting.state_size
+        ):  # Every other row goes on from another row's step, and the rest begin an episode.
+            self._inputs = [*inputs, tf.constant(feeds[STATE]), *randomness]
+            feeds[STATE][::2] = self._answers(self._weights)[GREEDY][NEXT_STATE][::-2]
+            self._inputs = [*inputs, tf.constant(feeds[STATE]), *randomness]
+        self._feeds = {GREEDY: feeds, SAMPLE: {**feeds, "seed": seeds}}
         self._expected = self._answers(self._weights)
 
     def _answers(self, weights: list[Array]) -> Results:
-        sampled, action, *rest = self._call([*map(tf.constant, weights), *self._inputs])
-        for name, each in zip(["action", *self._acting.outputs], [sampled, action, *rest], strict=True):
+        acting, results = self._acting, self._call([*map(tf.constant, weights), *self._inputs])
+        sampled, greedy = results[: -len(acting.outputs)], results[-len(acting.outputs) :]
+        for name, each in zip(["action", *acting.outputs], [sampled[0], *greedy], strict=True):
             if not np.isfinite(each).all():
                 raise ExportError(f"The policy's {name!r} is not finite, so nothing was written.")
-        to_env = self._acting.actions.to_env
-        return {GREEDY: self._acting.named(to_env(action), rest), SAMPLE: {"action": to_env(sampled)}}
+        return {
+            signature: acting.named(acting.actions.parts_in_env_units(action), rest)
+            for signature, (action, *rest) in ((GREEDY, greedy), (SAMPLE, sampled))
+        }
 
     @functools.cached_property
     def _perturbed_answers(self) -> list[Results]:
@@ -132,17 +141,18 @@ class Verifier:
         def spread() -> Array:
             return np.max([error(each[signature][name][rows]) for each in self._perturbed_answers], 0)
 
+        part = next((each for each in actions.parts if each.name == name), None)
         slack: Any
-        if name != "action":
-            unit = self._acting.scaling.values.unit if self._acting.scaling else 1
+        if part is None:
+            unit = self._acting.scaling.values.unit if self._acting.scaling and name != NEXT_STATE else 1
             slack = self._tolerance * (unit + abs(wanted).reshape(len(wanted), -1).max(1, keepdims=True))
-        elif actions.discrete:
-            if not np.isin(found, range(actions.start, actions.start + actions.size)).all():
+        elif part.is_box:
+            centre, radius = actions.centre[part.columns], actions.radius[part.columns]
+            slack = self._tolerance * radius + 4 * np.finfo(wanted.dtype).eps * (abs(centre) + radius / 4)
+        else:
+            if actions.outside(part, found.reshape(len(found), -1)).any():
                 return False
             return bool((found == wanted).all() or ((error(found) == 0) | (spread() > 0)).all())
-        else:
-            rounding = 4 * np.finfo(wanted.dtype).eps * (abs(actions.centre) + actions.radius / 4)
-            slack = self._tolerance * actions.radius + rounding
         return bool((error(found) <= slack).all() or (error(found) <= slack + 2 * spread()).all())
 
 

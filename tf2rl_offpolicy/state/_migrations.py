@@ -46,11 +46,11 @@ _HOOKS_OF_VERSION_1 = {
 
 
 def _act_1(state: State) -> None:
-    state.update(scaling=None, wrapper_normalizer=None)
+    state.update(scaling=None, wrapper_normalizer=None, state_size=0)
 
 
 def _learner_1(state: State) -> None:
-    state.update(scale_tracker=None, wrapper_normalizer=None)
+    state.update(scale_tracker=None, wrapper_normalizer=None, recent_steps=None)
     state.update(due=state.pop("owed"), metrics=state.pop("updater")["metrics"])
     state.setdefault("whole_episodes", None)
     algorithm = state["algorithm"]

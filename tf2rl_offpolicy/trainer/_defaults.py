@@ -6,7 +6,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from tf2rl_offpolicy.networks._architecture import canonical_policy_kwargs
+from tf2rl_offpolicy.networks._policy_options import canonical_policy_kwargs
 from tf2rl_offpolicy.state._checkpoints import Checkpoints
 from tf2rl_offpolicy.state._files import PathLike
 from tf2rl_offpolicy.state._tree import State

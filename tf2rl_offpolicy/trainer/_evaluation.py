@@ -102,15 +102,16 @@ def evaluate_policy(
     episode_rewards: list[float] = []
     episode_lengths: list[int] = []
     current_rewards, current_lengths = [0.0] * env.num_envs, [0] * env.num_envs
-    states, dones = None, np.ones(env.num_envs, bool)
+    states, episode_starts = None, np.ones(env.num_envs, bool)
     with _frozen(env):
         observations = env.reset()
         while any(quotas):
             seen = prepare(observations)
             actions, states = model.predict(
-                seen, state=states, episode_start=dones, deterministic=deterministic
+                seen, state=states, episode_start=episode_starts, deterministic=deterministic
             )
             new_observations, rewards, dones, infos = env.step(actions)
+            episode_starts = dones if env.only_reset is None else dones | env.only_reset
             rewards = normalizer.old_reward if normalizer else rewards
             for i, (reward, done, info) in enumerate(
                 zip(rewards.tolist(), dones.tolist(), infos, strict=True)

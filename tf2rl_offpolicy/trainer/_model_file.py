@@ -9,7 +9,7 @@ from tf2rl_offpolicy import _registry
 from tf2rl_offpolicy._errors import UsageError
 from tf2rl_offpolicy._spaces import Observations, space_from_json, space_to_json
 from tf2rl_offpolicy.envs._normalize import Normalizer
-from tf2rl_offpolicy.networks._architecture import canonical_policy_kwargs
+from tf2rl_offpolicy.networks._policy_options import canonical_policy_kwargs
 from tf2rl_offpolicy.state._tree import State
 from tf2rl_offpolicy.trainer import _portable
 from tf2rl_offpolicy.trainer._trainer import Trainer

@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from tf2rl_offpolicy._actions import Actions
 from tf2rl_offpolicy._errors import NonFiniteError, UsageError
-from tf2rl_offpolicy._spaces import Actions, Array, Leaves, Observations, first_of
+from tf2rl_offpolicy._spaces import Array, Leaves, Observations
 from tf2rl_offpolicy.replay._steps import Steps, endings
 from tf2rl_offpolicy.trainer._trainer import Trainer
 from tf2rl_offpolicy.trainer._training import give_up_episodes
@@ -21,16 +22,18 @@ class LatestActions:
     """Converts actions that go out to the user and come back, so that the round trip does not round them."""
 
     def __init__(self) -> None:
-        self._in_env_units: Array | None = None
+        self._chosen: Array | None = None
 
-    def to_env(self, actions: Actions, chosen: Array) -> Array:
-        self._in_env_units, self._chosen = actions.to_env(chosen), chosen
-        return self._in_env_units.copy()
+    def to_env(self, actions: Actions, chosen: Array) -> Any:
+        self._chosen = chosen
+        return actions.to_env(chosen.copy())
 
     def from_env(self, actions: Actions, given: Any) -> Array:
-        latest = self._in_env_units
-        is_latest = latest is not None and np.array_equal(np.ravel(given), latest.ravel())
-        return self._chosen if is_latest else actions.from_env(given)
+        if self._chosen is not None:
+            pairs = zip(actions.split(given), actions.parts_in_env_units(self._chosen), strict=True)
+            if all(np.array_equal(part.ravel(), sent.ravel()) for part, sent in pairs):
+                return self._chosen
+        return actions.from_env(given)
 
 
 def raw_leaves(observations: Observations, observation: Any) -> tuple[Leaves, bool]:
@@ -52,7 +55,7 @@ class OwnLoop:
         self._has_observed = False  # Since the last `update`.
         self._unlearned_since = sys.maxsize  # The first step that has been taken since the last update.
 
-    def explore(self, observation: Any) -> Array:
+    def explore(self, observation: Any) -> Any:
         self._trainer.require_complete()
         run = self._trainer.run
         if run.explorer.guide and run.explorer.guide.cuts_episodes:
@@ -61,7 +64,7 @@ class OwnLoop:
         self._require_finite(leaves)
         self._take_over("explore", len(leaves[0]))
         actions = self._actions.to_env(run.actions, run.explore(leaves))
-        return first_of(actions) if is_single else actions
+        return run.actions.row(actions, 0) if is_single else actions
 
     def observe(
         self,

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,9 @@ import tensorflow as tf
 from tf2rl_offpolicy._errors import UsageError
 from tf2rl_offpolicy._spaces import Array, Leaves
 from tf2rl_offpolicy.envs._normalize import Normalizer
+from tf2rl_offpolicy.networks._choices import Choices
 from tf2rl_offpolicy.networks._discrete import DiscretePolicy
+from tf2rl_offpolicy.networks._history import StateLayout
 from tf2rl_offpolicy.serving._act_wrapper import ActWrapper, Origin
 from tf2rl_offpolicy.serving._acting import acting_of, checked_leaves
 from tf2rl_offpolicy.serving._caller import Caller
@@ -44,30 +46,46 @@ class Predictor:
             self._acts[key] = self._new_act("act", normalizer, of_wrapper)
         return self._acts[key]
 
-    def predict(self, observation: Any, deterministic: bool) -> Array:
-        return self._plain(observation, not deterministic and self._run.algorithm.policy.stochastic)
+    def predict(
+        self, observation: Any, state: Any, episode_start: Any, deterministic: bool
+    ) -> tuple[Any, Array | None]:
+        is_greedy = deterministic or not self._run.algorithm.policy.stochastic
+        return self._plain.predict(observation, state, episode_start, is_greedy)
 
-    def q_values(self, observation: Any, action: Any) -> Array:
+    def q_values(self, observation: Any, action: Any, state: Any) -> Array:
         run, (leaves, is_single) = self._run, self._leaves(observation)
         if action is None and not run.actions.discrete:
-            action = self._plain.greedy_outputs(leaves)[0]
+            outputs = self._plain.greedy_outputs(leaves, state)
+            if "q_values" in outputs:
+                return np.array(outputs["q_values"][0] if is_single else outputs["q_values"])
+            action = run.actions.join([outputs[part.name] for part in run.actions.parts])
         chosen = (
             np.zeros(len(leaves[0]), np.int64) if action is None else self._in_model_units(action, leaves)
         )
-        values = self._q_values([chosen, *run.scaled(leaves)])[0]
+        values = self._q_values([chosen, *self._plain.graph_inputs(leaves, state)])[0]
         if run.scaling:
             values = run.scaling.values.to_env(values)
         if run.actions.discrete and action is not None:
             values = values[np.arange(len(chosen)), chosen]
         return np.array(values[0] if is_single else values)
 
-    def probabilities(self, observation: Any, actions: Any) -> Array:
-        """The chance that ``predict`` takes each Discrete action, or each of ``actions``."""
+    def probabilities(self, observation: Any, actions: Any, state: Any, episode_start: Any) -> Array:
+        """The chance that ``predict`` takes each value of each choice, or each of ``actions``."""
         run, (leaves, is_single) = self._run, self._leaves(observation)
-        chances = self._probabilities([*run.scaled(leaves), np.float32(run.algorithm.policy.exploration)])[0]
+        inputs = self._plain.graph_inputs(leaves, state, episode_start)
+        chances = self._probabilities([np.float32(run.algorithm.policy.exploration), *inputs])[0].astype(
+            np.float64
+        )
         if actions is not None:
-            chances = chances[np.arange(len(chances)), self._in_model_units(actions, leaves)]
-        return np.array(chances[0] if is_single else chances, np.float64)
+            chosen = self._in_model_units(actions, leaves)
+            chances = Choices(run.actions.choice_sizes).entries_array(chances, chosen).prod(1)
+        return np.array(chances[0] if is_single else chances)
+
+    def _policy_inputs(self, graph_inputs: Sequence[tf.Tensor]) -> Sequence[tf.Tensor]:
+        policy = self._run.algorithm.policy
+        if policy.inputs.history == 1:
+            return graph_inputs
+        return StateLayout(policy.inputs, policy.actions).windows(graph_inputs[:-1], graph_inputs[-1])
 
     def _leaves(self, observation: Any) -> tuple[Leaves, bool]:
         return checked_leaves(self._plain.acting.observations, observation)
@@ -87,14 +105,20 @@ class Predictor:
     def _q_values(self) -> Caller:
         algorithm, actions = self._run.algorithm, self._run.actions
         specs = [tf.TensorSpec((None, *actions.shape), actions.dtype), *self._plain.acting.specs]
-        return Caller(lambda action, *leaves: [algorithm.q_values(leaves, action)], specs, algorithm.device)
+        return Caller(
+            lambda action, *inputs: [algorithm.q_values(self._policy_inputs(inputs), action)],
+            specs,
+            algorithm.device,
+        )
 
     @functools.cached_property
     def _probabilities(self) -> Caller:
-        policy, specs = self._run.algorithm.policy, [*self._plain.acting.specs, tf.TensorSpec([])]
+        policy, specs = self._run.algorithm.policy, [tf.TensorSpec([]), *self._plain.acting.specs]
         assert isinstance(policy, DiscretePolicy)
         return Caller(
-            lambda *given: [policy.probabilities(given[:-1], given[-1])], specs, self._run.algorithm.device
+            lambda exploration, *inputs: [policy.probabilities(self._policy_inputs(inputs), exploration)],
+            specs,
+            self._run.algorithm.device,
         )
 
     def _new_act(

@@ -13,9 +13,22 @@ from tf2rl_offpolicy._errors import NonFiniteError, UsageError
 from tf2rl_offpolicy._spaces import Array
 from tf2rl_offpolicy.networks._adam import Adam
 from tf2rl_offpolicy.networks._calls import compile_function
+from tf2rl_offpolicy.networks._choices import Choices
 from tf2rl_offpolicy.networks._discrete import DiscretePolicy
+from tf2rl_offpolicy.networks._masks import ActionMask
+from tf2rl_offpolicy.networks._several import ChoicesPolicy, MixedPolicy
 from tf2rl_offpolicy.replay._expert import demonstrations
 from tf2rl_offpolicy.training._run import Run
+
+
+def _require_legal(mask: ActionMask, masks: Array, chosen: Array) -> None:
+    """``masks`` is [rows, values], and ``chosen`` is [rows, choices]."""
+    legal = mask.choices.entries_array(mask.choices.or_all_array(masks > 0), chosen).all(1)
+    if not legal.all():
+        raise UsageError(
+            f"The demonstrations' action in row {np.argmin(legal)} (counting from 0) is one that its action "
+            "mask forbids. Correct the mask, or delete the row."
+        )
 
 
 def clone(
@@ -24,11 +37,13 @@ def clone(
     """Train with an Adam of its own. Every ``interval`` epochs, yields the training and validation loss."""
     algorithm, actions, normalizer = run.algorithm, run.actions, run.normalizer
     policy = algorithm.policy
-    leaves, targets, batching = demonstrations(source, run.observations, actions)
-    if policy.mask and not (legal := policy.mask.legal_array(leaves)[np.arange(len(targets)), targets]).all():
-        raise UsageError(
-            f"The demonstrations' action in row {np.argmin(legal)} (counting from 0) is one that its action "
-            "mask forbids. Correct the mask, or delete the row."
+    history = run.replay.history
+    leaves, targets, previous_rows, batching = demonstrations(
+        source, run.observations, actions, bool(history)
+    )
+    if policy.mask:
+        _require_legal(
+            policy.mask, leaves[policy.mask.index], targets.reshape(len(targets), -1)[:, actions.box_size :]
         )
     if normalizer:  # Without statistics now, the policy would learn a scale that the first steps overturn.
         normalizer.start_observations(leaves)
@@ -36,18 +51,41 @@ def clone(
         run.scale_tracker.add_observations(leaves)
 
     def tensors_of(rows: Array) -> list[Any]:
-        parts = tuple(leaf[rows] for leaf in leaves)
+        if history:
+            chains, exists = history.chains(rows, previous_rows.take)
+            parts = (
+                *(leaf[chains] for leaf in leaves),
+                history.past_actions(targets[chains[:, :-1]], exists[:, :-1]),
+            )
+        else:
+            parts = tuple(leaf[rows] for leaf in leaves)
         return [tf.constant(each) for each in (targets[rows], *run.network_inputs(parts))]
 
     def losses(target: Any, *parts: Any, training: bool) -> tuple[Any, Any]:
         """The loss to minimise, and the one to report."""
-        if isinstance(policy, DiscretePolicy):
+        box, loss = None, 0.0
+        if isinstance(policy, ChoicesPolicy):
+            outputs = policy.forward(parts, training)
+            logits = policy.logits(outputs, parts)
+            if isinstance(policy, MixedPolicy):
+                logged = policy.choices.one_hot(target[:, actions.box_size :])
+                box = tf.tanh(policy.gaussian(outputs, logged)[0])
+        elif isinstance(policy, DiscretePolicy):
             logits = policy.masked(policy.scores(parts, training), parts)
+        else:
+            box = policy.greedy(parts, training)["action"]
+        if actions.discrete:
             loss = tf.reduce_mean(tf.nn.sparse_softmax_cross_entropy_with_logits(target, logits))
+        elif actions.has_choices:
+            choices = Choices(actions.choice_sizes)
+            log_chances = choices.log_softmax(logits) * choices.one_hot(target[:, actions.box_size :])
+            loss = -tf.reduce_mean(tf.reduce_sum(log_chances, 1))
+        if box is None:
             return loss, loss
         # In env units, an action with a wide range would leave a narrow one no say in the shared layers.
-        squares = tf.square(policy.greedy(parts, training)["action"] - target)
-        return tf.reduce_mean(squares), tf.reduce_mean(squares * np.square(actions.radius, dtype=np.float32))
+        squares = tf.square(box - target[:, : actions.box_size])
+        in_env_units = squares * np.square(actions.radius, dtype=np.float32)
+        return loss + tf.reduce_mean(squares), loss + tf.reduce_mean(in_env_units)
 
     if not policy.network.trainable_variables:
         raise UsageError("The policy has no trainable weights: every layer is frozen.")

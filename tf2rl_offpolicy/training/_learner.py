@@ -123,8 +123,8 @@ class Learner:
         self._scheduled = any(map(callable, self._rates))
         inputs = algorithm.policy.inputs
         self._row_bytes = sum(
-            math.prod(leaf.shape) * dtype.itemsize
-            for leaf, dtype in zip(inputs.leaves, inputs.dtypes, strict=True)
+            math.prod(shape) * dtype.itemsize
+            for shape, dtype in zip(inputs.shapes, inputs.dtypes, strict=True)
         )
 
     def rates(self) -> list[float]:

@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from tf2rl_offpolicy._actions import Actions
 from tf2rl_offpolicy._clock import Clock
 from tf2rl_offpolicy._errors import NonFiniteError, StepError, UsageError
-from tf2rl_offpolicy._spaces import Actions, Array, Leaves, Observations
+from tf2rl_offpolicy._spaces import Array, Leaves, Observations
 from tf2rl_offpolicy.envs._base import Infos, VecEnv, layers
 from tf2rl_offpolicy.envs._make import is_monitored
 from tf2rl_offpolicy.envs._normalize import find_normalizer, wrapper_normalizer

@@ -31,7 +31,7 @@ def numpy_act(algorithm: Algorithm, envs: int) -> Act | None:
     n, dtypes, noise_shape = len(variables), inputs.dtypes, algorithm.act_noise_shape(envs)
     specs = [
         *(tf.TensorSpec(variable.shape, variable.dtype) for variable in variables),
-        *map(tf.TensorSpec, [(envs, *leaf.shape) for leaf in inputs.leaves], dtypes),
+        *inputs.specs(envs),
         tf.TensorSpec(noise_shape or (), tf.float32),
     ]
 

@@ -33,7 +33,9 @@ class Probe:
         if not (logger.output_formats and crossed(since, clock.steps, period) and run.replay.buffer.added):
             return
         actions = run.replay.buffer.view_rows(self._newest(period), 1.0, 1).action
-        columns = run.actions.to_env(actions).reshape(len(actions), -1).T
+        columns = np.hstack(
+            [part.reshape(len(actions), -1) for part in run.actions.parts_in_env_units(actions)]
+        ).T
         for i, column in enumerate(columns[:_MOST_ACTION_CHARTS]):
             logger.record(
                 "rollout/actions" if len(columns) == 1 else f"rollout/actions/{i}", column, ONLY_TENSORBOARD
@@ -58,7 +60,9 @@ class Probe:
         """
         run, gamma = self._run, self._run.config.gamma
         steps = round(_HORIZONS / max(1 - gamma, _HORIZONS / _MOST_STEPS))
-        batch = run.replay.buffer.view_rows(self._newest(period + steps * run.learner.envs), gamma, steps)
+        batch = run.replay.buffer.view_rows(
+            self._newest(period + steps * run.learner.envs), gamma, steps, None, run.replay.history
+        )
         predicted = self._values(batch.observation, batch.action)[0]
         earned = batch.reward + batch.discount * self._values(batch.next_observation, batch.action)[1]
         counted = batch.discount <= np.median(batch.discount)
@@ -81,9 +85,5 @@ class Probe:
         def both(action: Any, *leaves: Any) -> list[Any]:
             return [value(leaves, action), value(leaves, algorithm.policy.greedy(leaves)["action"])]
 
-        specs = [tf.TensorSpec((None, *actions.shape), actions.dtype)]
-        specs += [
-            tf.TensorSpec((None, *leaf.shape), dtype)
-            for leaf, dtype in zip(inputs.leaves, inputs.dtypes, strict=True)
-        ]
+        specs = [tf.TensorSpec((None, *actions.shape), actions.dtype), *inputs.specs()]
         return Caller(both, specs, algorithm.device)

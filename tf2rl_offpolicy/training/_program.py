@@ -59,13 +59,13 @@ class Program:
         self._noise_shapes = algorithm.noise_shapes(batch_size)
 
         def leaves(name: str, count: int) -> dict[str, Any]:
-            parts = enumerate(zip(inputs.leaves, inputs.dtypes, strict=True))
-            return {f"{name}{i}": ((count, *leaf.shape), dtype) for i, (leaf, dtype) in parts}
+            parts = enumerate(zip(inputs.shapes, inputs.dtypes, strict=True))
+            return {f"{name}{i}": ((count, *shape), dtype) for i, (shape, dtype) in parts}
 
         layout = leaves("current", envs)
         if act_noise := algorithm.act_noise_shape(envs):
             layout["act_noise"] = (act_noise, np.float32)
-        self._current = [f"current{i}" for i in range(len(inputs.leaves))]
+        self._current = [f"current{i}" for i in range(len(inputs.shapes))]
         self._batched: list[str] = []  # In the order of a flattened `Batch`.
         if updates:
             batched = {
@@ -147,7 +147,7 @@ class Program:
         algorithm, count, rest = self._algorithm, len(self._current), iter(fields)
         observation = tuple(itertools.islice(rest, count))
         action, reward, discount = itertools.islice(rest, 3)
-        action = tf.cast(action, tf.int32) if algorithm.actions.discrete else action
+        action = action if algorithm.actions.box_size else tf.cast(action, tf.int32)
         batch = Batch(
             observation, action, reward, discount, tuple(itertools.islice(rest, count)), next(rest, None)
         )

@@ -9,13 +9,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tf2rl_offpolicy._actions import Actions
 from tf2rl_offpolicy._clock import Clock
 from tf2rl_offpolicy._errors import NonFiniteError, UsageError
-from tf2rl_offpolicy._spaces import Actions, Array, Leaves, Observations, require_finite
+from tf2rl_offpolicy._spaces import Array, Leaves, Observations, require_finite
 from tf2rl_offpolicy.envs._base import VecEnv
 from tf2rl_offpolicy.envs._make import time_limit_of
 from tf2rl_offpolicy.envs._normalize import Normalizer
 from tf2rl_offpolicy.replay import HerReplayBuffer, PrioritizedReplayBuffer, ReplayBuffer
+from tf2rl_offpolicy.replay._history import History
 from tf2rl_offpolicy.replay._settings import ReplaySettings
 from tf2rl_offpolicy.replay._steps import NO_STEP, Steps
 from tf2rl_offpolicy.replay._storage import ONGOING, TERMINATED, TRUNCATED
@@ -48,7 +50,9 @@ class Replay:
         actions: Actions,
         streams: Streams,
         clock: Clock,
+        history: History | None,
     ) -> None:
+        self.history = history
         self.settings, self.observations = settings, observations
         self._actions, self._streams, self._clock = actions, streams, clock
         self.normalizer: Normalizer | None = None  # The env's. Replay is raw, and batches are normalised.
@@ -115,6 +119,10 @@ class Replay:
                 f"replay_wrapper must return a buffer with an add method, but returned {outermost!r}."
             )
         sample = getattr(outermost, "sample", buffer.sample)
+        if self.history and not _is_ours(sample, buffer):
+            raise UsageError(
+                "A buffer with its own sample method gives single observations, so it cannot go with history."
+            )
         self._in_use = _InUse(
             buffer, outermost, not _is_ours(outermost.add, buffer), not _is_ours(sample, buffer)
         )
@@ -223,9 +231,8 @@ class Replay:
                 batch = batch._replace(reward=normalizer.normalize_reward(batch.reward))
         else:
             rows, weights = in_use.buffer.draw_rows(batches, batch_size, beta)
-            batch = in_use.buffer.training_batch(
-                rows, settings.gamma, settings.n_steps, normalizer.normalize_reward if normalizer else None
-            )
+            scale = normalizer.normalize_reward if normalizer else None
+            batch = in_use.buffer.training_batch(rows, settings.gamma, settings.n_steps, scale, self.history)
             if weights is not None:
                 batch = Batch(*batch[:5], weights)
         if batch.weight is not None and settings.prioritized_replay_weights == "batch_mean":

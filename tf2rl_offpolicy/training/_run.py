@@ -12,19 +12,22 @@ from typing import Any, TypeVar
 import numpy as np
 import tensorflow as tf
 
+from tf2rl_offpolicy._actions import Actions
 from tf2rl_offpolicy._clock import Schedule
 from tf2rl_offpolicy._errors import NonFiniteError
-from tf2rl_offpolicy._spaces import Actions, Array, Leaves, Observations, Space
+from tf2rl_offpolicy._spaces import Array, Leaves, Observations, Space
 from tf2rl_offpolicy.algorithms._base import Algorithm
 from tf2rl_offpolicy.algorithms._config import Config
 from tf2rl_offpolicy.envs._attributes import reports_state
 from tf2rl_offpolicy.envs._base import VecEnv
 from tf2rl_offpolicy.envs._normalize import Normalizer
+from tf2rl_offpolicy.exploration._recent import RecentSteps
 from tf2rl_offpolicy.logs._logger import Logger
 from tf2rl_offpolicy.networks._calls import resolve_device
 from tf2rl_offpolicy.networks._layers import building
 from tf2rl_offpolicy.replay import ReplayBuffer
 from tf2rl_offpolicy.replay._goal_rules import goal_leaves
+from tf2rl_offpolicy.replay._history import History
 from tf2rl_offpolicy.replay._steps import NO_STEP, Steps
 from tf2rl_offpolicy.state._streams import Streams
 from tf2rl_offpolicy.state._tree import State
@@ -55,7 +58,11 @@ class Run:
             self.explorer = algorithm.new_explorer(self.clock)
         self.scaling = algorithm.policy.scaling = algorithm.new_scaling()
         self.scale_tracker = ScaleTracker(algorithm, self.scaling) if self.scaling else None
-        self.replay = Replay(config, Observations(observation_space), self.actions, self.streams, self.clock)
+        history = History(config.history, self.actions) if config.history > 1 else None
+        self.explorer.recent = history and RecentSteps(history, self.normalized)
+        self.replay = Replay(
+            config, Observations(observation_space), self.actions, self.streams, self.clock, history
+        )
         self.learner = Learner(algorithm, self.replay, self.schedule)
         self.source: Source = NoSource()
         self.episodes = Episodes(config.stats_window_size)
@@ -115,7 +122,7 @@ class Run:
 
     def explore(self, raw: Leaves) -> Array:
         """Exploring actions in model units. The updates that are due stay due."""
-        query = self.explorer.ask(raw, self.normalizer.normalize_leaves(raw) if self.normalizer else raw)
+        query = self.explorer.ask(raw, self.normalized(raw))
         return self.explorer.choose(query and self.learner.act(query))
 
     def observe(self, steps: Steps, is_monitored: bool = False) -> None:
@@ -213,12 +220,15 @@ class Run:
         elif description:
             self._wrapper_normalizer = Normalizer.from_description(description)
 
+    def normalized(self, raw: Leaves) -> Leaves:
+        return self.normalizer.normalize_leaves(raw) if self.normalizer else raw
+
     def scaled(self, normalized: Leaves) -> Leaves:
         """The networks' inputs, from observations that have passed the env's normaliser, if it has one."""
         return self.scaling.observations(normalized) if self.scaling else normalized
 
     def network_inputs(self, raw: Leaves) -> Leaves:
-        return self.scaled(self.normalizer.normalize_leaves(raw) if self.normalizer else raw)
+        return self.scaled(self.normalized(raw))
 
     def in_reward_units(self, values: Values) -> Values:
         """Values that the networks gave, in the units of the env's own rewards."""
@@ -254,6 +264,7 @@ class Run:
             "algorithm": self.algorithm.get_state(),
             "explorer": self.explorer.get_state(),
             "guide": guide and guide.get_state(),
+            "recent_steps": self.explorer.recent and self.explorer.recent.get_state(),
             "cut_short": list(self.explorer.cut_short),
             "episodes": self.episodes.get_state(),
             "metrics": self.learner.metrics(),
@@ -270,6 +281,8 @@ class Run:
         self.episodes.set_state(state["episodes"])
         self.learner.set_metrics(state["metrics"])
         self.explorer.cut_short = list(state["cut_short"])
+        if self.explorer.recent:
+            self.explorer.recent.set_state(state["recent_steps"])
         if self.replay.whole_episodes:
             self.replay.whole_episodes.set_state(state["whole_episodes"])
         if state["wrapper_normalizer"]:

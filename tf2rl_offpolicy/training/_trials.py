@@ -16,6 +16,7 @@ import numpy as np
 from tf2rl_offpolicy._errors import UsageError
 from tf2rl_offpolicy._spaces import Array, Leaves
 from tf2rl_offpolicy.logs._logger import Logger, chart
+from tf2rl_offpolicy.networks._history import StateLayout
 from tf2rl_offpolicy.replay._storage import TRUNCATED
 from tf2rl_offpolicy.serving._acting import acting_of
 from tf2rl_offpolicy.serving._caller import ActingCaller
@@ -115,7 +116,13 @@ class Trials(Hook):
         if not self._trial.plays:
             return exploring
         actions, envs = exploring.copy(), list(self._trial.plays)
-        actions[envs] = self._greedy(self._frozen.normalize(raw))[0][envs]
+        if recent := self._run.explorer.recent:
+            windows, policy = self._frozen.normalize(recent.windows(raw)), self._run.algorithm.policy
+            state = StateLayout(policy.inputs, policy.actions).state_before(windows)
+            inputs = (*(window[:, -1] for window in windows[:-1]), state)
+        else:
+            inputs = self._frozen.normalize(raw)
+        actions[envs] = self._greedy(inputs)[0][envs]
         return actions
 
     def on_step(self, run: Run) -> None:

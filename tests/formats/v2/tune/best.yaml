@@ -15,10 +15,10 @@ eval_max_steps: 10000
 eval_video: false
 checkpoint_freq: 10000
 strict_resume: false
-batch_size: 4
-learning_starts: 8
 buffer_size: 32
-jit_compile: false
 policy_kwargs:
   net_arch: [4]
+batch_size: 4
+learning_starts: 8
+jit_compile: false
 preset: [none]

@@ -41,6 +41,7 @@ policy: MlpPolicy
 policy_kwargs:
   net_arch: [4]
   layer_norm: true
+history: 1
 convolve_float_images: true
 scale_observations: auto
 scale_rewards: auto

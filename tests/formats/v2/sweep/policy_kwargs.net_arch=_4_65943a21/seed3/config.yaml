@@ -40,6 +40,7 @@ optimize_memory_usage: false
 policy: MlpPolicy
 policy_kwargs:
   net_arch: [4]
+history: 1
 convolve_float_images: true
 scale_observations: false
 scale_rewards: false
