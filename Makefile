@@ -4,7 +4,7 @@ VENV ?= .venv
 PEERS ?= .venv-peers
 BIN = $(VENV)/bin
 
-.PHONY: demo test lint speed race parity scores untuned
+.PHONY: demo test lint speed race parity scores untuned engineered
 
 demo: $(VENV)/installed
 	$(BIN)/python examples/demo.py
@@ -35,6 +35,9 @@ scores: $(VENV)/installed-dev
 untuned: $(VENV)/installed-dev $(PEERS)/installed
 	$(PEERS)/bin/python benchmarks/untuned.py 'sb3-*'
 	$(BIN)/python benchmarks/untuned.py
+
+engineered: $(VENV)/installed-dev
+	$(BIN)/python benchmarks/engineered.py
 
 $(VENV)/installed: setup.cfg
 	$(PYTHON) -m venv $(VENV)

@@ -18,7 +18,8 @@ from pathlib import Path
 import numpy as np
 from gymnasium import spaces
 
-from tf2rl_offpolicy._spaces import Actions, Observations
+from tf2rl_offpolicy._actions import Actions
+from tf2rl_offpolicy._spaces import Observations
 from tf2rl_offpolicy.replay import ReplayBuffer, _transitions
 
 OBSERVATIONS, ACTIONS = spaces.Box(-np.inf, np.inf, (8,), np.float64), spaces.Box(-1, 1, (2,))

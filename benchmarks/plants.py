@@ -1,10 +1,12 @@
-"""Three envs in their own units, as an engineer would write them, each with a hand-written controller.
+"""Envs in their own units, as an engineer would write them, each with a hand-written controller.
 
-A controller is a function of an observation and of a few gains. ``python benchmarks/plants.py`` searches for the gains
-anew, on starts that no score is reported for, so that the learners are compared with the rule at its best.
+A controller is a function of an observation and of a few gains. ``python benchmarks/plants.py [ENV ...]`` searches for
+the gains anew, on starts that no score is reported for, so that the learners are compared with the rule at its best.
 """
 
+import functools
 import math
+import sys
 
 import gymnasium as gym
 import numpy as np
@@ -32,17 +34,20 @@ class Stock(gym.Env):
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
-        self.stock = self.np_random.integers(1, 6, 3) * self.DEMAND
-        self.coming, self.day = np.zeros(3), 0
+        self.stock = self.np_random.integers(1, 6, len(self.DEMAND)) * self.DEMAND
+        self.coming, self.day = np.zeros(len(self.DEMAND)), 0
         return self._observe(), {}
 
     def step(self, action):
-        order = self.LOTS[(0, 1, 2), (action // 16, action // 4 % 4, action % 4)]
+        return self._order((action // 16, action // 4 % 4, action % 4))
+
+    def _order(self, lots):
+        order = self.LOTS[range(len(lots)), lots]
         demand = self.np_random.poisson(self.DEMAND * self.WEEK[self.day % 7])
         sold = np.minimum(self.stock, demand)
         self.stock = np.minimum(self.stock - sold + self.coming, self.SHELF)
         self.coming, self.day = order, self.day + 1
-        costs = self.GOODWILL @ (demand - sold) + self.STORAGE @ self.stock + self.FEE * (action > 0)
+        costs = self.GOODWILL @ (demand - sold) + self.STORAGE @ self.stock + self.FEE * order.any()
         return self._observe(), float(self.MARGIN @ sold - costs), False, self.day == self.DAYS, {}
 
     def _observe(self):
@@ -54,6 +59,38 @@ def reorder_points(observation, gains=(101, 70.5, 29.7, 3, 3, 3)):
     points, lots = gains[:3], np.clip(np.round(gains[3:]), 1, 3).astype(int)
     low = observation[:3] + observation[3:6] < points
     return int((low * lots) @ (16, 4, 1))
+
+
+class StockByProduct(Stock):
+    """The same shop, with a decision for each product."""
+
+    action_space = spaces.MultiDiscrete([4, 4, 4])
+
+    def step(self, action):
+        return self._order(action)
+
+
+def reorder_each(observation, gains=(101, 70.5, 29.7, 3, 3, 3)):
+    """``reorder_points``, as a lot for each product."""
+    count = len(gains) // 2
+    low = observation[:count] + observation[count : 2 * count] < gains[:count]
+    return low * np.clip(np.round(gains[count:]), 1, 3 if count == 3 else 4).astype(int)
+
+
+class Warehouse(StockByProduct):
+    """Ten products with five lot sizes each, which makes nearly ten million actions."""
+
+    DEMAND = np.array([30.0, 27, 24, 21, 18, 15, 12, 10, 8, 6])
+    LOTS = np.outer(DEMAND, [0, 1, 2, 3, 5]).astype(int)
+    MARGIN = np.array([5.0, 5, 6, 7, 8, 9, 11, 13, 15, 18])
+    GOODWILL, STORAGE = 0.4 * MARGIN, MARGIN / 32
+
+    observation_space = spaces.Box(0, np.float32([500] * 10 + [150] * 10 + [6]))
+    action_space = spaces.MultiDiscrete([5] * 10)
+
+
+def reorder_ten(observation, gains=(128, 118, 110, 91.5, 80.3, 68.5, 56.1, 46.8, 39.1, 30.6, *[1] * 10)):
+    return reorder_each(observation, gains)
 
 
 class Dispatcher(gym.Env):
@@ -162,16 +199,166 @@ def heating_curve(observation, gains=(60, 5090, -62.5, -800)):
     return np.float32([min(max(watts - damping * (floor - room - 4), 0), 3000)])
 
 
-CONTROLLERS = {Stock: reorder_points, Dispatcher: earliest_finish, Heating: heating_curve}
+class Reactor(gym.Env):
+    """A tank is held at a set point that changes now and then, for 200 minutes. The reward is in euros.
+
+    The mode picks what flows through the jacket: cooling water, cheap warm water, or dear steam. The valve says how
+    much, in percent. Both act five minutes late. The feed's temperature drifts unseen, and the sensor is noisy.
+    """
+
+    POWER = np.array([-60.0, 45.0, 150.0])  # Kilowatts at a full valve, by mode.
+    PRICE = np.array([0.02, 0.03, 0.15])  # Euros a kWh.
+    CAPACITY, FEED_FLOW = 4000.0, 2.0  # In kJ/K, and in kW/K.
+    OFF_SPEC, NOISE = 0.02, 0.2  # Euros for each K² and minute; the sensor's deviation in K.
+    DEAD_TIME, MINUTES = 5, 200
+
+    # The measured temperature and the set point, in °C.
+    observation_space = spaces.Box(0, 150, (2,))
+    action_space = spaces.Dict(valve=spaces.Box(0, 100, (1,)), mode=spaces.Discrete(3))
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.feed, self.set_point = self.np_random.uniform((35, 45), (45, 65))
+        self.temperature, self.minute = self.set_point + self.np_random.uniform(-5, 5), 0
+        self.pipe = [0.0] * self.DEAD_TIME  # The kilowatts on their way.
+        return self._observe(), {}
+
+    def step(self, action):
+        power = self.POWER[action["mode"]] * float(action["valve"][0]) / 100
+        self.pipe.append(power)
+        self.temperature += (
+            60 * (self.pipe.pop(0) - self.FEED_FLOW * (self.temperature - self.feed)) / self.CAPACITY
+        )
+        cost = (
+            self.PRICE[action["mode"]] * abs(power) / 60
+            + self.OFF_SPEC * (self.temperature - self.set_point) ** 2
+        )
+        self.feed += self.np_random.normal(0.01 * (40 - self.feed), 0.4)
+        if self.np_random.random() < 1 / 50:
+            self.set_point = self.np_random.uniform(45, 65)
+        self.minute += 1
+        return self._observe(), -float(cost), False, self.minute == self.MINUTES, {}
+
+    def _observe(self):
+        return np.float32([self.temperature + self.np_random.normal(0, self.NOISE), self.set_point])
 
 
-def controller_return(env, controller, seeds):
+class ReactorPid:
+    """A PID for the power, with feedforward, a filtered derivative and no wind-up. The cheapest mode delivers it."""
+
+    GAINS = (10.2, 0, 30.5, 0.969, 2, 93.8)
+
+    def __init__(self, gains=GAINS):
+        self.gains, self.integral, self.smoothed = gains, 0.0, None
+
+    def __call__(self, observation):
+        proportional, integral, derivative, smoothing, feedforward, steam_above = self.gains
+        measured, set_point = observation
+        change = 0.0 if self.smoothed is None else min(abs(smoothing), 1) * (measured - self.smoothed)
+        self.smoothed = measured if self.smoothed is None else self.smoothed + change
+        error = set_point - measured
+        power = feedforward * (set_point - 40) + proportional * error + self.integral - derivative * change
+        mode = 0 if power < 0 else 1 if power < steam_above else 2
+        if Reactor.POWER[0] < power < Reactor.POWER[2]:
+            self.integral += integral * error
+        return {"valve": np.float32([min(100 * power / Reactor.POWER[mode], 100)]), "mode": mode}
+
+
+class Boiler(gym.Env):
+    """A tank supplies hot water at 55 to 70 °C for 200 steps of a quarter of an hour. The reward is in euros.
+
+    The mode picks a heat pump, a gas burner or an electric element, and the valve says how much of it, in percent.
+    Both act five steps late. The heat pump loses power as the tank gets hotter. The demand drifts unseen, the sensor
+    is noisy, and the price of electricity has two peaks a day.
+    """
+
+    CAPACITY, GAS = 15.0, 0.09  # In kWh/K, and in euros for a kWh of heat.
+    OFF_SPEC, NOISE = 0.2, 0.3  # Euros for each K² and step; the sensor's deviation in K.
+    DEAD_TIME, STEPS = 5, 200
+
+    # The measured temperature in °C, and the price in euros a kWh.
+    observation_space = spaces.Box(np.float32([0, 0]), np.float32([150, 1]))
+    action_space = spaces.Dict(valve=spaces.Box(0, 100, (1,)), mode=spaces.Discrete(3))
+
+    @classmethod
+    def offers(cls, temperature, price):
+        """By mode: the kilowatts at a full valve, and the euros for a kWh of heat."""
+        gain = min(max(3 - 0.06 * (temperature - 55), 1), 4)  # The heat pump's, in heat over electricity.
+        return (20 * gain, 80, 120), (price / gain, cls.GAS, price)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.temperature, self.demand, self.phase = self.np_random.uniform((58, 30, 0), (66, 50, 48))
+        self.pipe, self.count = [40.0] * self.DEAD_TIME, 0  # The kilowatts on their way.
+        return self._observe(), {}
+
+    def step(self, action):
+        power, cost = (each[action["mode"]] for each in self.offers(self.temperature, self._price()))
+        self.pipe.append(power * float(action["valve"][0]) / 100)
+        self.temperature += (
+            (self.pipe.pop(0) - self.demand * (self.temperature - 10) / 50) / 4 / self.CAPACITY
+        )
+        self.demand += self.np_random.normal(0.05 * (40 - self.demand), 3)
+        self.count += 1
+        miss = max(55 - self.temperature, self.temperature - 70, 0)
+        cost = cost * self.pipe[-1] / 4 + self.OFF_SPEC * miss**2
+        return self._observe(), -float(cost), False, self.count == self.STEPS, {}
+
+    def _price(self):
+        return 0.25 + 0.2 * math.sin(2 * math.pi * (self.count + self.phase) / 48)
+
+    def _observe(self):
+        return np.float32([self.temperature + self.np_random.normal(0, self.NOISE), self._price()])
+
+
+class BoilerPid:
+    """A PID for the power, whose set point falls as the price rises. It uses the cheapest mode that will do."""
+
+    GAINS = (4.21, 0.285, 15.2, 0.569, 40.9, 59.5, 24.3, 2.51)
+
+    def __init__(self, gains=GAINS):
+        self.gains, self.integral, self.smoothed = gains, 0.0, None
+
+    def __call__(self, observation):
+        proportional, integral, derivative, smoothing, feedforward, set_point, by_price, slack = self.gains
+        measured, price = observation
+        change = 0.0 if self.smoothed is None else min(abs(smoothing), 1) * (measured - self.smoothed)
+        self.smoothed = measured if self.smoothed is None else self.smoothed + change
+        error = set_point - by_price * (price - 0.25) - measured
+        power = feedforward + proportional * error + self.integral - derivative * change
+        most, costs = Boiler.offers(measured, price)
+        mode = min(range(3), key=lambda mode: (slack * most[mode] < power, costs[mode]))
+        if 0 < power < most[mode]:
+            self.integral += integral * error
+        return {"valve": np.float32([min(max(100 * power / most[mode], 0), 100)]), "mode": mode}
+
+
+# A controller with a memory is a class, and each episode gets an object of its own.
+CONTROLLERS = {
+    Stock: reorder_points,
+    StockByProduct: reorder_each,
+    Warehouse: reorder_ten,
+    Dispatcher: earliest_finish,
+    Heating: heating_curve,
+    Reactor: ReactorPid,
+    Boiler: BoilerPid,
+}
+
+
+def default_gains(controller):
+    return controller.GAINS if isinstance(controller, type) else controller.__defaults__[0]
+
+
+def controller_return(env, controller, seeds, gains=None):
     """The mean return over one episode from each seed."""
-    total = 0.0
+    total, gains = 0.0, default_gains(controller) if gains is None else gains
     for seed in seeds:
+        act = (
+            controller(gains) if isinstance(controller, type) else functools.partial(controller, gains=gains)
+        )
         (observation, _), over = env.reset(seed=seed), False
         while not over:
-            observation, reward, _, over, _ = env.step(controller(observation))
+            observation, reward, _, over, _ = env.step(act(observation))
             total += reward
     return total / len(seeds)
 
@@ -180,9 +367,9 @@ def search(kind, controller):
     """Change one gain at a time, in ever smaller steps, for as long as the return rises."""
 
     def score(gains):
-        return controller_return(kind(), lambda observation: controller(observation, gains), range(10))
+        return controller_return(kind(), controller, range(40 if kind in (Reactor, Boiler) else 10), gains)
 
-    gains = np.array(controller.__defaults__[0], float)
+    gains = np.array(default_gains(controller), float)
     best, steps = score(gains), np.where(gains, abs(gains) / 2, 100)
     for _ in range(5):
         improved = True
@@ -197,5 +384,7 @@ def search(kind, controller):
 
 if __name__ == "__main__":
     for kind, controller in CONTROLLERS.items():
+        if sys.argv[1:] and kind.__name__ not in sys.argv[1:]:
+            continue
         gains, best = search(kind, controller)
         print(f"{controller.__name__}: gains {[float(f'{each:.3g}') for each in gains]} return {best:.6g}")
