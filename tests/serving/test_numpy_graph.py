@@ -29,6 +29,7 @@ KNOWN = {
         x + HELD,
         x - 1,
         x * x,
+        tf.abs(x) ** 0.3,
         1 / x,
         tf.clip_by_value(x, -1, 2),
         tf.where(x < 1, x, 5.0),
