@@ -419,4 +419,5 @@ def test_a_run_that_has_met_its_goal_stays_stopped(tmp_path, stopper):
     model = learn(dqn(tmp_path), tmp_path, stopper())
     steps, expected = model.num_timesteps, outcome(model, tmp_path)
     assert outcome(learn(model, tmp_path, stopper()), tmp_path) == expected
-    assert steps < learn(model, tmp_path).num_timesteps == TOTAL
+    with pytest.warns(rl.InexactResumeWarning, match="which this call lacks"):
+        assert steps < learn(model, tmp_path).num_timesteps == TOTAL
