@@ -45,8 +45,8 @@ def showing(env_id, features):
     return gym.wrappers.TransformObservation(env, lambda observation: observation[features], space)
 
 
-def deepq(env, steps, seed, **config):
-    return rl.DeepqLearner(env, rl.mlp([64, 64]), {"max_timesteps": steps, "seed": seed, **config}).run()
+def deepq(env, steps, seed, network=([64, 64],), **config):
+    return rl.DeepqLearner(env, rl.mlp(*network), {"max_timesteps": steps, "seed": seed, **config}).run()
 
 
 def auto(name, env, steps, seed, **settings):
@@ -69,11 +69,9 @@ TASKS = {
     "stock/deepq": Task(plants.StockByProduct, deepq, 100_000),
     "stock/dqn": Task(plants.StockByProduct, dqn, 100_000),
     "stock/sac": Task(plants.StockByProduct, sac, 100_000),
-    "warehouse/deepq": Task(plants.Warehouse, deepq, 500_000),
-    "warehouse/sac": Task(plants.Warehouse, sac, 150_000),
+    "warehouse/deepq": Task(plants.Warehouse, functools.partial(deepq, network=([128, 128], True)), 500_000),
     "boiler/sac": Task(plants.Boiler, sac, 100_000),
     "boiler/sac-history": Task(plants.Boiler, sac, 100_000, history=8),
-    "reactor/sac-history": Task(plants.Reactor, sac, 100_000, history=8),
     "lander/sac": Task(hybrid_lander, sac, 200_000),
     "pendulum/sac": Task(pendulum_angle, sac, 20_000),
     "pendulum/sac-history": Task(pendulum_angle, sac, 20_000, history=4),
