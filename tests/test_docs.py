@@ -17,6 +17,7 @@ from tf2rl_offpolicy.algorithms._actor_critic import ActorCriticConfig
 from tf2rl_offpolicy.algorithms._config import Config
 from tf2rl_offpolicy.algorithms._sac_config import SoftConfig
 from tf2rl_offpolicy.cli._config import RunSettings
+from tf2rl_offpolicy.cli._fit_config import FitSettings
 from tf2rl_offpolicy.deepq._config import DeepqConfig
 from tf2rl_offpolicy.networks._policy_options import PolicyOptions
 from tf2rl_offpolicy.replay._hindsight import HindsightSettings
@@ -46,7 +47,7 @@ def section(title, *columns, leave_out=(), marks=False):
 
 
 def settings_page():
-    dqn, sac, tqc, crossq, td3, ddpg = (
+    dqn, sac, tqc, crossq, td3, ddpg, iql, cql = (
         (name, _registry.algorithm_class(name).config_class) for name in _registry.ALGORITHMS
     )
 
@@ -62,20 +63,25 @@ def settings_page():
                 ("SAC, TQC", sac[1]),
                 crossq,
                 ("TD3, DDPG", td3[1]),
+                iql,
+                cql,
                 leave_out=dqn[1].fields().keys() - Config.fields(),
                 marks=True,
             ),
-            section("DQN", dqn, **beyond(Config)),
-            section("Every model but DQN", ("Default", ActorCriticConfig), **beyond(Config)),
+            section("DQN and CQL", dqn, cql, **beyond(Config)),
+            section("CQL", cql, **beyond(dqn[1])),
+            section("Every model but DQN and CQL", ("Default", ActorCriticConfig), **beyond(Config)),
             section("SAC, TQC and CrossQ", ("SAC, TQC", SoftConfig), crossq, **beyond(ActorCriticConfig)),
             section("SAC", sac, **beyond(SoftConfig)),
             section("TQC", tqc, **beyond(SoftConfig)),
             section("TD3 and DDPG", td3, ddpg, **beyond(ActorCriticConfig)),
+            section("IQL", iql, **beyond(ActorCriticConfig)),
             section("Keys of `policy_kwargs`", ("Default", PolicyOptions)),
             section("Hindsight replay", ("Default", HindsightSettings)),
             section("`DeepqLearner`'s config", ("Default", DeepqConfig)),
             section("`SACLearner`'s config", ("Default", SACLearnerConfig)),
             section("Further settings of `train`", ("Default", RunSettings)),
+            section("Further settings of `fit`", ("Default", FitSettings)),
         ]
     )
 

@@ -70,6 +70,10 @@ def import_extra(module: str, extra: str, purpose: str) -> Any:
         raise missing_extra(purpose, extra) from error
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
 def suggest(name: object, known: Iterable[str]) -> str:
     """A sentence that offers the nearest of ``known``, or else lists them."""
     options = sorted(known)

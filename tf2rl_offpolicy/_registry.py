@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 class Entry(NamedTuple):
     place: str  # The file in algorithms/, and the class in that file.
     action_kinds: list[str]  # The values of `Actions.kind` that it is for, which `check` goes by.
+    is_offline: bool = False  # Whether it is made for learning from logs.
 
 
 # By public name.
@@ -20,6 +21,8 @@ ALGORITHMS = {
     "CrossQ": Entry("_crossq:CrossQLearning", ["continuous"]),
     "TD3": Entry("_td3:TwinDelayed", ["continuous"]),
     "DDPG": Entry("_td3:DeepDeterministic", ["continuous"]),
+    "IQL": Entry("_iql:ImplicitQ", ["continuous", "discrete", "mixed"], is_offline=True),
+    "CQL": Entry("_cql:ConservativeQ", ["discrete"], is_offline=True),
 }
 
 
@@ -33,6 +36,10 @@ def command_names() -> dict[str, str]:
     return {name.lower(): name for name in ALGORITHMS}
 
 
-def commands_for(action_kind: str) -> list[str]:
+def commands_for(action_kind: str, offline: bool = False) -> list[str]:
     """The algorithms that take this kind of actions, as the command line spells them."""
-    return [name.lower() for name, entry in ALGORITHMS.items() if action_kind in entry.action_kinds]
+    return [
+        name.lower()
+        for name, entry in ALGORITHMS.items()
+        if action_kind in entry.action_kinds and entry.is_offline == offline
+    ]

@@ -31,7 +31,9 @@ def test_every_preset_has_settings_that_its_algorithms_take(name):
         assert len(score) > 4 and score["algo"] in preset.algos
 
 
-@pytest.mark.parametrize("algo", _registry.command_names())
+@pytest.mark.parametrize(
+    "algo", [name.lower() for name, each in _registry.ALGORITHMS.items() if not each.is_offline]
+)
 def test_no_two_presets_fit_an_env_equally_well(algo):
     presets = [each for each in _presets.shipped().values() if algo in each.algos]
     for env in gym.registry:

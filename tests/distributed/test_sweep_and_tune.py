@@ -13,7 +13,8 @@ from typer.testing import CliRunner
 from tf2rl_offpolicy import DQN, UsageError, mlp
 from tf2rl_offpolicy._registry import algorithm_class, command_names
 from tf2rl_offpolicy.cli import _config, _jobs, _search_spaces, _sweep, _train, _tune
-from tf2rl_offpolicy.cli._app import _print, app
+from tf2rl_offpolicy.cli._app import app
+from tf2rl_offpolicy.cli._options import show
 
 TINY = ["jit_compile=false", "policy_kwargs.net_arch=[8]", "eval_episodes=2", "learning_starts=10"]
 ARGUMENTS = ["dqn", "CartPole-v1", "--preset=none", "--steps=60", *(f"--set={each}" for each in TINY)]
@@ -112,7 +113,7 @@ def test_a_value_of_a_grid_reaches_the_run_as_it_is_and_infinity_is_null_in_json
     (point,) = _sweep.grid_in(["env_kwargs.max_episode_steps=5", "max_grad_norm=.inf"], set())
     plan = base().plan(point)
     assert (plan.model["max_grad_norm"], plan.run.env_kwargs) == (float("inf"), {"max_episode_steps": 5})
-    _print(True, point, "")
+    show(True, point, "")
     assert json.loads(capsys.readouterr().out) == {**point, "max_grad_norm": None}
 
 
@@ -195,7 +196,7 @@ def test_a_search_in_which_everything_fails_ends_early(client, tmp_path):
 
 @pytest.mark.parametrize("algo", command_names())
 def test_each_default_space_gives_valid_settings_and_leaves_out_what_is_set(algo):
-    given = base("gamma=0.9", algo=algo, env="CartPole-v1" if algo == "dqn" else "Pendulum-v1")
+    given = base("gamma=0.9", algo=algo, env="CartPole-v1" if algo in ("dqn", "cql") else "Pendulum-v1")
     space = _search_spaces.space_for(given.plan(), None, given.held)
     assert "learning_rate" in space and "gamma" not in space
     study = optuna.create_study(sampler=optuna.samplers.RandomSampler(0))

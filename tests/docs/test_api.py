@@ -23,7 +23,7 @@ INTERNAL = {
     "Normalizer": """describe from_description is_fresh keep_raw normalize_leaves pooled_leaves raw_observations scales
         start_observations start_returns take_statistics""",
     "VecNormalize": "around learn_from raw_finals take_step",
-    "ReplayBuffer": """connect cut_episodes draw_rows lane rebuild_indices rebuilding_on_interrupt
+    "ReplayBuffer": """connect cut_episodes draw_rows ends_with_log lane rebuild_indices rebuilding_on_interrupt
         release require_room set_priorities store_row
         take_spaces training_batch use_env view_rows""",
     "HerReplayBuffer": "goal_rules hindsight_settings pursued stored_goals",
@@ -36,6 +36,7 @@ INTERNAL = {
     "ProgressBarCallback": "close_bar",
     "HParam": "plain_values",
     "Video": "pixels",
+    "Log": "about",
     "Logger": "clear has_lost_row",
     "ActWrapper": "acting origin graph_inputs greedy_outputs has_wrapper_statistics takes_raw_observations",
     "ExportedPolicy": "has_wrapper_statistics takes_raw_observations",

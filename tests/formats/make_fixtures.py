@@ -33,6 +33,11 @@ LINES = {
     "sweep": ["dqn", "CartPole-v1", *SHARED, "--seeds=[3]", "--grid=policy_kwargs.net_arch=[[4]]"],
     "tune": ["dqn", "CartPole-v1", *SHARED, "--set=policy_kwargs.net_arch=[4]", "--trials=2"],
 }
+LOG_DESCRIPTION = """source: historian.csv
+observation: [level]
+action: {valve: [valve], mode: mode}
+reward: level
+"""
 
 
 def run_commands(folder):
@@ -81,6 +86,19 @@ def main(folder):
     plant = rl.SAC("MlpPolicy", Parts("dict"), history=3, **small).learn(40)
     plant.save(folder / "parts.zip", include=["replay_buffer"])
     state = plant.predict([1.0], deterministic=True)[1]
+
+    fit = ["fit", "historian.yaml", "--run-dir=fit", "--updates=10", "--set=policy_kwargs.net_arch=[4]"]
+    fit += ["--set=batch_size=4", "--set=jit_compile=false"]
+    rows = [
+        f"{level:.2f},{valve:.1f},{mode}"
+        for level, valve, mode in zip(*rng.random((2, 120)), "ab" * 60, strict=True)
+    ]
+    with contextlib.chdir(folder):
+        Path("historian.csv").write_text("\n".join(["level,valve,mode", *rows]) + "\n")
+        Path("historian.yaml").write_text(LOG_DESCRIPTION)
+        commands["fit"] = {"line": fit, **as_json(*fit)}
+        Path("fit/estimate.png").unlink()  # It is large, and nothing reads it.
+    commands["fit"]["action"] = rl.IQL.load(folder / "fit/model.zip").predict([0.5], deterministic=True)[0]
 
     for lock in folder.rglob(".lock"):
         lock.unlink()

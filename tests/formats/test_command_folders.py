@@ -11,6 +11,7 @@ import pytest
 from command_line import as_json, refusal, run, succeeds
 from resumable_runs import contents, rows
 
+from tf2rl_offpolicy import IQL, ExportedPolicy
 from tf2rl_offpolicy.cli import _config, _folder, _tune
 from tf2rl_offpolicy.state import _yaml
 
@@ -65,6 +66,21 @@ def test_a_run_is_resumed_by_its_line_and_extended_from_its_config(recorded):
     assert len(episodes) == 2 and rows(Path("train/monitor.csv"))[:2] == episodes
     evaluations = [row for row in rows(Path("train/progress.csv")) if row["eval/mean_reward"]]
     assert [row["time/total_timesteps"] for row in evaluations] == ["20", "40", "60"]
+
+
+def test_a_fit_opens_with_its_estimate_and_is_extended(recorded):
+    if not (before := recorded.get("fit")):
+        assert not Path("fit").exists()  # Version 1 had no such command.
+        return
+    model = IQL.load("fit/model.zip")
+    assert model.trainer.about()["estimate"]["value"] == before["estimate"]["value"]
+    for policy in (model, ExportedPolicy.load("fit/export")):
+        action = policy.predict([0.5], deterministic=True)[0]
+        assert (action["mode"], action["valve"]) == (
+            before["action"]["mode"],
+            pytest.approx(before["action"]["valve"], 1e-4),
+        )
+    assert "Resuming from step 10 of 15" in succeeds(*before["line"], "--updates=15").err
 
 
 def test_a_sweep_finds_its_finished_runs(recorded):

@@ -46,6 +46,7 @@ def test_logs_alone_teach_dqn_values_that_need_the_target_network():
         "terminated": ~first,
         "truncated": first,
     }
+    model.allow_offline = True
     assert model.prefill(log) == 6
     for _ in range(500):
         model.update()
@@ -59,6 +60,7 @@ def test_logs_alone_teach_td3(tmp_path):
     np.savez(tmp_path / "log.npz", **log)
     settings = {"learning_rate": 3e-3, "batch_size": 32, "gradient_steps": 100}
     model = without_env(TD3, Cue(), **settings, policy_kwargs={"net_arch": [32, 32]})
+    model.allow_offline = True
     model.prefill(tmp_path / "log.npz")
     for _ in range(10):
         model.update()

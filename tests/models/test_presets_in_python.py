@@ -20,7 +20,7 @@ from tf2rl_offpolicy.deepq._config import DeepqConfig
 TINY = {"batch_size": 4, "learning_starts": 8, "jit_compile": False, "seed": 0}
 
 
-@pytest.mark.parametrize("algo", command_names())
+@pytest.mark.parametrize("algo", sorted(command_names().keys() - {"iql", "cql"}))  # Those need no preset.
 def test_auto_is_what_the_command_line_picks(algo):
     for env in ("CartPole-v1", "FrozenLake-v1") if algo == "dqn" else ("Pendulum-v1", "Reacher-v5"):
         plan = _config.plan(algo, env, None, [], {})

@@ -80,6 +80,11 @@ def as_object(name: str, value: Any) -> Any:
     return value
 
 
+def as_written(value: Any) -> Any:
+    """The form in YAML of a default."""
+    return {"start": value.start, "end": value.end} if isinstance(value, LinearDecay) else value
+
+
 def _names(value: Any) -> list[str]:
     names = [value] if isinstance(value, str) else value
     if not isinstance(names, (list, tuple)) or not names or not all(isinstance(each, str) for each in names):

@@ -11,6 +11,7 @@ from tf2rl_offpolicy._errors import UsageError
 from tf2rl_offpolicy._settings import (
     Expected,
     either,
+    flag,
     function,
     integer,
     no_effect,
@@ -56,6 +57,9 @@ class Config(EnvSettings, LogSettings, NetworkSettings, ReplaySettings, Explorat
     )
     gradient_clip_value: float | None = setting(
         None, optional(positive), "The bound on each component of each gradient, after that.", fixed=True
+    )
+    allow_offline: bool = setting(
+        False, flag, "Let `fit` and `update` learn [from logs alone](offline.md), with no env.", host=True
     )
     seed: int | None = setting(
         None, optional(integer()), "Fixes weights, actions, replay and envs.", fixed=True

@@ -140,9 +140,8 @@ class DeepQ(Algorithm):
         self.networks["q_net"], self.targets["q_net"] = network, Target(network)
         self.optimizers["q_net"] = self.adam(network.variables, **clipping)
 
-        self.counted_steps = (
-            0  # The target network moves by this count, which a new `learn` does not restart.
-        )
+        # The target network moves by this count, which a new `learn` does not restart.
+        self.counted_steps = 0
         self._copy_due = False
         self._target_move: tuple[float, Call] | None = None  # A τ, and the compiled move by it.
 
@@ -159,15 +158,20 @@ class DeepQ(Algorithm):
             atoms=bool(self.config.n_quantiles),
         )
         with optimizer.tape() as tape, policy.noise.given(step.noise.get("online")):
-            q = policy.value_of(policy.forward(batch.observation, training=True), batch.action)
+            values = policy.forward(batch.observation, training=True)
+            q, further = policy.value_of(values, batch.action), self.further_losses(values, batch)
             if self.config.n_quantiles:
                 losses = _losses.quantile_huber(q, target)
                 q, target = tf.reduce_mean(q, 1), tf.reduce_mean(target, 1)
             else:
                 losses = _losses.huber(q - target)
-            loss = _losses.weighted(losses, batch.weight) + penalty(policy.network)
+            loss = _losses.weighted(sum(further.values(), losses), batch.weight) + penalty(policy.network)
         norm = optimizer.minimize(loss, tape, step.rates["q_net"])
-        return {"loss": loss, "q_mean": q, "grad_norm": norm}, q - target
+        return {"loss": loss, "q_mean": q, "grad_norm": norm, **further}, q - target
+
+    def further_losses(self, values: tf.Tensor, batch: Batch) -> Metrics:
+        """For a subclass: losses by name, each [batch], from the network's ``values`` of all actions."""
+        return {}
 
     def _next_value(self, batch: Batch, step: GradientStep) -> tf.Tensor:
         """The target network's value of the best next action: [batch], or [batch, quantiles]."""

@@ -1,21 +1,20 @@
 """The commands. Each imports what it needs as it runs, so that ``--help`` is quick."""
 
-import json
 import math
 import os
 import re
 import sys
 import warnings
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 from typer import Argument, Option
 
-from tf2rl_offpolicy._errors import ExportError, NonFiniteError, UsageError, WorkerError
+from tf2rl_offpolicy._errors import ExportError, NonFiniteError, UsageError, WorkerError, counted
 from tf2rl_offpolicy._version import __version__
+from tf2rl_offpolicy.cli import _offline_commands, _process
 from tf2rl_offpolicy.cli import _options as options
-from tf2rl_offpolicy.cli import _process
 from tf2rl_offpolicy.state._files import local
 
 _WRONG_PATH = (FileNotFoundError, FileExistsError, IsADirectoryError, NotADirectoryError, PermissionError)
@@ -35,16 +34,6 @@ def _show_version(wanted: bool) -> None:
         raise typer.Exit
 
 
-def _print(as_json: bool, result: Any, text: str) -> None:
-    if as_json:  # JSON has no NaN and no infinity, so those become null.
-        text = json.dumps(json.loads(json.dumps(result, default=str), parse_constant=lambda _: None))
-    print(text)
-
-
-def _episodes(count: int) -> str:
-    return "1 episode" if count == 1 else f"{count} episodes"
-
-
 @app.callback()
 def _root(
     version: Annotated[
@@ -55,13 +44,27 @@ def _root(
 
 
 @app.command()
-def check(env: options.Env, env_kwargs: options.EnvKwargs = None, as_json: options.Json = False) -> None:
-    """Say whether an env is fit to train on."""
-    from tf2rl_offpolicy.cli import _check
+def check(
+    name: Annotated[
+        str, Argument(metavar="ENV|LOG", help="A Gymnasium id or module:factory; or a log, as for fit.")
+    ],
+    env_kwargs: options.EnvKwargs = None,
+    columns: options.Columns = None,
+    as_json: options.Json = False,
+) -> None:
+    """Say whether an env is fit to train on, or a log to learn from."""
+    from tf2rl_offpolicy.cli import _check, _check_log, _log_file
 
     with _process.output_kept_clean():
-        report = _check.examine(env, options.env_arguments(env_kwargs))
-    _print(as_json, report, _check.describe(report))
+        if not columns and not _log_file.is_log(name):
+            report = _check.examine(name, options.env_arguments(env_kwargs))
+            text = _check.describe(report)
+        elif env_kwargs:
+            raise UsageError(f"--env-kwargs is for an env, but {name} is a log.")
+        else:
+            report = _check_log.examine(name, _log_file.open_log(name, columns))
+            text = _check_log.describe(report)
+    options.show(as_json, report, text)
 
 
 @app.command()
@@ -79,6 +82,8 @@ def train(
     config: options.Config = None,
     assignments: options.Assignments = None,
     prefill: options.Prefill = None,
+    log: options.KeptLog = None,
+    start_from: options.StartFrom = None,
     actors: Annotated[int | None, Option(metavar="N", help="Play in this many Dask workers.")] = None,
     scheduler: Annotated[
         str | None, Option(metavar="ADDRESS", help="Their Dask scheduler. Default: one on this machine.")
@@ -95,9 +100,8 @@ def train(
     from tf2rl_offpolicy.cli import _config, _folder
 
     with _process.output_kept_clean(as_json):
-        flags = options.flags(
-            steps=steps, seed=seed, n_envs=n_envs, history=history, prefill=prefill, actors=actors
-        )
+        flags = options.flags(steps=steps, seed=seed, n_envs=n_envs, history=history, actors=actors)
+        flags |= options.flags(prefill=prefill, log=log, start_from=start_from)
         plan = _config.plan(algo, env, config, assignments or [], flags, presets or [])
         folder = run_dir or plan.default_folder()
         plan = _folder.resuming(plan, folder)
@@ -112,9 +116,13 @@ def train(
     if result.mean_return is not None:
         success = "" if result.success_rate is None else f", {result.success_rate:.0%} successes"
         scores = f"{result.mean_return:.1f}{success} (model.zip), {result.best_return:.1f} (best_model.zip)"
-        lines.insert(0, f"Mean return of {_episodes(plan.run.eval_episodes)}: {scores}")
+        lines.insert(0, f"Mean return of {counted(plan.run.eval_episodes, 'episode')}: {scores}")
     summary = {name: value for name, value in result._asdict().items() if name != "stopped"}
-    _print(as_json, {"run_dir": folder, **summary}, "\n".join(lines))
+    options.show(as_json, {"run_dir": folder, **summary}, "\n".join(lines))
+
+
+for _command in (_offline_commands.fit, _offline_commands.estimate, _offline_commands.compare):
+    app.command()(_command)
 
 
 @app.command("eval")
@@ -139,8 +147,8 @@ def evaluate(
         found = _play.evaluate(model, env, options.env_arguments(env_kwargs), episodes, seed, stochastic)
     mean = found["mean_return"]
     success = f", {found['success_rate']:.0%} successes" if "success_rate" in found else ""
-    text = f"Mean return of {_episodes(episodes)} of {found['env']}: {mean:.2f} +/- {found['std_return']:.2f}"
-    _print(as_json, found, text + success)
+    text = f"Mean return of {counted(episodes, 'episode')} of {found['env']}: {mean:.2f} +/- {found['std_return']:.2f}"
+    options.show(as_json, found, text + success)
     if min_return is not None and mean < min_return:
         print(f"The mean return {mean:g} is below --min-return {min_return:g}.", file=sys.stderr)
         raise typer.Exit(1)
@@ -163,7 +171,7 @@ def export(
 
     with _process.output_kept_clean():
         path = _play.export(model, directory, format, force)
-    _print(as_json, {"path": path}, f"Exported to {path}, and verified it")
+    options.show(as_json, {"path": path}, f"Exported to {path}, and verified it")
 
 
 @app.command()
@@ -188,7 +196,7 @@ def plot(
     from tf2rl_offpolicy.cli import _curves, _plot
 
     rows = _plot.plot(_curves.groups_in(runs), out, metrics or [], window, title)
-    _print(as_json, {"out": out, "curves": rows}, f"{_plot.describe(rows)}\nWrote {out}")
+    options.show(as_json, {"out": out, "curves": rows}, f"{_plot.describe(rows)}\nWrote {out}")
 
 
 @app.command()
@@ -213,7 +221,7 @@ def record(
             model, env, options.env_arguments(env_kwargs), out, episodes, seed, stochastic, fps
         )
     returns = ", ".join(f"{each:.1f}" for each in made["returns"])
-    _print(
+    options.show(
         as_json, made, f"Wrote {out}: {made['frames']:,} steps in {made['seconds']:.1f} s, return {returns}"
     )
 
@@ -228,9 +236,9 @@ def presets(
     from tf2rl_offpolicy.cli import _preset_list
 
     if name:
-        _print(as_json, vars(preset := _presets.find(name)), _preset_list.as_config(preset))
+        options.show(as_json, vars(preset := _presets.find(name)), _preset_list.as_config(preset))
     else:
-        _print(as_json, _preset_list.as_data(), _preset_list.listing())
+        options.show(as_json, _preset_list.as_data(), _preset_list.listing())
 
 
 @app.command()
@@ -263,7 +271,7 @@ def sweep(
         flags = options.flags(steps=steps, n_envs=n_envs, history=history, prefill=prefill)
         base = _jobs.Base(algo, env, config, assignments or [], flags, presets or [])
         found = _sweep.sweep(base, seeds, grid or [], run_dir, workers, scheduler)
-    _print(as_json, found, _sweep.describe(found))
+    options.show(as_json, found, _sweep.describe(found))
     if any(run["error"] for run in found["runs"]):
         raise typer.Exit(1)
 
@@ -301,7 +309,7 @@ def tune(
         flags = options.flags(steps=steps, n_envs=n_envs, history=history, prefill=prefill)
         base = _jobs.Base(algo, env, config, assignments or [], flags, presets or [])
         found = _tune.tune(base, trials, space, run_dir, workers, scheduler)
-    _print(as_json, found, _tune.describe(found))
+    options.show(as_json, found, _tune.describe(found))
 
 
 def main() -> None:

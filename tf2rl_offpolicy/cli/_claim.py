@@ -19,11 +19,11 @@ _EVENTS = "tensorboard/events.out.tfevents.*.tf2rl_offpolicy.*"
 
 
 @contextlib.contextmanager
-def claimed(folder: Path) -> Iterator[None]:
-    """Locks ``folder`` for a run. A run that fails before its first checkpoint removes what it wrote."""
+def claimed(folder: Path, command: str) -> Iterator[None]:
+    """Locks ``folder`` for ``command``. A run that fails before its first checkpoint removes what it wrote."""
     wanted = (folder / "tensorboard", folder / "checkpoints", folder, *folder.parents)
     new_folders = [each for each in wanted if not each.exists()]
-    _refuse_foreign_files(folder)  # Before locking, so that a refused folder gets no lock file.
+    _refuse_foreign_files(folder, command)  # Before locking, so that a refused folder gets no lock file.
     found_before = set(_early_files(folder))
     with FolderLock(folder):
         if not _folder.has_checkpoint(folder):
@@ -39,13 +39,19 @@ def claimed(folder: Path) -> Iterator[None]:
                 (folder / _STARTING).unlink(missing_ok=True)
 
 
-def _refuse_foreign_files(folder: Path) -> None:
+def _refuse_foreign_files(folder: Path, command: str) -> None:
     """Refuse a folder in which the run would write over, or into, something that is not its own."""
     if _folder.has_checkpoint(folder):
-        is_a_run = _folder.read_config(folder) is not None
-        names: tuple[str, ...] = () if is_a_run else (_folder.CONFIG,)
+        config = _folder.read_config(folder)
+        if config and (theirs := "train" if config["env"] else "fit") != command:
+            raise UsageError(
+                f"{folder} holds a run of {theirs}. Choose another --run-dir, and to go on from that run's policy, "
+                f"pass --start-from {folder}."
+            )
+        names: tuple[str, ...] = () if config else (_folder.CONFIG,)
     else:
-        names = _RESULTS if (folder / _STARTING).exists() else (*_RESULTS, *_EARLY_FILES)
+        results = (*_RESULTS, _folder.REPORT) if command == "fit" else _RESULTS
+        names = results if (folder / _STARTING).exists() else (*results, *_EARLY_FILES)
     if found := [name for name in names if (folder / name).exists()]:
         raise UsageError(
             f"{folder} holds {', '.join(found)}, which this run would write over, and no checkpoint to resume "

@@ -53,6 +53,7 @@ class RunSettings(Settings):
     )
     prefill: str | None = setting(None, optional(text), "Logged transitions that replay starts with.")
     pretrain_epochs: int = setting(0, integer(), "First fit the policy to that log's actions, this often.")
+    log: str | None = setting(None, optional(text), "A log that is kept apart, and gives half of each batch.")
     eval_freq: int = setting(10_000, integer(), "Env steps between evaluations. 0: only at the end.")
     eval_episodes: int = setting(10, integer(), "Episodes in each evaluation. 0: none at all.")
     eval_env_kwargs: dict[str, Any] | None = setting(
@@ -168,8 +169,14 @@ def _settings_in(record: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _implied(own: Mapping[str, Any]) -> dict[str, Any]:
-    """The defaults that follow from what the user has chosen. A log fills replay, so it needs no warm-up."""
-    return {"learning_starts": 0} if own.get("prefill") else {}
+    """The defaults that follow from what the user has chosen.
+
+    A log fills replay, so it needs no warm-up. A policy to start from brings its own scaling.
+    """
+    return {
+        **({"learning_starts": 0} if own.get("prefill") else {}),
+        **({"normalize": False} if own.get("start_from") else {}),
+    }
 
 
 def nested(key: str, value: Any) -> dict[str, Any]:
@@ -190,6 +197,33 @@ def _split(values: Mapping[str, Any]) -> tuple[RunSettings, dict[str, Any]]:
     return RunSettings(**{name: model.pop(name) for name in RunSettings.fields() if name in model}), model
 
 
+def read_settings(algo: str | None, file: Path | None, default: str = "") -> tuple[str, dict[str, Any]]:
+    """The algorithm's name in lower case, and what ``file`` holds."""
+    written = _yaml.read(file) if file else {}
+    algo = algo or str(written.get("algo", default))
+    if algo.lower() not in (known := _registry.command_names()):
+        raise UsageError(f"There is no algorithm {algo!r}. {suggest(algo, known)}")
+    if str(written.get("algo", algo)).lower() != algo.lower():
+        raise UsageError(f"{file} holds settings for {written['algo']}, not for {algo.lower()}.")
+    _folder.require_known_format(written, file)
+    return algo.lower(), _folder.upgraded(written)
+
+
+def own_settings(
+    command: str, written: Mapping[str, Any], assignments: Sequence[str], flags: Mapping[str, Any]
+) -> dict[str, Any]:
+    """All that the user has chosen."""
+    own = _presets.merged(
+        *(nested(key, value) for key, value in written.items()), *map(_assigned, assignments), flags
+    )
+    for name in _RECORD:
+        if name in own and own.pop(name) != written.get(name):
+            raise UsageError(f"{name} is not a setting for --set. See {command} --help.")
+    if refused := sorted(own.keys() & set(NOT_FOR_RUNS)):
+        raise UsageError(f"{refused[0]} is not a setting of {command}: the run folder decides it.")
+    return own
+
+
 def plan(
     algo: str,
     env: str,
@@ -199,26 +233,14 @@ def plan(
     presets: Sequence[str] = (),
 ) -> Plan:
     """Flags win over ``--set``, which wins over the file, which wins over presets."""
-    if algo.lower() not in (known := _registry.command_names()):
-        raise UsageError(f"There is no algorithm {algo!r}. {suggest(algo, known)}")
-    algo, written = algo.lower(), _yaml.read(file) if file else {}
-    if str(written.get("algo", algo)).lower() != algo:
-        raise UsageError(f"{file} holds settings for {written['algo']}, not for {algo}.")
-    _folder.require_known_format(written, file)
-    written = _folder.upgraded(written)
+    algo, written = read_settings(algo, file)
+    if "versions" in written and "updates" in written:
+        raise UsageError(f"{file} holds the settings of a run of fit. Go on from that run with --start-from.")
     is_complete, named = "versions" in written, written.get("preset") or []
     if is_complete and presets:
         raise UsageError(f"{file} gives every setting, so --preset would change nothing. Use --set.")
     names = [str(name) for name in presets or (named if isinstance(named, list) else [named])]
-    own = _presets.merged(
-        *(nested(key, value) for key, value in written.items()), *map(_assigned, assignments), flags
-    )
-    for name in _RECORD:
-        if name in own and own.pop(name) != written.get(name):
-            raise UsageError(f"{name} is not a setting for --set. See train --help.")
-    if refused := sorted(own.keys() & set(NOT_FOR_RUNS)):
-        raise UsageError(f"{refused[0]} is not a setting of train: the run folder decides it.")
-
+    own = own_settings("train", written, assignments, flags)
     if own.get("eval_video"):
         _process.without_display()
     source = resolve(env)

@@ -96,7 +96,7 @@ class Run:
     @property
     def env(self) -> str:
         if self.config:
-            return str(self.config["env"])
+            return str(self.config["env"] or self.config.get("log"))
         return next((str(log.note["env_id"]) for log in self._monitors if log.note.get("env_id")), "")
 
     def metrics(self) -> list[str]:

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import dataclasses
-import importlib
+import importlib.util
 import inspect
 import sys
 import warnings
+import zlib
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from types import ModuleType
@@ -22,26 +23,46 @@ from tf2rl_offpolicy.envs._member import require_gymnasium
 from tf2rl_offpolicy.envs._recorder import chain
 
 
-def _import(module: str) -> ModuleType:
-    folder = Path.cwd()  # An installed command's sys.path lacks the working folder.
+def _is_found_by_name(file: Path) -> bool:
+    """It is not if another module has that name, as when ``v1/rule.py`` is compared with ``v2/rule.py``."""
+    spec = None if "." in file.stem else importlib.util.find_spec(file.stem)
+    return bool(spec and spec.origin and Path(spec.origin).resolve() == file)
+
+
+def _import_under_another_name(file: Path) -> ModuleType:
+    name = f"{file.stem.replace('.', '_')}_{zlib.crc32(bytes(file)):08x}"
+    if name not in sys.modules:
+        spec: Any = importlib.util.spec_from_file_location(name, file)
+        sys.modules[name] = importlib.util.module_from_spec(spec)
+        spec.loader.exec_module(sys.modules[name])
+    return sys.modules[name]
+
+
+def _import(module: str, role: str = "env") -> ModuleType:
+    file, folder = None, Path.cwd()  # An installed command's sys.path lacks the working folder.
     if module.endswith(".py"):
         if not Path(module).is_file():
             raise MissingFileError(f"There is no file {module}.")
-        folder, module = Path(module).resolve().parent, Path(module).stem
+        file = Path(module).resolve()
+        folder, module = file.parent, file.stem
     if not module or module.startswith("."):
-        raise UsageError("Name the env's module in full, as in my_package.envs:make or envs/tank.py:make.")
+        raise UsageError(
+            f"Name the {role}'s module in full, as in my_package.envs:make or envs/tank.py:make."
+        )
     if str(folder) not in sys.path:
         sys.path.append(str(folder))
     try:
+        if file and not _is_found_by_name(file):
+            return _import_under_another_name(file)
         return importlib.import_module(module)
     except ModuleNotFoundError as error:
-        is_env_module = f"{module}.".startswith(f"{error.name}.")
+        is_that_module = f"{module}.".startswith(f"{error.name}.")
         fix = (
             "Run from its folder, or give its path, as in envs/tank.py:make."
-            if is_env_module
+            if is_that_module
             else "Install that."
         )
-        raise UsageError(f"The env's module {module!r} cannot be imported: {error}. {fix}") from None
+        raise UsageError(f"The {role}'s module {module!r} cannot be imported: {error}. {fix}") from None
 
 
 def resolve(name: str) -> str | Callable[..., Any]:
@@ -56,12 +77,24 @@ def resolve(name: str) -> str | Callable[..., Any]:
         return factory
     if not last.isidentifier() or any(spec.name == last for spec in gym.registry.values()):
         return last
+    raise _no_such(module, source, last)
+
+
+def own_function(name: str) -> Callable[..., Any]:
+    """The user's function or class ``module:name`` or ``path/file.py:name``."""
+    source, _, last = name.rpartition(":")
+    if callable(found := getattr(module := _import(source, "function"), last, None)):
+        return found
+    raise _no_such(module, source, last)
+
+
+def _no_such(module: ModuleType, source: str, name: str) -> UsageError:
     own = [
         key
         for key, value in vars(module).items()
         if callable(value) and str(getattr(value, "__module__", "")).startswith(module.__name__)
     ]
-    raise UsageError(f"{source} has no function or class {last!r}. {suggest(last, own) if own else ''}")
+    return UsageError(f"{source} has no function or class {name!r}. {suggest(name, own) if own else ''}")
 
 
 def _takes_render_mode(factory: Callable[..., Any]) -> bool:

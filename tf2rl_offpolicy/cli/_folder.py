@@ -12,7 +12,7 @@ from tf2rl_offpolicy.state import _yaml
 from tf2rl_offpolicy.state._files import atomic_write
 from tf2rl_offpolicy.state._migrations import SETTINGS_OF_VERSION_1
 
-CONFIG = "config.yaml"
+CONFIG, REPORT = "config.yaml", "estimate.png"
 # The format version of a run folder and of the names of a sweep's runs. It is `versions.format` in CONFIG.
 VERSION = 2
 _FINISHED = Path("checkpoints", "finished.json")  # Only a shortcut: a run without it is resumed to its end.
@@ -57,7 +57,7 @@ def upgraded(record: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def read_config(folder: Path) -> dict[str, Any] | None:
-    """The settings that ``train`` has recorded in ``folder``, or None if that is no run folder."""
+    """The settings recorded in ``folder``, or None if that is no run folder. Those of ``fit`` have the env None."""
     config = _yaml.read(folder / CONFIG) if (folder / CONFIG).is_file() else {}
     require_known_format(config, folder / CONFIG)
     return upgraded(config) if config.keys() >= {"algo", "env", "versions"} else None

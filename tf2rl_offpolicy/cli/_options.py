@@ -1,5 +1,6 @@
-"""The arguments and options that several commands share."""
+"""The arguments, options and output that several commands share."""
 
+import json
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -37,6 +38,17 @@ Assignments = Annotated[
 Prefill = Annotated[
     str | None, Option("--prefill", metavar="F", help="Logged transitions to start from: CSV, npz or Minari.")
 ]
+KeptLog = Annotated[
+    str | None,
+    Option("--log", metavar="LOG", help="A log that gives half of each batch. It is named as for fit."),
+]
+Columns = Annotated[
+    Path | None,
+    Option("--columns", metavar="F", parser=local, help="A YAML file of read_log's arguments for the table."),
+]
+StartFrom = Annotated[
+    str | None, Option("--start-from", metavar="MODEL", help="A run folder or a saved policy to begin with.")
+]
 Workers = Annotated[
     int | None, Option("--workers", metavar="N", min=1, help="Runs at a time. Default: one for each core.")
 ]
@@ -57,11 +69,12 @@ Json = Annotated[bool, Option("--json", help="Print the result as JSON, and noth
 
 
 def flags(**given: Any) -> dict[str, Any]:
-    """The options that were given, as settings. ``--steps`` is read as YAML, so that it can be ``1e6``."""
+    """The options that were given, as settings. A length is read as YAML, so that it can be ``1e6``."""
     from tf2rl_offpolicy.state import _yaml
 
-    if given.get("steps") is not None:
-        given["steps"] = _yaml.parse(given["steps"], "--steps")
+    for name in ("steps", "updates"):
+        if given.get(name) is not None:
+            given[name] = _yaml.parse(given[name], f"--{name}")
     return {name: value for name, value in given.items() if value is not None}
 
 
@@ -70,3 +83,10 @@ def env_arguments(text: str | None) -> dict[str, Any]:
     from tf2rl_offpolicy.state import _yaml
 
     return checked("--env-kwargs", _yaml.parse(text, "--env-kwargs"), mapping) if text else {}
+
+
+def show(as_json: bool, result: Any, text: str) -> None:
+    """Print a command's result."""
+    if as_json:  # JSON has no NaN and no infinity, so those become null.
+        text = json.dumps(json.loads(json.dumps(result, default=str), parse_constant=lambda _: None))
+    print(text)

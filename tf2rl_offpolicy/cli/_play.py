@@ -44,7 +44,7 @@ class Stored:
         if config := _folder.read_config(path):
             if not (path / "model.zip").is_file():
                 best = f", or name {path / 'best_model.zip'}" if (path / "best_model.zip").is_file() else ""
-                raise MissingFileError(f"The run in {path} has not finished. Run its train line again{best}.")
+                raise MissingFileError(f"The run in {path} has not finished. Run its line again{best}.")
             return cls(path / "model.zip", config)
         for parent in path.resolve().parents[:_DEEPEST]:
             top = path.resolve().relative_to(parent).parts[0]
@@ -78,22 +78,32 @@ def _is_safe_to_call(name: str) -> bool:
     return home.is_file() and not installed and not home.is_relative_to(sysconfig.get_path("stdlib"))
 
 
-def _maker(stored: Stored, policy: Any, env: str | None, kwargs: dict[str, Any], pictures: bool) -> EnvMaker:
+def _recorded_env(policy: Any) -> str | None:
+    return policy.env_id if hasattr(policy, "env_id") else policy.origin.about().get("env")
+
+
+def env_id_of(policy: Any) -> str | None:
+    """The Gymnasium id that a policy's file names, if it does."""
+    name = _recorded_env(policy)
+    return name if name and ":" not in name and "-v" in name else None
+
+
+def env_for(
+    stored: Stored, policy: Any, env: str | None, kwargs: dict[str, Any], pictures: bool = False
+) -> EnvMaker:
     config, run = stored.config or {}, RunSettings()
-    if config and env in (None, config["env"]):
+    if config.get("env") and env in (None, config["env"]):
         if env is None and not _is_safe_to_call(str(config["env"])):
             raise UsageError(
                 f"The run names an installed function as its env. To call it, pass --env {config['env']}."
             )
         env = str(config["env"])
         run = RunSettings(**{name: config[name] for name in RunSettings.fields() if name in config})
-    if env is None:
-        env = policy.env_id if hasattr(policy, "env_id") else policy.origin.about().get("env")
-        if not env or ":" in env or "-v" not in env:
-            known = f" other than by its class, {env}" if env else ""
-            raise UsageError(
-                f"{stored.path} does not name its env{known}. Pass --env ID or --env module:factory."
-            )
+    if not (env := env or env_id_of(policy)):
+        known = f" other than by its class, {name}" if (name := _recorded_env(policy)) else ""
+        raise UsageError(
+            f"{stored.path} does not name its env{known}. Pass --env ID or --env module:factory."
+        )
     maker = run.eval_maker(env, pictures)
     return dataclasses.replace(maker, kwargs={**maker.kwargs, **kwargs})
 
@@ -104,7 +114,7 @@ def _playing(
 ) -> Iterator[tuple[Any, VecEnv, str]]:
     stored = Stored.at(model)
     policy = stored.load(seed)
-    maker = _maker(stored, policy, env, kwargs, pictures)
+    maker = env_for(stored, policy, env, kwargs, pictures)
     with contextlib.closing(maker.vector()) as envs:
         try:
             require_same_spaces(envs, policy.observation_space, policy.action_space)

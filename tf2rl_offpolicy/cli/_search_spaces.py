@@ -39,6 +39,8 @@ DEFAULTS: dict[str, SearchSpace] = {
     "crossq": {**_SHARED, "policy_delay": [1, 2, 3]},
     "td3": _WITH_ACTION_NOISE,
     "ddpg": _WITH_ACTION_NOISE,
+    "iql": {**_WITH_TARGETS, "expectile": [0.7, 0.8, 0.9]},
+    "cql": {**_SHARED, "conservatism": {"low": 0.01, "high": 1.0, "log": True}},
 }
 
 

@@ -8,13 +8,15 @@ import hashlib
 import json
 import sys
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
+from typing import Any
 
-from tf2rl_offpolicy import _registry
+from tf2rl_offpolicy import _presets, _registry
 from tf2rl_offpolicy._errors import UsageError
 from tf2rl_offpolicy._settings import refuse_unknown
-from tf2rl_offpolicy.cli import _claim, _folder
+from tf2rl_offpolicy._spaces import Space
+from tf2rl_offpolicy.cli import _claim, _folder, _log_file
 from tf2rl_offpolicy.cli._config import NOT_FOR_RUNS, Plan, RunSettings
 from tf2rl_offpolicy.cli._evaluations import Evaluations, OnEvaluation
 from tf2rl_offpolicy.cli._folder import Result
@@ -28,7 +30,7 @@ from tf2rl_offpolicy.networks._layers import NATURE_CONVOLUTIONS, fits
 from tf2rl_offpolicy.serving._assets import versions
 from tf2rl_offpolicy.state import _yaml
 from tf2rl_offpolicy.state._files import atomic_write, local
-from tf2rl_offpolicy.trainer import _training
+from tf2rl_offpolicy.trainer import _offline, _start, _training
 from tf2rl_offpolicy.training._hooks import Hook
 from tf2rl_offpolicy.training._resume import Resume
 from tf2rl_offpolicy.training._run import Run
@@ -39,8 +41,8 @@ _PRETRAIN_RATE = 1e-3
 _EPSILON = 1e-14  # Readings in SI units may have spreads of a millionth.
 
 
-def _policy_for(env: VecEnv) -> str:
-    inputs = Inputs(env.observation_space)
+def policy_for(observation_space: Space) -> str:
+    inputs = Inputs(observation_space)
     if isinstance(inputs.shape, dict):
         return "MultiInputPolicy"
     is_picture = inputs.leaves[0].is_image and fits(inputs.shape, NATURE_CONVOLUTIONS)
@@ -64,17 +66,39 @@ def make_model(plan: Plan, env: VecEnv) -> OffPolicyAlgorithm:
     refuse_unknown(f"train {plan.algo}", plan.model, known)
     env = _normalized(env, plan)
     arguments = config_class.without_idle(plan.model_arguments(), plan.given or {})
-    return model_class(plan.model_name)(**{"policy": _policy_for(env), **arguments, "env": env})
+    if arguments.get("start_from"):  # The saved policy knows better than a preset.
+        chosen = plan.given or arguments
+        arguments = {
+            key: each for key, each in arguments.items() if key in chosen or key not in _start.SUPPLIED
+        }
+    return model_class(plan.model_name)(
+        **{"policy": policy_for(env.observation_space), **arguments, "env": env}
+    )
 
 
 def start_from_log(plan: Plan, model: OffPolicyAlgorithm) -> int:
     """Returns how many transitions the plan's log has given."""
     if not plan.run.prefill:
         return 0
-    count = model.prefill(plan.run.prefill)
+    count = model.prefill(source := _log_file.open_log(plan.run.prefill))
     if plan.run.pretrain_epochs:
-        model.pretrain(plan.run.prefill, plan.run.pretrain_epochs, _PRETRAIN_RATE)
+        model.pretrain(source, plan.run.pretrain_epochs, _PRETRAIN_RATE)
     return count
+
+
+def write_config(
+    folder: Path, own: Mapping[str, Any], run: Run, typed: Mapping[str, Any], given: Mapping[str, Any] | None
+) -> None:
+    """``own`` are the command's settings, and ``typed`` are those of the model that have another form in YAML."""
+    resolved = {
+        **own,
+        **{key: typed.get(key, _presets.as_written(value)) for key, value in run.config.as_dict().items()},
+        "given": copy.deepcopy(given),  # YAML would write values that are shared as aliases.
+        "versions": {"format": _folder.VERSION, **versions()},
+    }
+    text = _yaml.dump({key: value for key, value in resolved.items() if key not in NOT_FOR_RUNS})
+    with atomic_write(folder / _folder.CONFIG) as file:
+        file.write(text.encode())
 
 
 class _ConfigWriter(Hook):
@@ -85,16 +109,9 @@ class _ConfigWriter(Hook):
 
     def on_start(self, run: Run) -> None:
         plan, config = self._plan, run.config
-        resolved = {
-            **{"algo": plan.algo, "env": plan.env, "preset": list(plan.presets), **plan.run.as_dict()},
-            **{key: plan.model.get(key, value) for key, value in config.as_dict().items()},
-            "given": copy.deepcopy(plan.given),  # YAML would write values that are shared as aliases.
-            "versions": {"format": _folder.VERSION, **versions()},
-        }
-        text = _yaml.dump({key: value for key, value in resolved.items() if key not in NOT_FOR_RUNS})
+        own = {"algo": plan.algo, "env": plan.env, "preset": list(plan.presets), **plan.run.as_dict()}
         _folder.mark(self._folder, None)
-        with atomic_write(self._folder / _folder.CONFIG) as file:
-            file.write(text.encode())
+        write_config(self._folder, own, run, plan.model, plan.given)
         presets = " and ".join(plan.presets) or "none"
         self._say(f"Training {plan.model_name} on {plan.env} in {self._folder} (preset: {presets})")
         if config.learning_starts >= plan.run.steps:
@@ -114,7 +131,7 @@ def _checksum(log: Path) -> str | None:
     return f"checksum {digest.hexdigest()[:8]}" if files else None
 
 
-def _logger(folder: Path, verbose: bool) -> Logger:
+def folder_logger(folder: Path, verbose: bool) -> Logger:
     parts = (
         configure(folder, ["csv", "stdout"] if verbose else ["csv"]),
         configure(folder / "tensorboard", ["tensorboard"]),
@@ -141,10 +158,10 @@ def train(
 
     with contextlib.ExitStack() as stack:
         envs = stack.enter_context(contextlib.closing(plan.maker.vector(run.n_envs)))
-        stack.enter_context(_claim.claimed(folder))
+        stack.enter_context(_claim.claimed(folder, "train"))
         resuming = _folder.has_checkpoint(folder)
         model = make_model(plan, VecMonitor(envs, folder / "monitor.csv"))
-        model.set_logger(_logger(folder, bool(model.verbose)))
+        model.set_logger(folder_logger(folder, bool(model.verbose)))
         model.trainer.logs.other_settings = run.as_dict()
         hooks: list[Hook] = [_ConfigWriter(plan, folder, say)]
         evaluation = None
@@ -155,6 +172,9 @@ def train(
             hooks.append(evaluation)
         if not resuming and (count := start_from_log(plan, model)):
             say(f"Read {count:,} transitions from {run.prefill}")
+
+        if run.log:
+            _offline.keep_log(model.trainer, _log_file.open_log(run.log))
 
         identity = {name: json.dumps(getattr(run, name), sort_keys=True, default=str) for name in _IDENTITY}
         identity["prefill"] = Path(run.prefill or "none").name
@@ -177,14 +197,14 @@ def train(
             evaluation.last_mean if evaluation else None,
             evaluation.best_mean if evaluation else None,
             evaluation.success_rate if evaluation else None,
-            None if stopped else _export(model, folder / "export"),
+            None if stopped else export_once(model, folder / "export"),
             stopped,
         )
         _folder.mark(folder, result)
     return result
 
 
-def _export(model: OffPolicyAlgorithm, directory: Path) -> Path:
+def export_once(model: OffPolicyAlgorithm, directory: Path) -> Path:
     """A finished run that is started again keeps its export."""
     for manifest in sorted(directory.glob("[0-9]*/assets.extra/manifest.json")):
         if json.loads(manifest.read_bytes())["steps"] == model.num_timesteps:

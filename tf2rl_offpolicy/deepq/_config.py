@@ -79,6 +79,7 @@ class DeepqConfig(Settings):
     double_q: bool = with_default(DQNConfig, "double_q", True)
     n_steps: int = with_default(DQNConfig, "n_steps", 5)
     history: int = _same("history")
+    start_from: str | None = _same("start_from")
     scale_observations: bool | str = with_default(DQNConfig, "scale_observations", "auto")
     scale_rewards: bool | str = with_default(DQNConfig, "scale_rewards", "auto")
     seed: int | None = _same("seed")

@@ -62,7 +62,7 @@ class ActorExplorer(Explorer):
         return self._noise
 
     def _query(self, inputs: Leaves) -> Query | None:
-        if self.clock.steps < self.settings.learning_starts and not self.settings.use_sde_at_warmup:
+        if self.clock.steps < self.settings.random_steps and not self.settings.use_sde_at_warmup:
             return None
         return Query(inputs, self._policy_noise(len(inputs[0])))
 

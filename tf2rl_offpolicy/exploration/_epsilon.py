@@ -63,7 +63,7 @@ class EpsilonGreedy(Explorer):
 
     def _query(self, inputs: Leaves) -> Query | None:
         self.policy.exploration = epsilon = self.schedule.value(self.clock.steps)
-        if self.clock.steps < self.settings.learning_starts and self._warms_up:
+        if self.clock.steps < self.settings.random_steps and self._warms_up:
             return None
         envs, size = len(inputs[0]), self.policy.noise.size
         noise = self.rng.standard_normal((envs, size), np.float32) if size else None  # For noisy layers.
@@ -127,7 +127,7 @@ class PerturbedGreedy(EpsilonGreedy):
 
     def _actions(self, inputs: Leaves, output: Array | None) -> Array:
         self.policy.exploration = epsilon = self.schedule.value(self.clock.steps)
-        if self.clock.steps < self.settings.learning_starts and self._warms_up:
+        if self.clock.steps < self.settings.random_steps and self._warms_up:
             return self.any_action(inputs)
         self.noise.threshold = threshold_for(epsilon, self.policy.actions.size)
         self.noise.adapt(inputs)

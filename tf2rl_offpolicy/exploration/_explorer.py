@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tf2rl_offpolicy._clock import Clock, ScheduleSettings
-from tf2rl_offpolicy._settings import flag, integer, setting
+from tf2rl_offpolicy._settings import flag, integer, optional, path, setting
 from tf2rl_offpolicy._spaces import Array, Leaves
 from tf2rl_offpolicy.exploration._guide import Guide
 from tf2rl_offpolicy.exploration._recent import RecentSteps
@@ -33,6 +33,17 @@ class ExplorationSettings(ScheduleSettings):
     )
     use_sde_at_warmup: bool = setting(False, flag, "Warm up with gSDE instead of uniform actions.")
     sde_support: bool = setting(False, flag, "False refuses `use_sde`.", fixed=True)
+    start_from: str | None = setting(
+        None,
+        optional(path),
+        "A [saved policy](offline.md#going-on-in-an-env) whose weights to begin with.",
+        fixed=True,
+    )
+
+    @property
+    def random_steps(self) -> int:
+        """The steps of uniform actions that a run begins with. A policy that has been trained plays them itself."""
+        return 0 if self.start_from else self.learning_starts
 
     @classmethod
     def idle(cls, values: Mapping[str, Any]) -> dict[str, str]:

@@ -133,6 +133,14 @@ class DDPG(OffPolicyAlgorithm, algorithm="DDPG"):
     _positional = (*COMMON_POSITIONAL, "action_noise", *_REPLAY)
 
 
+class IQL(OffPolicyAlgorithm, algorithm="IQL"):
+    """Implicit Q-learning, for learning from logs with ``fit``. It takes any actions."""
+
+
+class CQL(DQN, algorithm="CQL"):
+    """Conservative Q-learning, for learning from logs with ``fit``. It takes discrete actions."""
+
+
 @functools.cache
 def model_class(name: str) -> type[OffPolicyAlgorithm]:
     """The class for an algorithm of the registry. One that has none above gets a plain one."""

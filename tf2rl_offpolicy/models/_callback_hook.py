@@ -7,6 +7,8 @@ import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from tf2rl_offpolicy._errors import InexactResumeWarning
 from tf2rl_offpolicy.models._callbacks import BaseCallback, CallbackList, ProgressBarCallback
 from tf2rl_offpolicy.state._tree import State
@@ -96,6 +98,9 @@ class CallbackHook(Hook):
             learning_starts=config.learning_starts,
             action_noise=getattr(config, "action_noise", None),
         )
+        self._start_callback()
+
+    def _start_callback(self) -> None:
         family = _family(self._callback)
         if self._whole_run or getattr(self._callback, "model", None) is not self._model:
             self._callback.init_callback(self._model)
@@ -159,3 +164,19 @@ class CallbackHook(Hook):
                 if callback.keeps_run_stopped():
                     self.stopped = True
                     self._run.stop()
+
+
+class FitCallbackHook(CallbackHook):
+    """For ``fit``, where each step is an update and there is no env."""
+
+    def _restart_if_played(self) -> None: ...
+
+    def on_start(self, run: Run) -> None:
+        self._run = run
+        self._locals.update(total_timesteps=run.total, dones=np.zeros(0, bool), infos=[])
+        self._start_callback()
+
+    def on_step(self, run: Run) -> None:
+        if not self._callback.on_step():
+            self.stopped = True
+            run.stop()

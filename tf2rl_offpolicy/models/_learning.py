@@ -6,13 +6,14 @@ from collections.abc import Mapping
 from typing import Any
 
 from tf2rl_offpolicy._errors import UsageError
-from tf2rl_offpolicy._settings import checked, integer
+from tf2rl_offpolicy._settings import checked, integer, optional, path
 from tf2rl_offpolicy.envs._make import as_vec_env
 from tf2rl_offpolicy.models._callback_hook import CallbackHook
 from tf2rl_offpolicy.models._callbacks import as_callback
 from tf2rl_offpolicy.models._evaluation_callbacks import EvalCallback
 from tf2rl_offpolicy.state._files import PathLike
 from tf2rl_offpolicy.trainer._trainer import Trainer
+from tf2rl_offpolicy.training._resume import CHECKPOINT_FREQ
 from tf2rl_offpolicy.training._units import UnitsAdvice
 
 EVAL_EPISODES = 5
@@ -21,11 +22,19 @@ _USE_A_PRESET = (
 )
 
 
-def callback_hook(model: Any, callbacks: list[Any], known: Mapping[str, Any]) -> CallbackHook | None:
+def callback_hook(
+    model: Any, callbacks: list[Any], known: Mapping[str, Any], kind: type[CallbackHook] = CallbackHook
+) -> CallbackHook | None:
     """``known`` are the first entries of the callbacks' ``locals``."""
     if not callbacks:
         return None
-    return CallbackHook(model, as_callback(callbacks if len(callbacks) > 1 else callbacks[0]), known)
+    return kind(model, as_callback(callbacks if len(callbacks) > 1 else callbacks[0]), known)
+
+
+def checkpoint_folder(folder: PathLike | None, every: int | None) -> str | None:
+    if folder is None and every not in (None, CHECKPOINT_FREQ):
+        raise UsageError("checkpoint_freq saves nothing without a checkpoint_path. Give the run's folder.")
+    return checked("checkpoint_path", folder, optional(path))
 
 
 def units_advice(trainer: Trainer) -> UnitsAdvice:

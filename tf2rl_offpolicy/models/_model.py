@@ -19,7 +19,6 @@ from tf2rl_offpolicy._settings import (
     function,
     integer,
     optional,
-    path,
     positive,
     refuse_unknown,
 )
@@ -27,8 +26,9 @@ from tf2rl_offpolicy._spaces import Array, Space, require_same_spaces
 from tf2rl_offpolicy.distributed import Actors
 from tf2rl_offpolicy.envs._base import VecEnv
 from tf2rl_offpolicy.envs._normalize import VecNormalize, find_normalizer
+from tf2rl_offpolicy.logged._split import HOLDOUT, UPDATES
 from tf2rl_offpolicy.logs._logger import Logger
-from tf2rl_offpolicy.models import _learning, _policies, _rollouts, _saving
+from tf2rl_offpolicy.models import _fitting, _learning, _policies, _rollouts, _saving
 from tf2rl_offpolicy.models._callback_hook import NoCallbacks
 from tf2rl_offpolicy.models._learning import EVAL_EPISODES
 from tf2rl_offpolicy.models._views import PolicyView, TargetWeight
@@ -38,7 +38,7 @@ from tf2rl_offpolicy.serving._acting import checked_state
 from tf2rl_offpolicy.state import _archive
 from tf2rl_offpolicy.state._checkpoints import find_model, read_model
 from tf2rl_offpolicy.state._files import PathLike, local
-from tf2rl_offpolicy.trainer import _defaults, _model_file, _portable, _training
+from tf2rl_offpolicy.trainer import _defaults, _model_file, _offline, _portable, _training
 from tf2rl_offpolicy.trainer._own_loop import OwnLoop
 from tf2rl_offpolicy.trainer._trainer import Trainer
 from tf2rl_offpolicy.training._cloning import clone
@@ -59,13 +59,12 @@ _OF_TRAINER = ("observation_space", "action_space", "eval_env")  # Attributes th
 
 
 class OffPolicyAlgorithm:
-    """The base class of ``DQN``, ``SAC``, ``TQC``, ``CrossQ``, ``TD3`` and ``DDPG``. Its settings are attributes."""
+    """The base class of every model, such as ``DQN``, ``SAC`` and ``IQL``. Its settings are attributes."""
 
     _name: ClassVar[str]  # The algorithm's, in the registry.
     _positional: ClassVar[tuple[str, ...]] = COMMON_POSITIONAL
-    _loaded: dict[str, Any] | None = (
-        None  # A file's settings, which outrank those of a subclass's constructor.
-    )
+    # A file's settings, which outrank those of a subclass's constructor.
+    _loaded: dict[str, Any] | None = None
     _replay_wrapping: tuple[Any, Any] = (None, None)  # The latest `replay_wrapper`, and what it returned.
 
     def __init_subclass__(cls, algorithm: str | None = None) -> None:
@@ -121,7 +120,11 @@ class OffPolicyAlgorithm:
         )
         self._trainer.logs.additions.append(self._log_more)
         self._own_loop = OwnLoop(self._trainer)
-        if _init_setup_model:
+        trainer = self._trainer
+        awaits_log = trainer.config.allow_offline and (
+            trainer.observation_space is None or trainer.action_space is None
+        )
+        if _init_setup_model and not awaits_log:
             self.setup_model()
 
     @property
@@ -165,6 +168,7 @@ class OffPolicyAlgorithm:
         resume_despite: str | Sequence[str] | None = None,
         actors: int | Actors | None = None,
         keep_best: bool = False,
+        log: Any = None,
     ) -> Self:
         """Train for ``total_timesteps`` env steps, and return the model.
 
@@ -174,23 +178,24 @@ class OffPolicyAlgorithm:
         restored exactly. ``resume_despite`` accepts a changed ``"env"`` or ``"prefill"``, or ``"lost_replay"``.
         With ``actors``, a number or an ``Actors``, Dask workers play copies of the env, and this process learns.
         ``keep_best`` holds trials of greedy episodes in the training env, and ends with the best weights.
+        Half of each batch comes from ``log``, or from the one that the model was last given, unless it is False.
         """
         total = checked("total_timesteps", total_timesteps, integer())
         restart = checked("reset_num_timesteps", reset_num_timesteps, flag)
         progress_bar = checked("progress_bar", progress_bar, flag)
-        folder = checked("checkpoint_path", checkpoint_path, optional(path))
+        folder = _learning.checkpoint_folder(checkpoint_path, checkpoint_freq)
         if checked("keep_best", keep_best, flag) and actors is not None:
             raise UsageError(
                 "keep_best plays in the model's own env, so it cannot go with actors. Use eval_env."
-            )
-        if folder is None and checkpoint_freq not in (None, CHECKPOINT_FREQ):
-            raise UsageError(
-                "checkpoint_freq saves nothing without a checkpoint_path. Give the run's folder."
             )
         trainer = self._ready_trainer()
         self._refuse_overrides()
         trainer.take_defaults(_defaults.stored_in(folder, _defaults.OF_MODEL))
         self._ready_trainer()  # Other defaults may need other networks.
+        if log is False:
+            trainer.run.replay.log = None
+        else:
+            _offline.keep_log(trainer, log)
 
         callbacks = [] if callback is None else [callback]
         callbacks += _learning.evaluation(trainer, eval_env, eval_freq, n_eval_episodes, eval_log_path)
@@ -226,6 +231,31 @@ class OffPolicyAlgorithm:
             _training.note_end(trainer, folder)
         if trials and has_run and (trainer.config.verbose or not trials.kept):
             print(trials.verdict())
+        return self
+
+    def fit(
+        self,
+        log: Any,
+        n_updates: int = UPDATES,
+        callback: Any = None,
+        log_interval: int | None = 1000,
+        tb_log_name: str | None = None,
+        progress_bar: bool = False,
+        *,
+        holdout: float = HOLDOUT,
+        checkpoint_path: PathLike | None = None,
+        checkpoint_freq: int | None = CHECKPOINT_FREQ,
+        strict_resume: bool = False,
+        resume_despite: str | Sequence[str] | None = None,
+    ) -> Self:
+        """Learn from ``log`` alone, which is what ``read_log`` returns or any source of ``prefill``.
+
+        Each update counts as a step, for callbacks, schedules, logs and checkpoints. The share ``holdout`` of the log
+        is left out, for ``estimate_value`` to judge the policy on. The other arguments are ``learn``'s.
+        """
+        folder = _learning.checkpoint_folder(checkpoint_path, checkpoint_freq)
+        resume = Resume(folder, checkpoint_freq, strict_resume, resume_despite)
+        _fitting.fit(self, log, n_updates, holdout, callback, resume, log_interval, tb_log_name, progress_bar)
         return self
 
     def _ready_trainer(self) -> Trainer:
@@ -334,8 +364,8 @@ class OffPolicyAlgorithm:
     def update(self) -> dict[str, float]:
         """Your own loop, step 3: run the updates that ``learn`` would run now, and return their metrics.
 
-        With nothing observed since the last call, as when learning from logs alone, it runs
-        ``gradient_steps`` updates and counts ``train_freq`` steps towards DQN's next target copy.
+        With nothing observed since the last call, it runs ``gradient_steps`` updates and counts ``train_freq`` steps
+        towards DQN's next target copy. On prefilled logs alone that needs ``allow_offline=True``.
         """
         return self._own_loop.update()
 
@@ -397,7 +427,9 @@ class OffPolicyAlgorithm:
 
         That is the folder itself for ``"saved_model"``, and the file in it for ``"tflite"`` and ``"onnx"``.
         ``force`` writes an export that clients must call in another way than the folder's last one.
+        After ``fit``, the manifest carries ``estimate_value``'s result, which is computed now if there is none yet.
         """
+        _fitting.estimate_for_export(self)
         return self.act.export(directory, format, force=force)
 
     # The env.

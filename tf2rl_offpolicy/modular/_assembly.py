@@ -32,9 +32,8 @@ class Assembly:
         self.after_step: list[Callable[[], None]] = []  # What hooks have asked for in the middle of a step.
         self.optimize_hooks: list[Callable[[], None]] = []
         self._is_in_hook = False
-        self._to_store: list[Steps] | None = (
-            None  # What the replay module hands back, within a step of `train`.
-        )
+        # What the replay module hands back, within a step of `train`.
+        self._to_store: list[Steps] | None = None
 
     def required_model(self) -> OffPolicyAlgorithm:
         if self.model is None:

@@ -52,3 +52,12 @@ class ActionMask:
     def legal_array(self, leaves: Leaves) -> Array:
         """``legal`` in NumPy, as booleans."""
         return self.choices.or_all_array(np.asarray(self._newest(leaves)) > 0)
+
+    def require_legal(self, masks: Array, chosen: Array, whose: str) -> None:
+        """Refuse logged choices, [rows, choices], that their ``masks``, [rows, values], forbid."""
+        legal = self.choices.entries_array(self.choices.or_all_array(masks > 0), chosen).all(1)
+        if not legal.all():
+            raise UsageError(
+                f"{whose} action in row {np.argmin(legal)} (counting from 0) is one that its action mask forbids. "
+                "Correct the mask, or delete the row."
+            )

@@ -289,6 +289,10 @@ class ReplayBuffer:
         storage = self._storage or self._create_storage()
         return storage.add(lane, observation, action, reward, next_observation, ending)
 
+    def ends_with_log(self) -> bool:
+        """Whether the newest transition came from ``prefill``."""
+        return bool(self._storage and len(self) and self._storage.lane[self.pos - 1] == LOGGED_LANE)
+
     def cut_episodes(self, lane: int | None = None) -> None:
         if self._storage:
             self._storage.cut(lane)

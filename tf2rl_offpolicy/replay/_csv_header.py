@@ -22,7 +22,7 @@ _NUMBER = re.compile(r"[-+]?[\d.,]+([eE][-+]?\d+)?")
 _TOKEN = re.compile(r"\d+|[^\W\d_]+")
 
 
-def _loose(name: str) -> str:
+def loose(name: str) -> str:
     """``name`` without case, punctuation or unit: the same for ``action_0`` and ``Action [0] (m/s)``."""
     tokens = _TOKEN.findall(unicodedata.normalize("NFKC", _UNIT.sub("", name[:200])).casefold())
     return "".join(f"_{int(token)}" if token.isdecimal() else token for token in tokens)
@@ -41,10 +41,10 @@ def find_header(path: Path, shapes: Shapes) -> tuple[_table.Header, list[int]]:
     if (count := sum(map(math.prod, shapes.values()))) > _table.MOST_COLUMNS:
         raise UsageError(f"A row would need {count:,} columns, too many for a CSV log. Use an .npz file.")
     wanted = list(_spellings(shapes))
-    known = {_loose(name) for names in wanted for name in names} | set(map(_loose, shapes))
+    known = {loose(name) for names in wanted for name in names} | set(map(loose, shapes))
     best_score, best_error = 0, None  # Of the line that has the most of the wanted names.
     for header in _table.possible_headers(path):
-        if score := len(known.intersection(map(_loose, header.names))):
+        if score := len(known.intersection(map(loose, header.names))):
             try:
                 return header, _match(header.line, header.names, wanted, shapes)
             except UsageError as error:
@@ -68,11 +68,11 @@ def _match(line: int, names: list[str], wanted: list[tuple[str, ...]], shapes: S
     by_name, by_key = collections.defaultdict(set), collections.defaultdict(set)
     for column, name in enumerate(names):
         by_name[name].add(column)
-        by_key[_loose(name)].add(column)
+        by_key[loose(name)].add(column)
     exact = [_columns_of(by_name, spellings) for spellings in wanted]
     taken = set().union(*exact)
     found = [
-        sorted(columns or _columns_of(by_key, map(_loose, spellings)) - taken)
+        sorted(columns or _columns_of(by_key, map(loose, spellings)) - taken)
         for columns, spellings in zip(exact, wanted, strict=True)
     ]
     header = f"The header in line {line}"
@@ -100,8 +100,8 @@ def _match(line: int, names: list[str], wanted: list[tuple[str, ...]], shapes: S
     if sum(bool(_NUMBER.fullmatch(name)) for name in names) > len(wanted) // 2:
         raise UsageError(f"{header} has numbers among its names. Put the first row on a line of its own.")
     for field, shape in shapes.items():
-        extra = by_key[_loose(f"{field}_{math.prod(shape)}")] - owners.keys()
-        if extra and not by_key[_loose(field)]:
+        extra = by_key[loose(f"{field}_{math.prod(shape)}")] - owners.keys()
+        if extra and not by_key[loose(field)]:
             raise UsageError(
                 f"{header} has {names[min(extra)]!r}, but the model's {field} has shape {shape}. "
                 "Is this the log of another env?"

@@ -62,9 +62,8 @@ class Storage:
         self._writes, self._lineage = 0, object()  # For the stamps and the lineage of `Table`.
         # For each lane in mid-episode: its newest row, and that row's next observation as slot and as bytes.
         self._tails: dict[int, tuple[int, int, list[bytes]]] = {}
-        self._predecessor: Array | None = (
-            None  # It follows from `successor`, and is kept once history asks for it.
-        )
+        # It follows from `successor`, and is kept once history asks for it.
+        self._predecessor: Array | None = None
 
     def require_room(self, room: int, episode_steps: float) -> None:
         """Refuse a ring that would outgrow ``room`` bytes. An episode has one more observation than it has steps."""

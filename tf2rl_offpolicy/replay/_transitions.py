@@ -6,6 +6,7 @@ import contextlib
 import math
 import os
 import zipfile
+import zlib
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -23,6 +24,7 @@ from tf2rl_offpolicy.state._archive import blaming
 from tf2rl_offpolicy.state._files import local
 from tf2rl_offpolicy.state._memory import memory_limit
 
+_OPTIONAL = ("action_probability", "episode_start")
 _OTHER_TABLES = (".xlsx", ".xls", ".ods", ".numbers", ".parquet", ".mat", ".npy", ".pkl", ".gz", ".zip")
 
 
@@ -33,6 +35,28 @@ class Transitions(NamedTuple):
     next_observation: Leaves
     terminated: Array
     truncated: Array
+    action_probability: Array | None = None  # The chance that the logging policy had of taking each action.
+    # Whether a row begins an episode, and does not just follow one that was cut out.
+    episode_start: Array | None = None
+
+    def take(self, rows: Array) -> Transitions:
+        def taken(field: Any) -> Any:
+            if isinstance(field, tuple):
+                return tuple(map(taken, field))
+            return None if field is None else field[rows]
+
+        return Transitions._make(map(taken, self))
+
+    def checksum(self) -> int:
+        columns = (
+            *self.observation,
+            self.action,
+            self.reward,
+            *self.next_observation,
+            self.terminated,
+            self.truncated,
+        )
+        return zlib.crc32(repr([zlib.crc32(np.ascontiguousarray(each).data) for each in columns]).encode())
 
     def previous_rows(self) -> Array:
         """The row before each in its episode, or −1. As in replay, a row must begin where that one ended."""
@@ -56,7 +80,14 @@ def read(source: Any, codec: Observations, actions: Actions) -> Transitions:
         log.refuse("reward", abs(reward) > np.finfo(np.float32).max, "is too large for float32")
         observation, next_observation = log.leaves("", codec), log.leaves("next_", codec)
         flags = log.flag("terminated"), log.flag("truncated")
-        return Transitions(observation, log.actions(actions), reward, next_observation, *flags)
+        if (chances := log.arrays.get("action_probability")) is not None and not actions.box_size:
+            log.refuse(
+                "action_probability", (chances <= 0) | (chances > 1 + 1e-6), "is not above 0 and at most 1"
+            )
+        starts = log.flag("episode_start") if "episode_start" in log.arrays else None
+        return Transitions(
+            observation, log.actions(actions), reward, next_observation, *flags, chances, starts
+        )
 
 
 def read_decisions(source: Any, codec: Observations, actions: Actions) -> tuple[Leaves, Array]:
@@ -75,34 +106,48 @@ def _shapes(codec: Observations, actions: Actions) -> Shapes:
 @contextlib.contextmanager
 def _opened(source: Any, shapes: Shapes, codec: Observations, actions: Actions) -> Iterator[_Log]:
     """``source`` as a ``_Log``. Errors inside the block name the file."""
+    require_source(source)
     if isinstance(source, Mapping):
-        yield _Log(shapes, _flatten(source, shapes))
+        yield _Log(shapes, flatten(source, shapes))
     elif _minari.is_dataset(source):
         yield _Log(shapes, *_minari.read_dataset(source, codec, actions))
-    elif isinstance(source, (str, os.PathLike)):
-        path = local(source)
-        if not path.exists() and _minari.is_id(path.as_posix()):
-            path = _minari.folder_of(path.as_posix())
-        if not path.is_file() and not path.is_dir():
-            raise MissingFileError(f"There is no file {os.fspath(source)}.")
+    else:
+        path = find(source)
         with blaming(source):
             if path.is_dir():
                 yield _Log(shapes, *_minari.read_dataset(_minari.open_folder(path), codec, actions))
+            elif is_npz(path):
+                yield _Log(shapes, read_npz(path))
             else:
-                yield _read_file(path, shapes)
-    else:
+                yield _Log(shapes, *read_csv(path, shapes, _OPTIONAL if "reward" in shapes else ()))
+
+
+def require_source(source: Any) -> None:
+    if not (isinstance(source, (Mapping, str, os.PathLike)) or _minari.is_dataset(source)):
         raise UsageError(
-            "Logged data must be a dict of arrays, the path of a CSV or .npz file, or a Minari data set, "
-            f"but is a {type(source).__name__}."
+            "Logged data must be a dict of arrays, the path of a CSV or .npz file, a Minari data set, or what "
+            f"read_log returns, but is a {type(source).__name__}."
         )
 
 
-def _read_file(path: Path, shapes: Shapes) -> _Log:
+def find(source: str | os.PathLike[str]) -> Path:
+    """The file or the Minari folder that ``source`` names."""
+    path = local(source)
+    if not path.exists() and _minari.is_id(path.as_posix()):
+        path = _minari.folder_of(path.as_posix())
+    if not path.is_file() and not path.is_dir():
+        raise MissingFileError(f"There is no file {os.fspath(source)}.")
+    return path
+
+
+def is_npz(path: Path) -> bool:
+    """Whether a file of transitions is that, and not CSV. Any other kind is refused."""
     if path.suffix.lower() in _OTHER_TABLES:
-        raise UsageError(f"{path.suffix} files are not read. Save the log as CSV or .npz.")
-    if path.suffix.lower() == ".npz" or zipfile.is_zipfile(path):
-        return _Log(shapes, read_npz(path))
-    return _Log(shapes, *read_csv(path, shapes))
+        raise UsageError(
+            f"{path.suffix} files are not read. Save the log as CSV or .npz. A CSV or Parquet table with one row per "
+            "time step is read by read_log, or on the command line with --columns."
+        )
+    return path.suffix.lower() == ".npz" or zipfile.is_zipfile(path)
 
 
 def read_npz(path: str | os.PathLike[str]) -> dict[str, Array]:
@@ -122,7 +167,7 @@ def read_npz(path: str | os.PathLike[str]) -> dict[str, Array]:
             raise ValueError("an array claims to be larger than the file") from None
 
 
-def _flatten(fields: Mapping[Any, Any], wanted: Shapes, prefix: str = "") -> dict[str, Any]:
+def flatten(fields: Mapping[Any, Any], wanted: Shapes, prefix: str = "") -> dict[str, Any]:
     """Nested fields under dotted names. A tuple is nested if the space is a Tuple there."""
     flat = {}
     for name, value in fields.items():
@@ -130,7 +175,7 @@ def _flatten(fields: Mapping[Any, Any], wanted: Shapes, prefix: str = "") -> dic
         is_tuple_of_parts = isinstance(value, tuple) and any(each.startswith(f"{key}.0") for each in wanted)
         if is_tuple_of_parts:
             value = dict(enumerate(value))
-        flat.update(_flatten(value, wanted, f"{key}.") if isinstance(value, Mapping) else {key: value})
+        flat.update(flatten(value, wanted, f"{key}.") if isinstance(value, Mapping) else {key: value})
     return flat
 
 
@@ -146,6 +191,8 @@ class _Log:
             raise UsageError(
                 f"The transitions lack {', '.join(missing)}. They have {', '.join(fields) or 'nothing'}."
             )
+        if "reward" in shapes:
+            shapes = {**shapes, **{name: () for name in _OPTIONAL if name in fields}}
         self.arrays = {name: _rows_of(name, fields[name], shape) for name, shape in shapes.items()}
         self._place = place
         if len({len(array) for array in self.arrays.values()}) > 1:

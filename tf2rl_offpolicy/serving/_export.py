@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import errno
 import shutil
+import warnings
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -47,6 +48,13 @@ def export(
         )
     require_unforked()
     _formats.require(format, converter=True)
+    if about.get("offline") and (verdict := (about.get("estimate") or {}).get("verdict")) in (None, "worse"):
+        finding = (
+            "its estimated value is below the logged policy's"
+            if verdict
+            else "estimate_value has not judged it"
+        )
+        warnings.warn(f"This policy has learned from logs alone, and {finding}.", stacklevel=3)
     sources = filter(None, (seen(_PROBES), typical(acting, _PROBES), probes(acting.observations, _PROBES)))
     leaves = tuple(np.concatenate(parts) for parts in zip(*sources, strict=True))
     with tf.device(CPU):

@@ -31,7 +31,7 @@ _BLOCK_CHARACTERS = 1 << 18
 _BLANK = " \t\n\xa0\0\x1a\ufeff"  # Spaces, and what loggers and `cat` leave between rows.
 _SUMMARY = re.compile(r'"?(grand |sub)?(totals?|sum|mean|average)\W*', re.IGNORECASE)
 # Truth values. Excel writes them in its own language.
-_WORDS = {
+TRUTH_WORDS = {
     "1": ["true", "t", "yes", "y", "on", "wahr", "vrai", "verdadero", "verdadeiro", "vero"],
     "0": ["false", "f", "no", "n", "off", "falsch", "faux", "falso"],
 }
@@ -106,7 +106,7 @@ def _matches(cells: Any, pattern: str) -> NDArray[np.bool_]:
     return np.asarray(compute.match_substring_regex(cells, f"(?i)^(?:{pattern})$"))
 
 
-def _ungrouped_number(mark: str) -> str:
+def ungrouped_number(mark: str) -> str:
     """The pattern of a number with the decimal mark ``mark`` and no thousands separators."""
     return rf"[-+]?((\d+([{mark}]\d*)?|[{mark}]\d+)(e[-+]?\d+)?|nan|inf|infinity)"
 
@@ -114,7 +114,7 @@ def _ungrouped_number(mark: str) -> str:
 def _number(mark: str) -> str:
     """The pattern of any number with the decimal mark ``mark``."""
     groups = "|".join(rf"([{separator}]\d{{3}})+" for separator in _THOUSANDS[mark] + _SPACERS)
-    return rf"{_ungrouped_number(mark)}|{_FIRST_GROUP}({groups})([{mark}]\d*)?"
+    return rf"{ungrouped_number(mark)}|{_FIRST_GROUP}({groups})([{mark}]\d*)?"
 
 
 @dataclasses.dataclass
@@ -134,6 +134,20 @@ class Columns:
     def blocks(self) -> Iterator[tuple[NDArray[np.float64], list[int]]]:
         """Blocks of rows: their numbers, of shape (rows, needed columns), and the first line of each row."""
         return ((self._numbers(cells, lines), lines) for cells, lines in self._cells())
+
+    def mixed_blocks(self, as_text: list[int]) -> Iterator[tuple[NDArray[np.float64], Any, list[int]]]:
+        """As ``blocks``, but a cell that is no number is NaN, and so is each cell of the columns ``as_text``.
+
+        The second result has those cells, row after row in one PyArrow array that is null for the others.
+        """
+        from pyarrow import compute
+
+        for cells, lines in self._cells():
+            is_number = _matches(cells, f"{_number('.')}|{_number(',')}")
+            is_number = is_number & np.tile(~np.isin(self.indices, as_text), len(lines))
+            numbers = self._numbers(compute.if_else(is_number, cells, "0"), lines)
+            texts = compute.if_else(is_number, None, cells)
+            yield np.where(is_number.reshape(numbers.shape), numbers, np.nan), texts, lines
 
     def _rows(self) -> Iterator[tuple[int, str]]:
         """The first line and the text of each row. Blank rows, comments and repeated headers are left out."""
@@ -237,15 +251,16 @@ class Columns:
         """The values of one block from ``_cells``."""
         from pyarrow import array, compute
 
-        takes_words = np.tile(np.isin(self.indices, self.truth_values), len(lines))
-        lowered = compute.ascii_lower(cells)
-        for digit, words in _WORDS.items():
-            is_word = compute.and_(compute.is_in(lowered, array(words)), takes_words)
-            cells = compute.if_else(is_word, digit, cells)
+        if self.truth_values:
+            takes_words = np.tile(np.isin(self.indices, self.truth_values), len(lines))
+            lowered = compute.ascii_lower(cells)
+            for digit, words in TRUTH_WORDS.items():
+                is_word = compute.and_(compute.is_in(lowered, array(words)), takes_words)
+                cells = compute.if_else(is_word, digit, cells)
         if self.has_gaps:
             cells = compute.if_else(_matches(cells, ""), "nan", cells)
         if not _matches(cells, r"-?\d+").all():  # Whole numbers need no search for the decimal mark.
-            if not self._decimal_mark or not _matches(cells, _ungrouped_number(self._decimal_mark)).all():
+            if not self._decimal_mark or not _matches(cells, ungrouped_number(self._decimal_mark)).all():
                 cells = self._ungrouped(cells, lines)
             if self._decimal_mark == ",":
                 cells = compute.replace_substring(cells, ",", ".")

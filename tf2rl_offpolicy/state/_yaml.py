@@ -67,6 +67,18 @@ class _Resolver(VersionedResolver):
         return tag
 
 
+class _TextResolver(VersionedResolver):
+    """Leaves each value as the text that it is, unless it is empty or null."""
+
+    def resolve(self, kind: Any, value: Any, implicit: Any) -> Any:
+        tag = super().resolve(kind, value, implicit)
+        return (
+            tag
+            if kind is not ScalarNode or tag in (_TAG + "null", _TAG + "merge")
+            else self.DEFAULT_SCALAR_TAG
+        )
+
+
 class _Composer(Composer):
     """Builds the tree of nodes, and checks each node at once, so that a file over the limits stops early."""
 
@@ -135,17 +147,17 @@ class _Representer(SafeRepresenter):
         return super().represent_scalar(tag, value, style, anchor)
 
 
-def _processor() -> YAML:
+def _processor(as_text: bool = False) -> YAML:
     yaml = YAML(typ="safe", pure=True)
-    yaml.Resolver, yaml.Constructor, yaml.Representer = _Resolver, _Constructor, _Representer
-    yaml.Composer = _Composer
+    yaml.Resolver = _TextResolver if as_text else _Resolver
+    yaml.Composer, yaml.Constructor, yaml.Representer = _Composer, _Constructor, _Representer
     return yaml
 
 
-def parse(text: str, source: str) -> Any:
+def parse(text: str, source: str, as_text: bool = False) -> Any:
     """The value of ``text``. ``source`` is its name in a message."""
     try:
-        return _processor().load(text)
+        return _processor(as_text).load(text)
     except (YAMLError, ValueError, LookupError, TypeError) as error:  # Such as from `!!bool perhaps`.
         mark = getattr(error, "problem_mark", None)
         where = f", line {mark.line + 1}" if mark and "\n" in text.strip() else ""
@@ -171,7 +183,7 @@ def _stays_as_typed(name: str) -> bool:
     return name == "versions" or (name.endswith("_kwargs") and name not in _OUR_KWARGS)
 
 
-def _as_settings(values: dict[Any, Any], source: Path) -> dict[str, Any]:
+def _as_settings(values: dict[Any, Any], source: Path, as_text: bool = False) -> dict[str, Any]:
     """``values`` with each key as a setting's name, and with numbers in quotes as numbers."""
     named: dict[str, Any] = {}
     for key, value in values.items():
@@ -179,7 +191,7 @@ def _as_settings(values: dict[Any, Any], source: Path) -> dict[str, Any]:
         if name in named:
             raise UsageError(f"{source} gives {name!r} twice, once as {key!r}.")
         named[name] = value
-        if any(map(_stays_as_typed, name.split("."))):
+        if as_text or any(map(_stays_as_typed, name.split("."))):
             continue
         if isinstance(value, dict):
             named[name] = _as_settings(value, source)
@@ -188,17 +200,17 @@ def _as_settings(values: dict[Any, Any], source: Path) -> dict[str, Any]:
     return named
 
 
-def read(path: Path) -> dict[str, Any]:
-    """The settings in a file, under their proper names."""
+def read(path: Path, as_text: bool = False) -> dict[str, Any]:
+    """The settings in a file, under their proper names. ``as_text`` is for values that are the user's own names."""
     if not path.is_file():
         raise MissingFileError(f"There is no file {path}.")
     if path.stat().st_size > _MOST_BYTES:
         raise UsageError(f"{path} is over {_MOST_BYTES >> 20} MiB, the limit for a config file.")
     with open_text(path) as file:
-        values = parse(file.read(), str(path))
+        values = parse(file.read(), str(path), as_text)
     if not isinstance(values, (dict, type(None))):
         raise UsageError(f"{path} must hold settings, one on each line, as in 'gamma: 0.98'.")
-    return _as_settings(values or {}, path)
+    return _as_settings(values or {}, path, as_text)
 
 
 def dump(values: dict[str, Any]) -> str:

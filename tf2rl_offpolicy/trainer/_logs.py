@@ -15,9 +15,8 @@ from tf2rl_offpolicy.training._reports import Reporter
 
 class Logs:
     def __init__(self) -> None:
-        self.reporter: Reporter | None = (
-            None  # Of the training, or of the user's own loop, that is under way.
-        )
+        # Of the training, or of the user's own loop, that is under way.
+        self.reporter: Reporter | None = None
         self.other_settings: dict[
             str, Any
         ] = {}  # An interface's own, which TensorBoard shows beside the run's.

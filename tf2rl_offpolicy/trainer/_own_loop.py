@@ -12,6 +12,7 @@ from tf2rl_offpolicy._actions import Actions
 from tf2rl_offpolicy._errors import NonFiniteError, UsageError
 from tf2rl_offpolicy._spaces import Array, Leaves, Observations
 from tf2rl_offpolicy.replay._steps import Steps, endings
+from tf2rl_offpolicy.trainer._offline import require_allowed
 from tf2rl_offpolicy.trainer._trainer import Trainer
 from tf2rl_offpolicy.trainer._training import give_up_episodes
 
@@ -101,6 +102,8 @@ class OwnLoop:
         """Run the updates that are due. With nothing observed since the last call, a burst is due regardless."""
         self.require_trainable()
         run = self._trainer.run
+        if run.replay.holds_only_logs():
+            require_allowed(self._trainer)
         if not self._has_observed and len(run.replay):
             run.algorithm.count_steps(run.schedule.imagine_rollout())
         self._has_observed, updates = False, run.clock.updates

@@ -127,7 +127,9 @@ class Predictor:
         run, policy = self._run, self._run.algorithm.policy
 
         def seen(count: int) -> Leaves | None:
-            has_raw_observations = not of_wrapper and run.replay.has_buffer and len(run.replay.buffer)
+            has_raw_observations = not of_wrapper and (
+                run.replay.log or (run.replay.has_buffer and len(run.replay.buffer))
+            )
             return run.replay.spread(count).observation if has_raw_observations else None
 
         origin = Origin(

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import dataclasses
 import warnings
+import zlib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import keras
+import numpy as np
 import tensorflow as tf
 
 from tf2rl_offpolicy import _presets, _registry
@@ -27,6 +29,7 @@ from tf2rl_offpolicy.state._tree import State
 from tf2rl_offpolicy.trainer import _defaults, _envs, _portable
 from tf2rl_offpolicy.trainer._logs import Logs
 from tf2rl_offpolicy.trainer._predictor import Predictor
+from tf2rl_offpolicy.trainer._start import Start
 from tf2rl_offpolicy.training import _prefill
 from tf2rl_offpolicy.training._hooks import Hook
 from tf2rl_offpolicy.training._local_envs import LocalEnvs
@@ -75,6 +78,14 @@ class Trainer:
             monitor = checked("monitor_wrapper", given.get("monitor_wrapper", True), flag)
             env = None if env is None else as_vec_env(env, monitor=monitor)
             settings = self._with_preset(env)
+        # A loaded model has its own weights by now, and the file that it started from may be gone.
+        self._start = None if is_loaded or given.get("start_from") is None else Start(given["start_from"])
+        if self._start:
+            chosen = [key for key, value in given.items() if key != "policy_kwargs" or value]
+            settings = {
+                **settings,
+                **self._start.defaults(self.algorithm_class.config_class, settings, chosen),
+            }
         self._first_config = self.algorithm_class.config_class.create(name, settings)
         if self.config.n_steps > _MOST_RETURN_STEPS and not is_loaded:
             raise UsageError(
@@ -91,6 +102,8 @@ class Trainer:
     # Settings.
 
     def _with_preset(self, env: VecEnv | None) -> dict[str, Any]:
+        if _registry.ALGORITHMS[self.name].is_offline and self.preset == "auto":
+            return dict(self.given)  # Its defaults are for any data already.
         space: Space | None = env.observation_space if env else self.observation_space
         if space is None:
             raise UsageError(
@@ -168,6 +181,9 @@ class Trainer:
         self._run, self._predictor = run, Predictor(run, self.about, self.logs.folder)
         if self.env:
             self._attach(self.env)
+        if self._start:
+            self._start.apply(run, self._predictor.act())
+            self.saved_about = self._start.about()
         return run
 
     def set_up(self) -> None:
@@ -183,10 +199,10 @@ class Trainer:
                 f"{what} is not possible while the model is learning. Stop it from the callback first."
             )
 
-    def require_ready(self) -> None:
+    def require_ready(self, needs_env: bool = True) -> None:
         """Refuse to start playing, unless that is possible."""
         self.require_idle("Starting another run")
-        if self.env is None:
+        if self.env is None and needs_env:
             raise UsageError("The model has no env to learn from. Pass env to load, or call set_env.")
         self.require_complete()
 
@@ -275,14 +291,31 @@ class Trainer:
             "env": None,
             "wrappers_outside": [],
             "wrappers": [],
+            "offline": False,
             **self.saved_about,
             **(_envs.about(self.env, has_wrapper_statistics) if self.env else {}),
+            "estimate": self._current_estimate(),
             "algorithm": self.name,
             "steps": run.clock.steps,
+            "gamma": self.config.gamma,
+            "history": self.config.history,
             "precision": self.config.precision,
             "normalizes_observations": bool(has_wrapper_statistics or normalizes),
             "has_wrapper_statistics": has_wrapper_statistics,
         }
+
+    def note_estimate(self, estimate: Mapping[str, Any]) -> None:
+        """Files and exports carry the estimate for as long as the policy stays as it is."""
+        self.saved_about = {**self.saved_about, "estimate": {**estimate, "weights": self._policy_checksum()}}
+
+    def _current_estimate(self) -> dict[str, Any] | None:
+        estimate = self.saved_about.get("estimate")
+        return estimate if estimate and estimate["weights"] == self._policy_checksum() else None
+
+    def _policy_checksum(self) -> str:
+        arrays = [np.asarray(each) for each in self.run.algorithm.policy.variables]
+        arrays += self.run.scaling.get_parameters().values() if self.run.scaling else []
+        return f"{zlib.crc32(b''.join(each.tobytes() for each in arrays)):08x}"
 
     # Logs.
 

@@ -24,6 +24,7 @@ from tf2rl_offpolicy.training._local_envs import LocalEnvs
 from tf2rl_offpolicy.training._loop import step_until
 from tf2rl_offpolicy.training._progress import ProgressBar
 from tf2rl_offpolicy.training._resume import Checkpointer, Resume
+from tf2rl_offpolicy.training._source import LogOnly
 from tf2rl_offpolicy.training._stages import Bookmark, Course
 
 # These change what is shown, not what is learned, so a run may resume with others.
@@ -50,14 +51,15 @@ def train(
     log_name: str | None = None,
     progress_bar: bool = False,
     actors: int | Actors | None = None,
+    offline: bool = False,
     describe: Callable[[], State] | None = None,
 ) -> bool:
     """Step to ``total``, or with ``counts_on`` for that many more steps. With ``restart``, a new run counts from 0.
 
     ``describe`` gives the model's file that checkpoints hold, if that is more than the trainer's. Returns False if
-    the checkpoint is already past this call's steps.
+    the checkpoint is already past this call's steps. With ``offline``, a step is an update from the run's log alone.
     """
-    trainer.require_ready()
+    trainer.require_ready(needs_env=not offline)
     run, logs = trainer.run, trainer.logs
     log_interval = checked("log_interval", log_interval, optional(integer(1)))
     log_name = checked("tb_log_name", trainer.name if log_name is None else log_name, text)
@@ -67,6 +69,8 @@ def train(
     with contextlib.ExitStack() as stack:
         if actors is not None:
             stack.enter_context(_playing_remotely(trainer, actors))
+        if offline:
+            stack.enter_context(_from_log_alone(trainer))
         if resume.path is None:
             logs.open(run.config, log_name, restart)
         else:
@@ -101,6 +105,7 @@ def train(
             checkpointer.prepare(hooks, trainer.logger)
             stack.callback(bookmark.note, run)
         run.schedule.set_horizon(max(end, 1))
+        trainer.saved_about = {**trainer.saved_about, "offline": offline}
         step_until(end, run, hooks, checkpointer)
     return True
 
@@ -149,6 +154,18 @@ def _playing_remotely(trainer: Trainer, actors: int | Actors) -> Iterator[None]:
         give_up_episodes(trainer)
 
 
+@contextlib.contextmanager
+def _from_log_alone(trainer: Trainer) -> Iterator[None]:
+    run, own_source = trainer.run, trainer.run.source
+    run.source, run.replay.only_log, run.episodes.just_ended = LogOnly(), True, []
+    envs, run.learner.envs = run.learner.envs, run.source.envs
+    try:
+        yield
+    finally:
+        run.source, run.replay.only_log, run.learner.envs = own_source, False, envs
+        give_up_episodes(trainer)
+
+
 def bookmark_in(trainer: Trainer, folder: PathLike) -> Bookmark:
     """The trainer's place in a checkpoint folder. It is forgotten if another has written there since."""
     key = local(folder).resolve()
@@ -168,14 +185,16 @@ def note_end(trainer: Trainer, folder: PathLike | None) -> None:
 
 def _identity(trainer: Trainer) -> dict[str, Any]:
     """What a resumed run must have in common with this one, beside its envs' own settings."""
-    run, config, env = trainer.run, trainer.config, trainer.env
-    assert env
-    layer_names = " around ".join(type(layer).__name__ for layer in layers(env))
+    run, config, log = trainer.run, trainer.config, trainer.run.replay.log
+    env = None if run.replay.only_log else trainer.env
+    layer_names = " around ".join(type(layer).__name__ for layer in layers(env)) if env else "none"
     normalizer = run.normalizer.describe()["settings"] if run.normalizer else None
     identity = {
         "algorithm": trainer.name,
-        "env": trainer.about()["env"],
-        "n_envs": env.num_envs,
+        "call": "learn" if env else "fit",
+        "env": env and trainer.about()["env"],
+        "n_envs": env.num_envs if env else 0,
+        "prefill.log": log and f"{len(log.rows):,} rows with the checksum {log.checksum:08x}",
         "vector env": layer_names.replace("Subproc", "Dummy"),  # The two give the same steps.
         "observation_space": repr(trainer.observation_space),
         "action_space": repr(trainer.action_space),

@@ -15,20 +15,9 @@ from tf2rl_offpolicy.networks._adam import Adam
 from tf2rl_offpolicy.networks._calls import compile_function
 from tf2rl_offpolicy.networks._choices import Choices
 from tf2rl_offpolicy.networks._discrete import DiscretePolicy
-from tf2rl_offpolicy.networks._masks import ActionMask
 from tf2rl_offpolicy.networks._several import ChoicesPolicy, MixedPolicy
 from tf2rl_offpolicy.replay._expert import demonstrations
 from tf2rl_offpolicy.training._run import Run
-
-
-def _require_legal(mask: ActionMask, masks: Array, chosen: Array) -> None:
-    """``masks`` is [rows, values], and ``chosen`` is [rows, choices]."""
-    legal = mask.choices.entries_array(mask.choices.or_all_array(masks > 0), chosen).all(1)
-    if not legal.all():
-        raise UsageError(
-            f"The demonstrations' action in row {np.argmin(legal)} (counting from 0) is one that its action "
-            "mask forbids. Correct the mask, or delete the row."
-        )
 
 
 def clone(
@@ -42,9 +31,8 @@ def clone(
         source, run.observations, actions, bool(history)
     )
     if policy.mask:
-        _require_legal(
-            policy.mask, leaves[policy.mask.index], targets.reshape(len(targets), -1)[:, actions.box_size :]
-        )
+        chosen = targets.reshape(len(targets), -1)[:, actions.box_size :]
+        policy.mask.require_legal(leaves[policy.mask.index], chosen, "The demonstrations'")
     if normalizer:  # Without statistics now, the policy would learn a scale that the first steps overturn.
         normalizer.start_observations(leaves)
     if run.scale_tracker:

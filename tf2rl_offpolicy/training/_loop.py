@@ -59,7 +59,7 @@ def step_until(total: int, run: Run, hooks: Sequence[Hook], checkpointer: Hook |
 
 def _loop(run: Run, *listeners: Listeners) -> None:
     on_rollout_start, before_step, on_episode_end, on_step, on_rollout_end, checkpoint = listeners
-    clock = run.clock
+    clock, step = run.clock, run.step_offline if run.replay.only_log else run.step
     while clock.steps < run.total and not run.is_stopped:
         if not run.is_in_rollout:
             run.is_in_rollout = True
@@ -69,7 +69,7 @@ def _loop(run: Run, *listeners: Listeners) -> None:
             _tell(before_step, run)
         if run.is_stopped:
             break
-        run.is_in_rollout = not run.step()
+        run.is_in_rollout = not step()
         try:
             _tell(on_episode_end + on_step if run.episodes.just_ended else on_step, run)
         except BaseException:

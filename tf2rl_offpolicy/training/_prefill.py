@@ -3,10 +3,7 @@
 from __future__ import annotations
 
 import warnings
-import zlib
 from typing import Any
-
-import numpy as np
 
 from tf2rl_offpolicy.replay import _transitions
 from tf2rl_offpolicy.training._run import Run
@@ -27,9 +24,7 @@ def prefill(run: Run, source: Any, may_grow: bool = False) -> int:
             stacklevel=3,
         )
     count = buffer.prefill(log)
-    columns = (*log.observation, log.action, log.reward, *log.next_observation, log.terminated, log.truncated)
-    checksums = [zlib.crc32(np.ascontiguousarray(each).data) for each in columns]
-    run.replay.prefilled.append(zlib.crc32(repr(checksums).encode()))
+    run.replay.prefilled.append(log.checksum())
     if normalizer:
         normalizer.start_observations(log.observation)
         normalizer.start_returns(log.reward, log.terminated | log.truncated)

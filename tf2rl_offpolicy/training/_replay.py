@@ -23,6 +23,7 @@ from tf2rl_offpolicy.replay._steps import NO_STEP, Steps
 from tf2rl_offpolicy.replay._storage import ONGOING, TERMINATED, TRUNCATED
 from tf2rl_offpolicy.replay._views import Batch
 from tf2rl_offpolicy.state._streams import Streams
+from tf2rl_offpolicy.training._kept_log import KeptLog, joined, side_by_side
 from tf2rl_offpolicy.training._whole_episodes import WholeEpisodes
 
 Wrap = Callable[[ReplayBuffer], Any]
@@ -57,9 +58,10 @@ class Replay:
         self._actions, self._streams, self._clock = actions, streams, clock
         self.normalizer: Normalizer | None = None  # The env's. Replay is raw, and batches are normalised.
         self.pursued: dict[int, Array] = {}  # By lane: the goal that a guide has set in place of the env's.
-        self.whole_episodes: WholeEpisodes | None = (
-            None  # If it is set, steps wait there for their episode's end.
-        )
+        # If it is set, steps wait there for their episode's end.
+        self.whole_episodes: WholeEpisodes | None = None
+        self.log: KeptLog | None = None  # If there is one, half of each batch comes from it.
+        self.only_log = False  # Whether all of each batch does.
         self.prefilled: list[int] = []  # A checksum of each log that this process has added.
         self.largest_reward = 0.0  # By size, of the steps that this process has added.
         self._env: VecEnv | None = None
@@ -88,6 +90,10 @@ class Replay:
     def __len__(self) -> int:
         buffer, outermost, _, has_own_sample = self._in_use or self._first_use()
         return len(outermost if has_own_sample and hasattr(outermost, "__len__") else buffer)
+
+    def holds_only_logs(self) -> bool:
+        """Whether there is something to learn from, but no step that was taken in an env."""
+        return not self._clock.steps and self.buffer.ends_with_log()
 
     def has_kept_any(self) -> bool:
         """Right after ``add``: whether there are transitions. It is quicker than ``len`` where ``add`` keeps all."""
@@ -218,11 +224,36 @@ class Replay:
             )
 
     def spread(self, count: int) -> Batch:
-        """``count`` raw transitions, evenly spaced over a buffer that is not empty."""
-        return self.buffer.view_rows(np.linspace(0, len(self.buffer) - 1, count).astype(np.intp), 1.0, 1)
+        """``count`` raw transitions, evenly spaced over the buffer, or over the log if that is empty."""
+        buffer = self.log.buffer if self.log and not len(self.buffer) else self.buffer
+        return buffer.view_rows(np.linspace(0, len(buffer) - 1, count).astype(np.intp), 1.0, 1)
 
     def draw(self, batches: int, batch_size: int, beta: float) -> tuple[Batch, Array | None]:
-        """``batches`` normalised batches joined into one, and their rows in the buffer."""
+        """``batches`` normalised batches joined into one, and their rows in the buffer, or −1 for those of the log."""
+        count = 0  # Logged rows in a batch.
+        if self.log:
+            count = batch_size if self.only_log else batch_size // 2
+        if count < batch_size:
+            batch, rows = self._draw_from_buffer(batches, batch_size - count, beta)
+        if count == batch_size:
+            batch, rows = self._draw_from_log(batches * count), None
+        elif count:
+            batch = side_by_side(batch, self._draw_from_log(batches * count), batches)
+            rows = None if rows is None else joined(rows, np.full(batches * count, -1), batches)
+        if self.normalizer:
+            batch = batch._replace(
+                observation=self.normalizer.normalize_leaves(batch.observation),
+                next_observation=self.normalizer.normalize_leaves(batch.next_observation),
+            )
+        return batch, rows
+
+    def _draw_from_log(self, count: int) -> Batch:
+        assert self.log
+        settings, rows = self.settings, self.log.draw_rows(count, self._streams["log"])
+        scale = self.normalizer.normalize_reward if self.normalizer else None
+        return self.log.buffer.view_rows(rows, settings.gamma, settings.n_steps, scale, self.history)
+
+    def _draw_from_buffer(self, batches: int, batch_size: int, beta: float) -> tuple[Batch, Array | None]:
         settings, normalizer, in_use = self.settings, self.normalizer, self._in_use or self._first_use()
         rows: Array | None
         if in_use.has_own_sample:
@@ -238,11 +269,6 @@ class Replay:
         if batch.weight is not None and settings.prioritized_replay_weights == "batch_mean":
             by_batch = batch.weight.reshape(batches, -1)
             batch = batch._replace(weight=(by_batch / by_batch.mean(1, keepdims=True)).ravel())
-        if normalizer:
-            batch = batch._replace(
-                observation=normalizer.normalize_leaves(batch.observation),
-                next_observation=normalizer.normalize_leaves(batch.next_observation),
-            )
         return batch, rows
 
     def _draw_by_own_sample(self, batches: int, batch_size: int, beta: float) -> tuple[Batch, Array | None]:
@@ -270,6 +296,8 @@ class Replay:
     def reprioritize(self, rows: Array, priorities: Array) -> None:
         buffer, outermost, _, has_own_sample = self._in_use or self._first_use()
         assert isinstance(buffer, PrioritizedReplayBuffer)
+        if self.log:
+            rows, priorities = rows[rows >= 0], priorities[rows >= 0]
         if has_own_sample or type(buffer).update_priorities is not PrioritizedReplayBuffer.update_priorities:
             outermost.update_priorities(rows, priorities)
         else:

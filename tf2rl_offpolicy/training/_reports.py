@@ -35,7 +35,7 @@ def record_weights(run: Run, logger: Logger) -> None:
 
 
 class Reporter(Hook):
-    """Dumps the log every ``interval`` episodes (None: never), and at the end of the run.
+    """Dumps the log every ``interval`` episodes or updates of ``fit`` (None: never), and at the end of the run.
 
     Each of ``additions`` records further values just before a dump.
     """
@@ -72,7 +72,8 @@ class Reporter(Hook):
                 chart(self._logger, values, clock.steps)
             if crossed(before, clock.episodes, self._interval):
                 self.dump()
-        if clock.steps - self._dumped_at >= _LONGEST_SILENCE and self._interval:
+        longest = self._interval if run.replay.only_log else _LONGEST_SILENCE
+        if self._interval and longest and clock.steps - self._dumped_at >= longest:
             self.dump()
 
     def on_end(self, run: Run) -> None:

@@ -32,6 +32,7 @@ from tf2rl_offpolicy.replay._steps import NO_STEP, Steps
 from tf2rl_offpolicy.state._streams import Streams
 from tf2rl_offpolicy.state._tree import State
 from tf2rl_offpolicy.training._episodes import Episodes
+from tf2rl_offpolicy.training._kept_log import KeptLog
 from tf2rl_offpolicy.training._learner import Learner
 from tf2rl_offpolicy.training._replay import Replay, Wrap
 from tf2rl_offpolicy.training._scale_tracker import ScaleTracker
@@ -100,6 +101,15 @@ class Run:
 
         self.is_between_steps = True
         return ends_rollout
+
+    def step_offline(self) -> bool:
+        """One update from the log alone. The clock counts it as a step, and as a whole rollout."""
+        self.is_between_steps, self.steps_before, self.latest = False, self.clock.steps, None
+        self.learner.update(1)
+        self.schedule.set_steps(self.steps_before + 1)
+        self.algorithm.count_steps(1)
+        self.is_between_steps = True
+        return True
 
     def _count(self, steps: Steps, is_monitored: bool) -> bool:
         """Count a step that replay has. If it ends a rollout, a burst of updates falls due."""
@@ -173,6 +183,16 @@ class Run:
         self.replay.use(buffer, wrap)
         if self.scale_tracker and is_another:
             self.scale_tracker.restart()
+
+    def keep_log(self, log: KeptLog) -> None:
+        """Learn from ``log`` too. Statistics that are still to be measured start from it."""
+        self.replay.log, transitions = log, log.transitions
+        self.replay.largest_reward = max(self.replay.largest_reward, float(abs(transitions.reward).max()))
+        if self.normalizer:
+            self.normalizer.start_observations(transitions.observation)
+            self.normalizer.start_returns(transitions.reward, transitions.terminated | transitions.truncated)
+        if self.scale_tracker:
+            self.scale_tracker.add_log(log)
 
     def stop(self) -> None:
         """For hooks: end the loop after this step."""

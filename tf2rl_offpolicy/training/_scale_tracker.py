@@ -10,12 +10,14 @@ import numpy as np
 import tensorflow as tf
 
 from tf2rl_offpolicy._errors import UsageError
-from tf2rl_offpolicy._spaces import Leaves
+from tf2rl_offpolicy._spaces import Array, Leaves
 from tf2rl_offpolicy.algorithms._base import Algorithm
 from tf2rl_offpolicy.networks import _inspection
 from tf2rl_offpolicy.networks._scaling import Scaling
+from tf2rl_offpolicy.replay import ReplayBuffer
 from tf2rl_offpolicy.replay._goal_rules import goal_leaves
 from tf2rl_offpolicy.state._tree import State
+from tf2rl_offpolicy.training._kept_log import KeptLog
 from tf2rl_offpolicy.training._replay import Replay
 
 # The scales are renewed once replay has grown by this share of what they have seen, or by this many rows.
@@ -26,6 +28,7 @@ _ROWS_AT_ONCE = 256  # Rows may hold images.
 class ScaleTracker:
     def __init__(self, algorithm: Algorithm, scaling: Scaling) -> None:
         self._algorithm, self._scaling = algorithm, scaling
+        self._logs: list[int] = []  # The checksums of the kept logs that the scales have taken in.
         self._taken = 0  # The buffer's count of added rows, when the scales were last renewed.
 
     def restart(self) -> None:
@@ -46,10 +49,18 @@ class ScaleTracker:
         if new <= 0 or (new < min(_GROWTH * count, _MOST_ROWS) and not at_once):
             return
         self._taken = buffer.added
-        rows = np.arange(buffer.added - new, buffer.added) % buffer.buffer_size
-        for start in range(0, new, _ROWS_AT_ONCE):
+        self._add_rows(buffer, np.arange(buffer.added - new, buffer.added) % buffer.buffer_size)
+
+    def add_log(self, log: KeptLog) -> None:
+        if log.checksum not in self._logs:
+            self._logs.append(log.checksum)
+            self._add_rows(log.buffer, np.arange(len(log.buffer)), is_log=True)
+
+    def _add_rows(self, buffer: ReplayBuffer, rows: Array, is_log: bool = False) -> None:
+        for start in range(0, len(rows), _ROWS_AT_ONCE):
             batch = buffer.view_rows(rows[start : start + _ROWS_AT_ONCE], self._algorithm.config.gamma, 1)
-            self.add_observations(batch.next_observation)
+            if not is_log:  # After a termination, a log may have a mere placeholder.
+                self.add_observations(batch.next_observation)
             self.add_observations(batch.observation)
             self._scaling.values.add(batch.reward, batch.discount)
 
@@ -92,7 +103,7 @@ class ScaleTracker:
         return algorithm.architecture.own_models[name](inputs)
 
     def get_state(self) -> State:
-        return {"taken": self._taken}
+        return {"taken": self._taken, "logs": list(self._logs)}
 
     def set_state(self, state: State) -> None:
-        self._taken = int(state["taken"])
+        self._taken, self._logs = int(state["taken"]), list(state.get("logs", ()))

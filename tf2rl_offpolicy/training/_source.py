@@ -68,7 +68,7 @@ class Source(abc.ABC):
 
 
 class NoSource(Source):
-    """The source of a run that has no env: one that is given its steps, or learns from logs."""
+    """The source of a run that has no env: one that is given its steps."""
 
     envs = 1
 
@@ -80,3 +80,9 @@ class NoSource(Source):
 
     def set_state(self, state: State) -> list[str]:
         return []
+
+
+class LogOnly(NoSource):
+    """The source of a run whose steps are updates from a log. No update has an action to compute beside it."""
+
+    envs = 0

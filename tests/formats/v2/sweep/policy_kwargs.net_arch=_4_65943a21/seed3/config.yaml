@@ -8,6 +8,7 @@ env_kwargs: {max_episode_steps: 15}
 normalize: false
 prefill: null
 pretrain_epochs: 0
+log: null
 eval_freq: 10000
 eval_episodes: 1
 eval_env_kwargs: null
@@ -23,6 +24,7 @@ use_sde: false
 sde_sample_freq: -1
 use_sde_at_warmup: false
 sde_support: false
+start_from: null
 buffer_size: 32
 batch_size: 4
 gamma: 0.99
@@ -57,6 +59,7 @@ tau: 1.0
 target_clip: null
 max_grad_norm: 10.0
 gradient_clip_value: null
+allow_offline: false
 seed: 3
 exploration_fraction: 0.1
 exploration_initial_eps: 1.0

@@ -1,0 +1,71 @@
+algo: iql
+env: null
+log: historian.yaml
+updates: 10
+holdout: 0.2
+checkpoint_freq: 10000
+learning_starts: 250
+train_freq: 1
+gradient_steps: 1
+schedule_timesteps: null
+use_sde: false
+sde_sample_freq: -1
+use_sde_at_warmup: false
+sde_support: false
+start_from: null
+buffer_size: 1000000
+batch_size: 4
+gamma: 0.99
+n_steps: 1
+prioritized_replay: false
+prioritized_replay_alpha: 0.6
+prioritized_replay_beta0: 0.4
+prioritized_replay_beta_iters: null
+prioritized_replay_eps: 1.0e-06
+prioritized_replay_weights: batch_mean
+replay_buffer_class: null
+replay_buffer_kwargs: null
+goal_curiosity: null
+optimize_memory_usage: false
+policy: MlpPolicy
+policy_kwargs:
+  net_arch: [4]
+history: 1
+convolve_float_images: true
+scale_observations: auto
+scale_rewards: auto
+device: auto
+precision: float32
+jit_compile: false
+run_eagerly: false
+verbose: 0
+full_tensorboard_log: false
+stats_window_size: 100
+support_multi_env: true
+learning_rate: {start: 0.001, end: 0.0}
+tau: 0.02
+target_clip: null
+max_grad_norm: null
+gradient_clip_value: null
+allow_offline: true
+seed: 0
+action_noise: null
+varied_action_noise: false
+random_exploration: 0.0
+actor_learning_rate: null
+softq_learning_rate: null
+actor_weight_decay: null
+critic_weight_decay: null
+action_l2: 0.0
+policy_opt_noise: 0.0
+expectile: 0.7
+beta: 2.0
+action_mask_key: null
+given:
+  seed: 0
+  policy_kwargs:
+    net_arch: [4]
+  batch_size: 4
+  jit_compile: false
+versions: {format: 2, tf2rl_offpolicy: 0.1.0, python: 3.11.7, tensorflow: 2.22.1,
+  keras: 3.16.0, gymnasium: 1.4.0, numpy: 2.4.6}

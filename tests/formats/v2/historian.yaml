@@ -1,0 +1,4 @@
+source: historian.csv
+observation: [level]
+action: {valve: [valve], mode: mode}
+reward: level
