@@ -2,9 +2,10 @@
 PYTHON ?= python3
 VENV ?= .venv
 PEERS ?= .venv-peers
+D3RLPY ?= .venv-d3rlpy
 BIN = $(VENV)/bin
 
-.PHONY: demo test lint speed race parity scores untuned engineered
+.PHONY: demo test lint speed race parity scores untuned engineered offline
 
 demo: $(VENV)/installed
 	$(BIN)/python examples/demo.py
@@ -39,6 +40,13 @@ untuned: $(VENV)/installed-dev $(PEERS)/installed
 engineered: $(VENV)/installed-dev
 	$(BIN)/python benchmarks/engineered.py
 
+offline: $(VENV)/installed-dev $(D3RLPY)/installed
+	$(BIN)/pip install --quiet --no-deps icu-sepsis==2.0.1
+	$(BIN)/python benchmarks/offline.py
+	$(D3RLPY)/bin/python benchmarks/offline.py '*/d3rlpy-*'
+	$(BIN)/python benchmarks/estimates.py
+	$(BIN)/python benchmarks/online_with_log.py
+
 $(VENV)/installed: setup.cfg
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --quiet --editable .
@@ -51,4 +59,11 @@ $(VENV)/installed-dev: $(VENV)/installed
 $(PEERS)/installed: benchmarks/peers.txt
 	$(PYTHON) -m venv $(PEERS)
 	$(PEERS)/bin/pip install --quiet --requirement benchmarks/peers.txt
+	touch $@
+
+# d3rlpy pins an older Gymnasium. It is replaced, so that both libraries are scored in the same envs.
+$(D3RLPY)/installed:
+	$(PYTHON) -m venv $(D3RLPY)
+	$(D3RLPY)/bin/pip install --quiet torch==2.13.0 d3rlpy==2.8.1
+	$(D3RLPY)/bin/pip install --quiet "gymnasium[box2d,mujoco]==1.4.0" "mujoco<3.12"
 	touch $@

@@ -66,7 +66,7 @@ def by_halves(folder: Path) -> Any:
 
 def from_a_log(folder: Path) -> Any:
     log = make(rl.DQN, POLE, learning_starts=999).learn(90).replay_buffer.to_arrays()
-    model = make(rl.DQN, POLE, target_update_interval=9, **SCALED)
+    model = make(rl.DQN, POLE, target_update_interval=9, allow_offline=True, **SCALED)
     model.prefill(log)
     model.pretrain(log, 2)
     for _ in range(20):
