@@ -401,8 +401,6 @@ def main() -> int:
     for name in args.only:  # Imports are paid for once, here.
         getattr(rl, SCENARIOS[name].algorithm)
         rl.make_vec_env(SCENARIOS[name].env).close()
-        if SCENARIOS[name].algorithm in ("SAC", "TQC", "CrossQ"):
-            importlib.import_module("tensorflow_probability").distributions.Normal  # noqa: B018
 
     results = []
     print(f"{'scenario':16} kills  left a partial file  with segments  result", flush=True)

@@ -82,5 +82,5 @@ def run(folder, feeds, fetches):
 
 
 answers = [run(**job) for job in json.load(sys.stdin)]
-assert not {"tensorflow", "keras", "tensorflow_probability", "tf2rl_offpolicy"} & sys.modules.keys()
+assert not {"tensorflow", "keras", "tf2rl_offpolicy"} & sys.modules.keys()
 json.dump(answers, sys.stdout)

@@ -229,7 +229,6 @@ import tf2rl_offpolicy
 acts = [tf2rl_offpolicy.load(path) for path in sys.argv[1:]]
 observations = json.load(sys.stdin)
 print(json.dumps([act(observations, stochastic=False).tolist() for act in acts]))
-assert "tensorflow_probability" not in sys.modules
 """
 
 

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import importlib
 import math
 from collections.abc import Sequence
-from types import ModuleType
 from typing import Any, NamedTuple
 
 import keras
@@ -16,10 +14,7 @@ from tf2rl_offpolicy.networks._inputs import Inputs
 from tf2rl_offpolicy.networks._policies import Policy
 from tf2rl_offpolicy.networks._policy_options import PolicyOptions
 
-
-def _tfp() -> ModuleType:
-    """TensorFlow Probability. Its import takes seconds, so only a Gaussian policy asks for it."""
-    return importlib.import_module("tensorflow_probability")
+_HALF_LOG_TWO_PI = 0.5 * math.log(2 * math.pi)
 
 
 class Draw(NamedTuple):
@@ -38,11 +33,11 @@ def squash(unsquashed: tf.Tensor, standardized: tf.Tensor, log_std: tf.Tensor) -
     A log-probability computed from the action would be NaN once tanh rounds to 1. One computed from u − μ would
     be rounding noise once σ is far smaller than μ.
     """
-    normal = _tfp().distributions.Normal(0.0, 1.0)
-    # log(1 − tanh²u). TFP's Tanh bijector is not used, since its cache keeps every traced graph alive.
+    # log(1 − tanh²u), in a form that stays finite.
     log_slope = 2.0 * (math.log(2.0) - unsquashed - tf.math.softplus(-2.0 * unsquashed))
-    log_prob = normal.log_prob(standardized) - log_std - log_slope
-    return Draw(tf.tanh(unsquashed), tf.reduce_sum(log_prob, 1), tf.reduce_sum(normal.entropy() + log_std, 1))
+    log_prob = -0.5 * tf.square(standardized) - _HALF_LOG_TWO_PI - log_std - log_slope
+    entropy = 0.5 + _HALF_LOG_TWO_PI + log_std
+    return Draw(tf.tanh(unsquashed), tf.reduce_sum(log_prob, 1), tf.reduce_sum(entropy, 1))
 
 
 class GaussianPolicy(Policy):
@@ -54,7 +49,6 @@ class GaussianPolicy(Policy):
         self, inputs: Inputs, actions: Actions, network: keras.Model, softplus: bool, extra_variance: float
     ) -> None:
         super().__init__(inputs, actions, network)
-        _tfp()  # Imported now, and not in the middle of a trace.
         self._softplus, self._extra_variance = softplus, extra_variance
 
     def noise_shape(self, rows: int, shared: bool) -> tuple[int, ...]:
@@ -85,7 +79,7 @@ class GaussianPolicy(Policy):
 
     def sample(self, leaves: Sequence[tf.Tensor], uniform: tf.Tensor, exploration: tf.Tensor) -> tf.Tensor:
         mean, log_std, _ = self._distribution(leaves, False)
-        return tf.tanh(_tfp().distributions.Normal(mean, tf.exp(log_std)).quantile(uniform))
+        return tf.tanh(tf.math.ndtri(uniform) * tf.exp(log_std) + mean)
 
 
 class StateDependentPolicy(GaussianPolicy):
