@@ -59,6 +59,7 @@ $(VENV)/installed-dev: $(VENV)/installed
 $(PEERS)/installed: benchmarks/peers.txt
 	$(PYTHON) -m venv $(PEERS)
 	$(PEERS)/bin/pip install --quiet --requirement benchmarks/peers.txt
+	$(PEERS)/bin/pip install --quiet "rltools[mkl]==2.2.1" || echo "RLtools cannot be installed here, and is left out."
 	touch $@
 
 # d3rlpy pins an older Gymnasium. It is replaced, so that both libraries are scored in the same envs.

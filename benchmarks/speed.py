@@ -1,4 +1,4 @@
-"""Env steps per second of the public ``learn``, beside Stable-Baselines3 and SBX.
+"""Env steps per second of the public ``learn``, beside Stable-Baselines3, SBX and RLtools.
 
 Each library runs in two processes: one pinned to a core, and one free to use two. All processes of a workload
 are started one after another, which gives the start-up times, and then take turns: in each round every one of
@@ -17,7 +17,7 @@ from pathlib import Path
 import arithmetic
 import workloads
 from results import OUT
-from workloads import OURS
+from workloads import OURS, RLTOOLS
 
 _HAS_BFLOAT16 = "_bf16" in Path("/proc/cpuinfo").read_text()
 VARIANTS = {"dqn": ["prioritized", "callback"], "sac": ["bfloat16"] * _HAS_BFLOAT16}
@@ -43,7 +43,7 @@ class Worker:
     def _read(self):
         line = self._process.stdout.readline()
         if not line:
-            sys.exit(f"The {self.library} worker has failed.")
+            raise ChildProcessError(f"The {self.library} worker has failed.")
         report = json.loads(line)
         self.peak_mb = report["peak_mb"]
         return report
@@ -69,6 +69,12 @@ def measure(workload, peer_python, rounds, seconds):
         for library, variant in entries
         for count in range(1, len(cores) + 1)
     ]
+    if workload in workloads.FOR_RLTOOLS:
+        try:
+            Worker(peer_python, RLTOOLS, workload, "", cores).close()  # This one compiles it.
+            workers += [Worker(peer_python, RLTOOLS, workload, "", cores[: i + 1]) for i in range(len(cores))]
+        except ChildProcessError:
+            print("RLtools is skipped, since it cannot be built here. It needs g++ and MKL.", file=sys.stderr)
     for worker in workers:  # Whatever is left to compile, and then a first estimate of the speed.
         worker.pace = worker.train(worker.train(0) * seconds / 4)
     for index in range(rounds):
@@ -100,13 +106,13 @@ def print_speeds(results):
     def speeds(rows):
         return " / ".join(f"{row['steps_per_second']:,.0f}" for row in rows)
 
-    peers = [of(results, "SB3"), of(results, "SBX")]
+    peers = [of(results, "SB3"), of(results, "SBX"), of(results, RLTOOLS)]
     fastest = max(row["steps_per_second"] for rows in peers for row in rows)
     for variant in dict.fromkeys(row["variant"] for row in results):
         ours = of(results, OURS, variant)
         name = f"`{results[0]['workload']}`" + (f", {variant}" if variant else "")
         ratios = " / ".join(f"{row['steps_per_second'] / fastest:.2f}×" for row in ours)
-        print(f"| {name} | {speeds(ours)} | {speeds(peers[0])} | {speeds(peers[1])} | {ratios} |", flush=True)
+        print(f"| {name} | {speeds(ours)} | {' | '.join(map(speeds, peers))} | {ratios} |", flush=True)
 
 
 def print_costs(results, limit):
@@ -130,7 +136,9 @@ def main():
         parser.error(f"no workload {unknown.pop()!r}; choose from {', '.join(workloads.WORKLOADS)}")
 
     print("Env steps per second, on one pinned core / on two cores.\n")
-    print(f"| Workload | {OURS} | SB3 | SBX | Against the fastest peer |\n|---|--:|--:|--:|--:|")
+    print(
+        f"| Workload | {OURS} | SB3 | SBX | RLtools | Against the fastest peer |\n|---|--:|--:|--:|--:|--:|"
+    )
     measured, limits = [], []
     arguments.out.parent.mkdir(parents=True, exist_ok=True)
     for workload in arguments.workloads:

@@ -5,6 +5,7 @@ This file runs in our environment and in the peers', so it imports only the libr
 
 import importlib
 import json
+import os
 import resource
 import sys
 import time
@@ -23,6 +24,7 @@ _LARGE = {"policy_kwargs": {"net_arch": [256, 256]}}
 WORKLOADS = {
     "dqn": ("DQN", "CartPole-v1", {**_DQN, **_SMALL, "batch_size": 32, "train_freq": 1}),
     "sac-small": ("SAC", "Pendulum-v1", {**_SMALL, "batch_size": 64}),
+    "sac-burst": ("SAC", "Pendulum-v1", {**_SMALL, "batch_size": 64, "train_freq": 32, "gradient_steps": 32}),
     "sac": ("SAC", "Pendulum-v1", {**_LARGE, "batch_size": 256}),
     "sac-her": ("SAC", "reach", {**_SMALL, "batch_size": 64}),
     "dqn-burst": (
@@ -33,6 +35,7 @@ WORKLOADS = {
     "dqn-pixels": ("DQN", "pixels", {**_DQN, "batch_size": 32, "train_freq": 4, "buffer_size": 10_000}),
 }
 LEARNING_STARTS = 100
+RLTOOLS, FOR_RLTOOLS = "RLtools", ("sac-small", "sac-burst")  # It has no DQN, and 256×256 fails to compile.
 
 
 class Pixels(gym.Env):
@@ -78,14 +81,41 @@ class Reach(gym.Env):
         return (np.linalg.norm(achieved_goal - desired_goal, axis=-1) < 0.1) - np.float32(1)
 
 
+class RLtools:
+    """RLtools's SAC, which is C++ that is compiled for these sizes, as a model.
+
+    It is set to update once a step. It has no counter of updates, so that number is taken on trust.
+    """
+
+    def __init__(self, env, settings):
+        import rltools
+
+        def make():
+            return gym.wrappers.RescaleAction(gym.make(env), -1, 1)
+
+        sizes = {"BATCH_SIZE": settings["batch_size"], "HIDDEN_DIM": settings["policy_kwargs"]["net_arch"][0]}
+        sizes = {f"{network}_{name}": size for network in ("ACTOR", "CRITIC") for name, size in sizes.items()}
+        limits = {"N_WARMUP_STEPS": LEARNING_STARTS, "STEP_LIMIT": 1_000_000, "EPISODE_STEP_LIMIT": 200}
+        self._state = rltools.SAC(make, enable_evaluation=False, **sizes, **limits).State(0)
+        self.num_timesteps = self._n_updates = 0
+
+    def learn(self, steps, reset_num_timesteps):
+        for _ in range(steps):
+            self._state.step()
+        self.num_timesteps += steps
+        self._n_updates = max(self.num_timesteps - LEARNING_STARTS, 0)
+
+
 def period(workload):
     return WORKLOADS[workload][2].get("train_freq", 1)
 
 
 def build(library, workload, variant="", envs=1, **changes):
     """The model, and the keywords of its ``learn``. The variants, and several envs, are ours alone."""
-    module = importlib.import_module(MODULES[library])
     algorithm, env, settings = WORKLOADS[workload]
+    if library == RLTOOLS:
+        return RLtools(env, settings), {}
+    module = importlib.import_module(MODULES[library])
     settings, keywords = {**settings, "learning_starts": LEARNING_STARTS, "seed": 0, **changes}, {}
     if library == "SBX" and env == "pixels":  # This is where it takes the Nature network's width from.
         settings["policy_kwargs"] = {"net_arch": [512]}
@@ -117,6 +147,8 @@ def wait_for(library, model):
 def serve(library, workload, variant):
     """Train to the first update and say so; then train for as many steps as each input line asks."""
     warnings.simplefilter("ignore")
+    reports = os.fdopen(os.dup(1), "w")
+    os.dup2(2, 1)  # Whatever a library prints is no report.
     model, keywords = build(library, workload, variant)
 
     def learn(steps):
@@ -129,7 +161,7 @@ def serve(library, workload, variant):
             "updates": model._n_updates - updates,
             "peak_mb": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024,
         }
-        print(json.dumps(report), flush=True)
+        print(json.dumps(report), file=reports, flush=True)
 
     learn((LEARNING_STARTS // period(workload) + 1) * period(workload))
     for line in sys.stdin:
