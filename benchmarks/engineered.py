@@ -5,24 +5,19 @@
 Every learner has its defaults, or ``preset="auto"``. Finished runs are kept in ``out/engineered.jsonl`` and skipped.
 """
 
-import argparse
 import contextlib
-import fnmatch
 import functools
 import io
-import os
 import statistics
 import time
-import warnings
 from collections.abc import Callable
-from pathlib import Path
 from typing import NamedTuple
 
 import gymnasium as gym
 import numpy as np
 import plants
 from gymnasium import spaces
-from results import EPISODES, FIRST_EVALUATION_SEED, OUT, Results
+from results import EPISODES, FIRST_EVALUATION_SEED, command_line
 
 import tf2rl_offpolicy as rl
 
@@ -102,19 +97,11 @@ def print_table(results):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("patterns", nargs="*", default=["*"])
-    parser.add_argument("--out", type=Path, default=OUT / "engineered.jsonl")
-    parser.add_argument("--core", type=int, default=min(os.sched_getaffinity(0)), help="the one to run on")
-    arguments = parser.parse_args()
-    os.sched_setaffinity(0, [arguments.core])
-    warnings.simplefilter("ignore")
-    results = Results(arguments.out)
-    for name in TASKS:
-        if any(fnmatch.fnmatchcase(name, each) for each in arguments.patterns):
-            for seed in range(SEEDS):
-                results.get(name, seed, score)
-    print_table(results)
+    arguments = command_line(__doc__, "engineered")
+    for name in arguments.chosen(TASKS):
+        for seed in range(SEEDS):
+            arguments.results.get(name, seed, score)
+    print_table(arguments.results)
 
 
 if __name__ == "__main__":

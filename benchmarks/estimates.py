@@ -6,18 +6,13 @@ A pair is named LOG/POLICY. Finished ones are kept in ``out/estimates.jsonl`` an
 verdict were fixed on the pairs of ``--tuning``, which share no task with the others.
 """
 
-import argparse
 import contextlib
-import fnmatch
 import io
 import math
-import os
 import statistics
-import warnings
-from pathlib import Path
 
 from known_values import FOR_REPORT, FOR_TUNING
-from results import OUT, Results
+from results import command_line
 
 import tf2rl_offpolicy as rl
 
@@ -86,20 +81,12 @@ def print_pairs(rows):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("patterns", nargs="*", default=["*"])
-    parser.add_argument("--tuning", action="store_true")
-    parser.add_argument("--out", type=Path, default=OUT / "estimates.jsonl")
-    parser.add_argument("--core", type=int, default=min(os.sched_getaffinity(0)), help="the one to run on")
-    arguments = parser.parse_args()
-    os.sched_setaffinity(0, [arguments.core])
-    warnings.simplefilter("ignore")
-    results, cases = Results(arguments.out), FOR_TUNING if arguments.tuning else FOR_REPORT
+    arguments = command_line(__doc__, "estimates", flags=["--tuning"])
+    cases = FOR_TUNING if arguments.tuning else FOR_REPORT
     pairs = [f"{name}/{policy}" for name, case in cases.items() for policy in (*case.policies, FITTED)]
-    for pair in pairs:
-        if any(fnmatch.fnmatchcase(pair, each) for each in arguments.patterns):
-            results.get(pair, 0, measure)
-    rows = [row for pair in pairs if (row := results.find(pair, 0))]
+    for pair in arguments.chosen(pairs):
+        arguments.results.get(pair, 0, measure)
+    rows = [row for pair in pairs if (row := arguments.results.find(pair, 0))]
     print_pairs(rows)
     print()
     print_summary(rows)

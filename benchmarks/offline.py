@@ -6,21 +6,16 @@
 A run is named LOG/LEARNER. Finished runs are kept in ``out/offline.jsonl`` and skipped.
 """
 
-import argparse
 import contextlib
-import fnmatch
 import io
-import os
 import statistics
 import time
-import warnings
-from pathlib import Path
 
 import gymnasium as gym
 import logs
 import numpy as np
 import plants
-from results import EPISODES, FIRST_EVALUATION_SEED, OUT, Results, play
+from results import EPISODES, FIRST_EVALUATION_SEED, command_line, play
 
 UPDATES = 20_000
 WARM_UP = 500  # Updates that the rate leaves out.
@@ -135,20 +130,12 @@ def print_table(results, runs):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("patterns", nargs="*", default=["*/iql", "*/cql", "*/cloning"])
-    parser.add_argument("--out", type=Path, default=OUT / "offline.jsonl")
-    parser.add_argument("--core", type=int, default=min(os.sched_getaffinity(0)), help="the one to run on")
-    arguments = parser.parse_args()
-    os.sched_setaffinity(0, [arguments.core])
-    warnings.simplefilter("ignore")
-    results = Results(arguments.out)
+    arguments = command_line(__doc__, "offline", ["*/iql", "*/cql", "*/cloning"])
     runs = [f"{name}/{learner}" for name, recipe in logs.FOR_REPORT.items() for learner in learners(recipe)]
-    for run in runs:
-        if any(fnmatch.fnmatchcase(run, each) for each in arguments.patterns):
-            for seed in seeds(run):
-                results.get(run, seed, score)
-    print_table(results, runs)
+    for run in arguments.chosen(runs):
+        for seed in seeds(run):
+            arguments.results.get(run, seed, score)
+    print_table(arguments.results, runs)
 
 
 if __name__ == "__main__":

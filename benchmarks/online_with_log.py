@@ -5,21 +5,17 @@
 A run is named LOG/WAY. Finished runs are kept in ``out/online_with_log.jsonl`` and skipped.
 """
 
-import argparse
 import contextlib
-import fnmatch
 import io
 import math
-import os
 import statistics
 import tempfile
-import warnings
 from pathlib import Path
 from typing import NamedTuple
 
 import logs
 import plants
-from results import FIRST_EVALUATION_SEED, OUT, Results
+from results import FIRST_EVALUATION_SEED, command_line
 
 import tf2rl_offpolicy as rl
 
@@ -82,19 +78,12 @@ def print_table(results, runs):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("patterns", nargs="*", default=["*"])
-    parser.add_argument("--out", type=Path, default=OUT / "online_with_log.jsonl")
-    parser.add_argument("--core", type=int, default=min(os.sched_getaffinity(0)), help="the one to run on")
-    arguments = parser.parse_args()
-    os.sched_setaffinity(0, [arguments.core])
-    warnings.simplefilter("ignore")
-    results, runs = Results(arguments.out), [f"{name}/{way}" for name in TASKS for way in WAYS]
-    for run in runs:
-        if any(fnmatch.fnmatchcase(run, each) for each in arguments.patterns):
-            for seed in range(SEEDS):
-                results.get(run, seed, steps_to_target)
-    print_table(results, runs)
+    arguments = command_line(__doc__, "online_with_log")
+    runs = [f"{name}/{way}" for name in TASKS for way in WAYS]
+    for run in arguments.chosen(runs):
+        for seed in range(SEEDS):
+            arguments.results.get(run, seed, steps_to_target)
+    print_table(arguments.results, runs)
 
 
 if __name__ == "__main__":

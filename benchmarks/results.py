@@ -1,6 +1,10 @@
 """How benchmarks score a run, and keep the finished ones so that they can be stopped and started again."""
 
+import argparse
+import fnmatch
 import json
+import os
+import warnings
 from pathlib import Path
 
 import gymnasium as gym
@@ -43,6 +47,24 @@ def play(act, envs):
             if terminated or truncated:
                 playing.remove(i)
     return total / len(envs)
+
+
+def command_line(description, name, patterns=("*",), flags=()):
+    """Read the arguments, and pin the process. ``results`` is its file, and ``chosen`` filters runs' names."""
+    parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("patterns", nargs="*", default=patterns)
+    parser.add_argument("--out", type=Path, default=OUT / f"{name}.jsonl")
+    parser.add_argument("--core", type=int, default=min(os.sched_getaffinity(0)), help="the one to run on")
+    for flag in flags:
+        parser.add_argument(flag, action="store_true")
+    arguments = parser.parse_args()
+    os.sched_setaffinity(0, [arguments.core])
+    warnings.simplefilter("ignore")
+    arguments.results = Results(arguments.out)
+    arguments.chosen = lambda runs: [
+        run for run in runs if any(fnmatch.fnmatchcase(run, each) for each in arguments.patterns)
+    ]
+    return arguments
 
 
 class Results:
