@@ -96,6 +96,18 @@ def test_fit_resumes_extends_and_refuses_other_settings(short_fits):
     assert "does not name its env" in refusal("eval", "run")
 
 
+def test_a_fit_goes_on_from_another_whose_log_had_a_wider_range(short_fits):
+    for name, highest in (("june", 90), ("july", 70)):
+        np.savez(f"{name}.npz", **{**detour(200, 0.5), "action": np.linspace(0.5, highest, 200)[:, None]})
+    succeeds("fit", "june.npz", "--run-dir=june", "--updates=5", *TINY)
+    succeeds("fit", "july.npz", "--run-dir=july", "--updates=5", "--start-from=june", TINY[0])
+    policy = ExportedPolicy.load("july/export")
+    assert (policy.action_space.high, len(policy.manifest["logs"])) == (
+        90,
+        1,
+    )  # Both have the same observations.
+
+
 def test_fit_writes_over_nothing_of_anothers():
     Path("estimate.png").write_text("mine")
     assert "holds estimate.png" in run("fit", "plant.yaml", "--run-dir=.").err

@@ -42,12 +42,10 @@ def _make_model(plan: FitPlan, log: Log | str) -> OffPolicyAlgorithm:
     refuse_unknown(f"fit --algo {plan.algo}", plan.model, [*FitSettings.fields(), *fields])
     arguments = {name: _presets.as_object(name, value) for name, value in plan.model.items()}
     observation_space, action_space = spaces_of(log)
-    return model_class(plan.model_name)(
-        **{"policy": _train.policy_for(observation_space), **arguments},
-        env=None,
-        observation_space=observation_space,
-        action_space=action_space,
-    )
+    arguments = {"policy": _train.policy_for(observation_space), **arguments}
+    if not arguments.get("start_from"):  # A saved policy has its own spaces.
+        arguments |= {"observation_space": observation_space, "action_space": action_space}
+    return model_class(plan.model_name)(**arguments, env=None)
 
 
 def fit(plan: FitPlan, log: Log | str, folder: Path) -> tuple[dict[str, Any], Estimate | None]:

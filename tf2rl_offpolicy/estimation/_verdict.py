@@ -22,9 +22,8 @@ _LEAST_BLOCKS = 10
 class Figures(NamedTuple):
     value: float
     logged_value: float
-    advantage: (
-        float  # The difference once more, as the fitted values alone have it. 0 for the logged policy itself.
-    )
+    # The difference once more, as the fitted values alone have it. 0 for the logged policy itself.
+    advantage: float
     value_error: float  # The standard error from sampling.
     difference_error: float
     disagreement: float  # The standard deviation of the networks' values.

@@ -11,7 +11,7 @@ import numpy as np
 
 from tf2rl_offpolicy._errors import UsageError
 from tf2rl_offpolicy._settings import checked, path
-from tf2rl_offpolicy._spaces import Array
+from tf2rl_offpolicy._spaces import Array, Space
 from tf2rl_offpolicy.algorithms._config import Config
 from tf2rl_offpolicy.networks._scaling import PREFIX
 from tf2rl_offpolicy.serving import ActWrapper, ExportedPolicy
@@ -67,6 +67,9 @@ class Start:
                 if name not in ("dueling", "noisy", "n_quantiles")
             }
         return {name: value for name, value in found.items() if name in fields and name not in given}
+
+    def spaces(self) -> tuple[Space, Space]:
+        return self._act.observation_space, self._act.action_space
 
     def about(self) -> dict[str, Any]:
         """What still holds of the saved policy: which logs it has seen."""

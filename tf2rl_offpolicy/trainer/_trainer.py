@@ -81,6 +81,9 @@ class Trainer:
         # A loaded model has its own weights by now, and the file that it started from may be gone.
         self._start = None if is_loaded or given.get("start_from") is None else Start(given["start_from"])
         if self._start:
+            if env is None and observation_space is None and action_space is None:
+                # A later log seldom has the very range of actions that the saved policy has.
+                self.observation_space, self.action_space = self._start.spaces()
             chosen = [key for key, value in given.items() if key != "policy_kwargs" or value]
             settings = {
                 **settings,
