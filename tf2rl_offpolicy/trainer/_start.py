@@ -89,7 +89,7 @@ class Start:
             raise self._misfit(
                 f"its spaces are {theirs[0]} and {theirs[1]}, but the env's are {ours[0]} and {ours[1]}"
             )
-        weights, variables = [np.array(each) for each in saved.variables], algorithm.policy.variables
+        weights, variables = [each.numpy() for each in saved.variables], algorithm.policy.variables
         shapes = [[tuple(each.shape) for each in side] for side in (weights, variables)]
         if shapes[0] != shapes[1]:
             raise self._misfit(
