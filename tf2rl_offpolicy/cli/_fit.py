@@ -4,19 +4,18 @@ from __future__ import annotations
 
 import importlib.util
 import sys
-import warnings
 from pathlib import Path
 from typing import Any
 
 from tf2rl_offpolicy import _presets, _registry
-from tf2rl_offpolicy._errors import UsageError
 from tf2rl_offpolicy._settings import refuse_unknown
 from tf2rl_offpolicy.cli import _claim, _folder, _train
 from tf2rl_offpolicy.cli._fit_config import FitPlan, FitSettings
-from tf2rl_offpolicy.estimation import Estimate, estimate_value
+from tf2rl_offpolicy.estimation import Estimate
 from tf2rl_offpolicy.logged import Log
 from tf2rl_offpolicy.logged._spaces import spaces_of
 from tf2rl_offpolicy.models._algorithms import model_class
+from tf2rl_offpolicy.models._fitting import estimate_or_warn
 from tf2rl_offpolicy.models._model import OffPolicyAlgorithm
 from tf2rl_offpolicy.trainer import _offline, _training
 from tf2rl_offpolicy.training._hooks import Hook
@@ -68,19 +67,10 @@ def fit(plan: FitPlan, log: Log | str, folder: Path) -> tuple[dict[str, Any], Es
             offline=True,
         )
         model.save(folder / "model.zip")
-        estimate = _estimate(model, log)
+        estimate = estimate_or_warn(model, log)
         if estimate:
             model.save(folder / "model.zip")  # It carries the estimate now.
             if importlib.util.find_spec("matplotlib"):
                 estimate.report(report := folder / _folder.REPORT)
         export = _train.export_once(model, folder / "export")
     return {"run_dir": folder, "updates": model.num_timesteps, "export": export, "report": report}, estimate
-
-
-def _estimate(model: OffPolicyAlgorithm, log: Log | str) -> Estimate | None:
-    print("Estimating the policy's value.", file=sys.stderr, flush=True)
-    try:
-        return estimate_value(model, log)
-    except UsageError as error:
-        warnings.warn(f"The policy's value cannot be estimated. {error}", stacklevel=1)
-        return None

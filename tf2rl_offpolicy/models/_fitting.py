@@ -8,7 +8,7 @@ from typing import Any
 
 from tf2rl_offpolicy._errors import UsageError
 from tf2rl_offpolicy._settings import checked, flag, integer, number
-from tf2rl_offpolicy.estimation import estimate_value
+from tf2rl_offpolicy.estimation import Estimate, estimate_value
 from tf2rl_offpolicy.models import _learning, _saving
 from tf2rl_offpolicy.models._callback_hook import FitCallbackHook, NoCallbacks
 from tf2rl_offpolicy.trainer import _offline, _training
@@ -54,8 +54,14 @@ def estimate_for_export(model: Any) -> None:
     """A policy that has only seen logs is not shipped without a judgement, as long as its log is at hand."""
     about, log = model.trainer.about(), model.trainer.run.replay.log
     if about["offline"] and log and not about["estimate"]:
-        print("Estimating the policy's value, for the export's manifest.", file=sys.stderr)
-        try:
-            estimate_value(model, log.transitions)
-        except UsageError as error:
-            warnings.warn(f"The policy's value cannot be estimated. {error}", stacklevel=3)
+        estimate_or_warn(model, log.transitions)
+
+
+def estimate_or_warn(model: Any, log: Any) -> Estimate | None:
+    """The estimate that an export's manifest is to carry. A log that allows none does not hold the export up."""
+    print("Estimating the policy's value, for the export's manifest.", file=sys.stderr, flush=True)
+    try:
+        return estimate_value(model, log)
+    except UsageError as error:
+        warnings.warn(f"The policy's value cannot be estimated. {error}", stacklevel=4)
+        return None
