@@ -114,6 +114,26 @@ def test_fit_writes_over_nothing_of_anothers():
     assert Path("estimate.png").read_text() == "mine"
 
 
+def test_train_notices_a_change_in_the_table_behind_a_prefilled_yaml_file():
+    Path("cart.yaml").write_text("source: cart.csv\nobservation: [a, b, c, d]\naction: push\nreward: a\n")
+    Path("cart.csv").write_text(table := "a,b,c,d,push\n0.1,0,0,0,0\n0.2,0,0,0,1\n0.3,0,0,0,0\n")
+    line = [
+        "train",
+        "dqn",
+        "CartPole-v1",
+        "--prefill=cart.yaml",
+        "--steps=20",
+        "--set=eval_episodes=0",
+        *TINY,
+    ]
+    assert "Read 2 transitions" in succeeds(*line).err
+    Path("cart.csv").write_text(table + "0.4,0,0,0,1\n")
+    status, _, said = run(*line)
+    assert status == 2 and "prefill.contents" in said
+    Path("cart.csv").unlink()
+    assert "Resuming" in succeeds(*line).err
+
+
 def test_compare_guards_a_release():
     good, bad, where = "cart_rules:balance", "cart_rules.py:left", ["--env=CartPole-v1", "--episodes=5"]
     found = as_json("compare", good, bad, *where)

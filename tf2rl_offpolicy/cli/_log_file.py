@@ -36,6 +36,17 @@ def open_log(name: str, columns: Path | None = None) -> Log | str:
     return _read(local(name), None)
 
 
+def files_of(name: str) -> list[Path]:
+    """The file or folder ``name``, and if that is a YAML file, the table that it describes."""
+    file = local(name)
+    source = (
+        _yaml.read(file, as_text=True).get("source")
+        if file.suffix.lower() in _YAML and file.is_file()
+        else None
+    )
+    return [file, file.parent / local(source)] if isinstance(source, str) else [file]
+
+
 def _read(file: Path, table: Path | None) -> Log:
     given = {name: value for name, value in _yaml.read(file, as_text=True).items() if value is not None}
     with blaming(file):

@@ -29,7 +29,7 @@ from tf2rl_offpolicy.networks._inputs import Inputs
 from tf2rl_offpolicy.networks._layers import NATURE_CONVOLUTIONS, fits
 from tf2rl_offpolicy.serving._assets import versions
 from tf2rl_offpolicy.state import _yaml
-from tf2rl_offpolicy.state._files import atomic_write, local
+from tf2rl_offpolicy.state._files import atomic_write
 from tf2rl_offpolicy.trainer import _offline, _start, _training
 from tf2rl_offpolicy.training._hooks import Hook
 from tf2rl_offpolicy.training._resume import Resume
@@ -122,9 +122,13 @@ class _ConfigWriter(Hook):
             )
 
 
-def _checksum(log: Path) -> str | None:
-    """Of a file, or of all files in a folder. None if it is not there: a resumed run no longer needs it."""
-    digest, files = hashlib.sha256(), [path for path in (log, *sorted(log.rglob("*"))) if path.is_file()]
+def _checksum(log: str) -> str | None:
+    """Of all the files of a log. None if it is not there: a resumed run no longer needs it."""
+    parts = _log_file.files_of(log)
+    if not all(part.exists() for part in parts):
+        return None
+    digest = hashlib.sha256()
+    files = [path for part in parts for path in (part, *sorted(part.rglob("*"))) if path.is_file()]
     for path in files:
         with path.open("rb") as file:
             digest.update(hashlib.file_digest(file, "sha256").digest())
@@ -178,7 +182,7 @@ def train(
 
         identity = {name: json.dumps(getattr(run, name), sort_keys=True, default=str) for name in _IDENTITY}
         identity["prefill"] = Path(run.prefill or "none").name
-        if run.prefill and (checksum := _checksum(local(run.prefill))):
+        if run.prefill and (checksum := _checksum(run.prefill)):
             identity["prefill.contents"] = checksum
         _training.train(
             model.trainer,
