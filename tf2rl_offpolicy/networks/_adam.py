@@ -14,8 +14,11 @@ import numpy as np
 import tensorflow as tf
 
 from tf2rl_offpolicy._spaces import Array
+from tf2rl_offpolicy.networks._ordering import after
 from tf2rl_offpolicy.networks._weights import Packing
 from tf2rl_offpolicy.state._tree import State, same_shape
+
+_AT_ONCE = 6  # How many small weights may be ready for their change together. _ordering.py says why.
 
 
 def _clip_factor(limit: float, norm: tf.Tensor) -> tf.Tensor:
@@ -110,8 +113,10 @@ class Adam:
         if packing.small:
             change = rate * (small[0, :-1] / mean_bias) / (tf.sqrt(small[1, :-1] / square_bias) + self._eps)
             changes = packing.unpack([*packed[:-1], change])
-            for index in packing.small:
-                self.variables[index].value.assign_sub(changes[index], read_value=False)
+            weights = [self.variables[index].value for index in packing.small]
+            for i, index in enumerate(packing.small):
+                change = after(weights[i - _AT_ONCE], changes[index]) if i >= _AT_ONCE else changes[index]
+                weights[i].assign_sub(change, read_value=False)
         for index, (mean, square), gradient in zip(packing.large, self._large, packed, strict=False):
             tf.raw_ops.ResourceApplyAdam(
                 var=self.variables[index].value.handle,

@@ -13,6 +13,7 @@ import tensorflow as tf
 from tf2rl_offpolicy._errors import UsageError
 from tf2rl_offpolicy.networks._architecture import Architecture, Trunk
 from tf2rl_offpolicy.networks._layers import flat, placeholders
+from tf2rl_offpolicy.networks._ordering import stored
 from tf2rl_offpolicy.networks._random_layers import dropout, noise_of
 
 
@@ -60,10 +61,10 @@ class EnsembleDense(keras.layers.Layer):
             x = dropout(x, self.dropout_rate, noise)
         if not self.layer_norm:
             return x
-        x = tf.cast(x, tf.float32)
+        x = stored(tf.cast(x, tf.float32))
         mean, variance = tf.nn.moments(x, [2], keepdims=True)
-        x = (x - mean) * tf.math.rsqrt(variance + 1e-5) * self.gamma + self.beta
-        return tf.cast(x, self.compute_dtype)
+        normalized = stored((x - mean) * tf.math.rsqrt(variance + 1e-5))
+        return tf.cast(stored(normalized * self.gamma + self.beta), self.compute_dtype)
 
     def compute_output_shape(self, input_shape: tuple[int, ...]) -> tuple[int, ...]:
         return (self.count, input_shape[-2], self.units)

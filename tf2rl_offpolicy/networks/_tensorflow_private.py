@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import contextvars
 import functools
 import os
 import threading
@@ -22,6 +23,7 @@ _API_CHANGED = (ImportError, AttributeError, TypeError)
 
 _forked = False
 _compiled_names: dict[str, str] = {}  # The functions that XLA has compiled, by the digest of their graph.
+_replaced_graph: contextvars.ContextVar[tf.Graph | None] = contextvars.ContextVar("graph", default=None)
 
 
 def _note_fork() -> None:
@@ -145,28 +147,38 @@ def replacing_ops(replace: Callable[[tf.Operation], tf.Tensor | None]) -> Iterat
     except ImportError:
         yield
         return
-    traced_graph, is_replacing = tf.compat.v1.get_default_graph(), False
+    is_in_callback = False
 
     def callback(_type: str, _inputs: Any, _attributes: Any, outputs: Any, **more: Any) -> Any:
-        nonlocal is_replacing
-        graph: Any = more.get("graph")
-        while getattr(graph, "is_control_flow_graph", False):
-            graph = graph.outer_graph
-        if is_replacing or graph is not traced_graph or len(outputs) != 1:
+        nonlocal is_in_callback
+        if is_in_callback or not _is_replaced(more.get("graph")) or len(outputs) != 1:
             return None
-        is_replacing = True
+        is_in_callback = True
         try:
             with stop_recording():
                 replacement = replace(outputs[0].op)
         finally:
-            is_replacing = False
+            is_in_callback = False
         return None if replacement is None else [replacement]
 
+    token = _replaced_graph.set(tf.compat.v1.get_default_graph())
     add_op_callback(callback)
     try:
         yield
     finally:
         remove_op_callback(callback)
+        _replaced_graph.reset(token)
+
+
+def is_replacing_ops() -> bool:
+    """Whether an op that is made now goes into the trace of ``replacing_ops``."""
+    return _is_replaced(tf.compat.v1.get_default_graph())
+
+
+def _is_replaced(graph: Any) -> bool:
+    while getattr(graph, "is_control_flow_graph", False):
+        graph = graph.outer_graph
+    return graph is not None and graph is _replaced_graph.get()
 
 
 def optimization_barrier(tensor: tf.Tensor) -> tf.Tensor:
