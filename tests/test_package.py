@@ -1,6 +1,7 @@
 """The package's public surface."""
 
 import ast
+import gc
 import importlib
 import re
 import subprocess
@@ -10,6 +11,7 @@ from pathlib import Path
 import pytest
 
 import tf2rl_offpolicy
+from tf2rl_offpolicy._importing import collector_paused
 
 API = Path(__file__).parents[1] / "docs" / "api.md"
 
@@ -40,3 +42,15 @@ def test_the_package_its_envs_and_its_replay_load_no_tensorflow():
 def test_every_public_name_of_a_subpackage_is_on_its_page(name):
     words = set(re.findall(r"\w+", API.with_stem(name).read_text("utf-8")))
     assert set(importlib.import_module(f"tf2rl_offpolicy.{name}").__all__) - words == set()
+
+
+@pytest.mark.parametrize("was_on", [True, False])
+def test_the_first_import_leaves_the_collector_as_it_was(was_on, monkeypatch):
+    monkeypatch.delitem(sys.modules, "keras", raising=False)
+    gc.enable() if was_on else gc.disable()
+    try:
+        with collector_paused():
+            assert not gc.isenabled()
+        assert gc.isenabled() == was_on
+    finally:
+        gc.enable()

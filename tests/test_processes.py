@@ -84,7 +84,7 @@ def test_a_dropped_model_leaves_no_graph_and_a_later_one_reuses_what_xla_compile
         weights = small(rl.SAC, Cue(), jit_compile=True, **settings).learn(12).get_parameters()
         gc.collect()
         graphs = sum(type(each) is tf.__internal__.FuncGraph for each in gc.get_objects())
-        return weights, (graphs, len(_tensorflow_private._compiled_names))
+        return weights, (graphs, len(_tensorflow_private._xla_functions))
 
     first, kept = train()
     other, kept_later = train(seed=1)

@@ -10,6 +10,7 @@ from typing import Any
 import gymnasium
 import lazy_loader
 
+from tf2rl_offpolicy._importing import collector_paused as _collector_paused
 from tf2rl_offpolicy._registry import ALGORITHMS as _ALGORITHMS
 
 _import_name, _, _names = lazy_loader.attach_stub(__name__, __file__)
@@ -19,9 +20,10 @@ gymnasium.register("PointMaze-v0", "tf2rl_offpolicy.envs._maze:PointMaze")
 
 
 def __getattr__(name: str) -> Any:
-    if name in _ALGORITHMS:
-        return importlib.import_module(f"{__name__}.models._algorithms").model_class(name)
-    return _import_name(name)
+    with _collector_paused():
+        if name in _ALGORITHMS:
+            return importlib.import_module(f"{__name__}.models._algorithms").model_class(name)
+        return _import_name(name)
 
 
 def __dir__() -> list[str]:

@@ -9,6 +9,8 @@ import sys
 from collections.abc import Iterator
 from typing import Protocol
 
+from tf2rl_offpolicy._importing import collector_paused
+
 _WITHIN_OPS, _BETWEEN_OPS = "TF_NUM_INTRAOP_THREADS", "TF_NUM_INTEROP_THREADS"
 
 
@@ -81,9 +83,6 @@ def start_tensorflow(plan: _Workload | None = None, alone: bool = True) -> None:
             # TensorFlow prints some lines before it reads that variable.
             nowhere = stack.enter_context(open(os.devnull, "wb"))  # noqa: PTH123
             stack.enter_context(_redirected(2, nowhere.fileno()))
-        # The import makes no garbage, yet the collector would spend a second on its objects, and another at exit.
-        gc.disable()
-        stack.callback(gc.enable)
-        import tensorflow  # noqa: F401
-
-        gc.freeze()
+        with collector_paused():
+            import tensorflow  # noqa: F401
+        gc.freeze()  # Or the collector would spend a second on the import's objects at exit.

@@ -18,6 +18,7 @@ from numpy.typing import DTypeLike
 
 from tf2rl_offpolicy._errors import UsageError
 from tf2rl_offpolicy._spaces import Array
+from tf2rl_offpolicy.networks import _compile_cache
 from tf2rl_offpolicy.networks._foreign_names import CUDA
 from tf2rl_offpolicy.networks._products import with_fast_products
 from tf2rl_offpolicy.networks._tensorflow_private import (
@@ -45,6 +46,7 @@ def names_cpu(device: str) -> bool:
 
 def resolve_device(device: str) -> str:
     """TensorFlow's full name for ``"auto"``, ``"cpu"``, ``"gpu"``, ``"cuda:1"``, ``"/GPU:1"`` and the like."""
+    _compile_cache.start()
     if names_cpu(device):
         _let_gpu_memory_grow()
         return CPU

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import contextvars
+import copy
+import dataclasses
 import functools
 import os
 import threading
@@ -14,6 +16,7 @@ import tensorflow as tf
 
 from tf2rl_offpolicy._errors import UsageError
 from tf2rl_offpolicy._spaces import Array
+from tf2rl_offpolicy.networks import _compile_cache
 from tf2rl_offpolicy.networks._graph_digest import graph_digest
 
 Traced: TypeAlias = tf.types.experimental.ConcreteFunction
@@ -21,8 +24,17 @@ Traced: TypeAlias = tf.types.experimental.ConcreteFunction
 CPU = "/job:localhost/replica:0/task:0/device:CPU:0"
 _API_CHANGED = (ImportError, AttributeError, TypeError)
 
+
+@dataclasses.dataclass
+class _Function:
+    """A function that TensorFlow's runtime knows."""
+
+    name: str | bytes
+    cache_key: str | None  # What identifies it in the compile cache, until XLA has its code.
+
+
 _forked = False
-_compiled_names: dict[str, str] = {}  # The functions that XLA has compiled, by the digest of their graph.
+_xla_functions: dict[str, _Function] = {}  # By the digest of their graph.
 _replaced_graph: contextvars.ContextVar[tf.Graph | None] = contextvars.ContextVar("graph", default=None)
 
 
@@ -76,13 +88,15 @@ def _direct_call(traced: Traced, jit: bool) -> Callable[..., list[Array]]:
     runtime.ensure_initialized()
     execute, handle = pywrap_tfe.TFE_Py_Execute, runtime._handle
     failure, public_error = core._NotOkStatusException, core._status_to_exception
-    name = _reused_name(runtime, traced) if jit else traced.name
+    function = _shared_function(runtime, traced) if jit else _Function(traced.name, None)
     captured, count = list(traced.captured_inputs), len(traced.outputs)
 
     def call(tensors: list[tf.Tensor], _keep_registered: Traced = traced) -> list[Array]:
         require_unforked()
+        if function.cache_key:
+            return _first_call(runtime, function, lambda: call(tensors))
         try:
-            results = execute(handle, CPU, name, tensors + captured, None, count)
+            results = execute(handle, CPU, function.name, tensors + captured, None, count)
             return [result._numpy() for result in results or ()]
         except failure as error:
             raise public_error(error) from None
@@ -90,19 +104,36 @@ def _direct_call(traced: Traced, jit: bool) -> Callable[..., list[Array]]:
     return call
 
 
-def _reused_name(runtime: Any, traced: Traced) -> str:
-    """The name of the first function in this process that computed what ``traced`` does.
+def _shared_function(runtime: Any, traced: Traced) -> _Function:
+    """The first function in this process that computed what ``traced`` does.
 
     XLA keeps all that it has ever compiled, under the function's name. So a new model calls the function of an
     earlier model of its shape, on its own variables, which takes no further memory and no time to compile.
     """
     graph_def = traced.graph.as_graph_def(add_shapes=True)
     digest = graph_digest(graph_def, [tensor.name for tensor in (*traced.inputs, *traced.outputs)])
-    if digest not in _compiled_names:
+    if digest not in _xla_functions:
         for function in (*graph_def.library.function, traced.function_def):  # Registered to outlast `traced`.
             runtime.add_function_def(runtime.get_function_def(function.signature.name))
-        _compiled_names[digest] = traced.name
-    return _compiled_names[digest]
+        _xla_functions[digest] = _Function(traced.name, f"{digest} {traced.name!r}")
+    return _xla_functions[digest]
+
+
+def _first_call(runtime: Any, function: _Function, call: Callable[[], list[Array]]) -> list[Array]:
+    """The call in which XLA compiles ``function``, or takes its code from the compile cache."""
+    key, function.cache_key = function.cache_key, None
+    with _compile_cache.compiling(key or "") as is_cached:
+        try:
+            return call()
+        except tf.errors.OpError:
+            if not is_cached:
+                raise
+        # XLA has refused the cached code, and would remember that under the function's name.
+        definition = copy.deepcopy(runtime.get_function_def(function.name))
+        definition.signature.name += "_anew"
+        runtime.add_function_def(definition)
+        function.name = definition.signature.name
+        return call()
 
 
 def direct_reader(variables: Sequence[tf.Variable]) -> Callable[[], list[Array]] | None:

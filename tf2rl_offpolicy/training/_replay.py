@@ -268,7 +268,8 @@ class Replay:
                 batch = Batch(*batch[:5], weights)
         if batch.weight is not None and settings.prioritized_replay_weights == "batch_mean":
             by_batch = batch.weight.reshape(batches, -1)
-            batch = batch._replace(weight=(by_batch / by_batch.mean(1, keepdims=True)).ravel())
+            means = np.add.reduce(by_batch, 1, keepdims=True) / batch_size  # `mean` takes thrice as long.
+            batch = Batch(*batch[:5], (by_batch / means).ravel())
         return batch, rows
 
     def _draw_by_own_sample(self, batches: int, batch_size: int, beta: float) -> tuple[Batch, Array | None]:
