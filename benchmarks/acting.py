@@ -52,7 +52,7 @@ def calls_of(model: Any, folder: Path) -> Calls:
         name: (functools.partial(act, OBSERVATION, False), functools.partial(act, OBSERVATION, True))
         for name, act in (("ActWrapper, live", model.act), ("ActWrapper, loaded", ActWrapper.load(file)))
     }
-    version = [model.export(folder, format) for format in FORMATS[1:]]
+    version = [model.export(folder, format, force=True) for format in FORMATS[1:]]
     feeds = {"observation": OBSERVATION[None]}
     for format, file in zip(FORMATS, [version[0], *version], strict=True):
         greedy, sample = (

@@ -1,8 +1,8 @@
 """Env steps per second of the public ``learn``, beside Stable-Baselines3, SBX and RLtools.
 
 Each library runs in two processes: one pinned to a core, and one free to use two. All processes of a workload
-are started one after another, which gives the start-up times, and then take turns: in each round every one of
-them trains for about ``--seconds`` while the others wait. The figures are medians over the rounds.
+take turns: in each round every one of them trains for about ``--seconds`` while the others wait. The figures are
+medians over the rounds.
 """
 
 import argparse
@@ -20,7 +20,9 @@ from results import OUT
 from workloads import OURS, RLTOOLS
 
 _HAS_BFLOAT16 = "_bf16" in Path("/proc/cpuinfo").read_text()
-VARIANTS = {"dqn": ["prioritized", "callback"], "sac": ["bfloat16"] * _HAS_BFLOAT16}
+VARIANTS = {"dqn": ["prioritized", "callback"]} | {
+    workload: ["bfloat16"] for workload in ("sac", "dqn-pixels") if _HAS_BFLOAT16
+}
 
 
 class Worker:
@@ -90,7 +92,6 @@ def measure(workload, peer_python, rounds, seconds):
             "cores": worker.cores,
             "steps_per_second": statistics.median(worker.rates),
             "rounds": worker.rates,
-            "startup_seconds": worker.startup,
             "peak_mb": worker.peak_mb,
         }
         for worker in workers
@@ -117,11 +118,10 @@ def print_speeds(results):
 
 def print_costs(results, limit):
     libraries, workload = [of(results, library) for library in workloads.MODULES], results[0]["workload"]
-    startup = " / ".join(f"{min(row['startup_seconds'] for row in rows):.1f}" for rows in libraries)
     memory = " / ".join(f"{max(row['peak_mb'] for row in rows):,.0f}" for rows in libraries)
     flop = arithmetic.flop_per_step(workload)
     share = flop * of(results, OURS)[0]["steps_per_second"] / limit
-    print(f"| `{workload}` | {startup} | {memory} | {flop / 1e6:,.1f} | {share:.0%} |")
+    print(f"| `{workload}` | {memory} | {flop / 1e6:,.1f} | {share:.0%} |")
 
 
 def main():
@@ -148,10 +148,7 @@ def main():
         arguments.out.write_text(json.dumps([row for results in measured for row in results], indent=1))
 
     print(f"\nOurs / SB3 / SBX. One core's limit is {max(limits) / 1e9:.0f} GFLOP/s.\n")
-    print(
-        "| Workload | Launch to first update (s) | Peak memory (MB) | MFLOP a step | Our share of the limit |"
-    )
-    print("|---|--:|--:|--:|--:|")
+    print("| Workload | Peak memory (MB) | MFLOP a step | Our share of the limit |\n|---|--:|--:|--:|")
     for results in measured:
         print_costs(results, max(limits))
 
