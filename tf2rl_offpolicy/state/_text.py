@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import csv
 import io
+import json
 import re
 from collections.abc import Iterable
 from pathlib import Path
@@ -11,20 +12,18 @@ from typing import Any, TextIO
 
 _FORMULA = re.compile(r"[\t\r]|\s*[-=+@＝＋－＠]")
 _SAMPLE_BYTES = 1 << 20
-# The only code page here is Windows-1252: code pages are told apart by letter frequencies, and logs have few letters.
-_ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
 
 
 def open_text(path: Path) -> TextIO:
-    """A file in Unicode or Windows-1252, as chardet judges by its start. Bytes that do not fit become U+FFFD."""
-    import chardet
+    """A file in Unicode, or else in Windows-1252, as judged by its start. Bytes that do not fit become U+FFFD."""
+    from bs4.dammit import UnicodeDammit
 
     with path.open("rb") as file:
         sample = file.read(_SAMPLE_BYTES)
-    found = chardet.detect(
-        sample, max_bytes=_SAMPLE_BYTES, include_encodings=_ENCODINGS, prefer_superset=True
-    )
-    return path.open(encoding=found["encoding"], errors="replace")
+        while sample[-1:] >= b"\x80" and (more := file.read(4)):  # Do not end inside a character.
+            sample += more
+    found = UnicodeDammit(sample, [json.detect_encoding(sample)], user_encodings=["cp1252"])
+    return path.open(encoding=found.original_encoding or "utf-8", errors="replace")
 
 
 def cell(value: Any) -> Any:
