@@ -246,7 +246,7 @@ def test_a_bad_row_is_named_by_its_line_and_column(old, new, message, chunk, loa
             "'-' in line 2, column 'observation.mode' is not a number. Correct it, or delete the row",
         ),
         (f"```csv\n{CLEAN}```\n", "Line 6 ends before column.*begins with '```'"),
-        ("\0".join(CLEAN), "Save it as CSV in UTF-8"),
+        ("\0\0".join(CLEAN), "Save it as CSV in UTF-8"),
         (columns(before=["day,", "1,", "2,", "Total,"]), "Line 4 is a row of 'Total'"),
         (columns(after=[",", ",", ",5", ","]), "Line 3 has 11 cells"),
         (f"{HEAD}\n{'NaN,' * 9}NaN\n{BODY}", "not finite in line 2"),

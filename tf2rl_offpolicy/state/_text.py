@@ -22,7 +22,7 @@ def open_text(path: Path) -> TextIO:
         sample = file.read(_SAMPLE_BYTES)
         while sample[-1:] >= b"\x80" and (more := file.read(4)):  # Do not end inside a character.
             sample += more
-    found = UnicodeDammit(sample, [json.detect_encoding(sample)], user_encodings=["cp1252"])
+    found = UnicodeDammit(sample, [json.detect_encoding(sample)], user_encodings=["cp1252", "latin-1"])
     return path.open(encoding=found.original_encoding or "utf-8", errors="replace")
 
 
