@@ -6,7 +6,7 @@ import itertools
 from collections.abc import Callable, Sequence
 
 from tf2rl_offpolicy._errors import UsageError
-from tf2rl_offpolicy._settings import checked, number
+from tf2rl_offpolicy._settings import checked, number, positive
 
 
 class ConstantSchedule:
@@ -16,6 +16,7 @@ class ConstantSchedule:
         self._value: float = checked("value", value, number())
 
     def value(self, t: float) -> float:
+        """The value at step ``t``."""
         return self._value
 
 
@@ -29,6 +30,7 @@ class LinearSchedule:
         self.initial_p: float = checked("initial_p", initial_p, number())
 
     def value(self, t: float) -> float:
+        """The value at step ``t``."""
         if t >= self.schedule_timesteps:
             return self.final_p
         return _linear(self.initial_p, self.final_p, t / self.schedule_timesteps)
@@ -39,7 +41,7 @@ def _linear(left: float, right: float, share: float) -> float:
 
 
 class PiecewiseSchedule:
-    """Interpolates between ``(step, value)`` endpoints.
+    """Interpolates between ``(step, value)`` endpoints, by ``interpolation(left, right, share)``.
 
     Before the first endpoint and after the last the value is ``outside_value``; if that is None, asking
     is an error.
@@ -64,6 +66,7 @@ class PiecewiseSchedule:
         self.outside_value = outside_value
 
     def value(self, t: float) -> float:
+        """The value at step ``t``."""
         for (start, left), (end, right) in itertools.pairwise(self.endpoints):
             if start <= t < end:
                 return self.interpolation(left, right, (t - start) / (end - start))
@@ -75,14 +78,21 @@ class PiecewiseSchedule:
 
 
 class LinearDecay:
-    """A learning rate that goes from ``start`` to ``end`` over a run. Unlike a lambda, it can be saved."""
+    """A learning rate that goes from ``start`` to ``end`` over the first ``end_fraction`` of a run.
 
-    def __init__(self, start: float, end: float = 0.0) -> None:
+    Unlike a lambda, it can be saved.
+    """
+
+    def __init__(self, start: float, end: float = 0.0, end_fraction: float = 1.0) -> None:
         self.start: float = checked("start", start, number(0))
         self.end: float = checked("end", end, number(0))
+        self.end_fraction: float = checked("end_fraction", end_fraction, positive)
 
     def __call__(self, progress_remaining: float) -> float:
+        if self.end_fraction != 1:
+            progress_remaining = max(0.0, 1 - (1 - progress_remaining) / self.end_fraction)
         return _linear(self.end, self.start, progress_remaining)
 
     def __repr__(self) -> str:
-        return f"LinearDecay({self.start}, {self.end})"
+        fraction = "" if self.end_fraction == 1 else f", {self.end_fraction}"
+        return f"LinearDecay({self.start}, {self.end}{fraction})"

@@ -62,6 +62,12 @@ class Leaf:
         return isinstance(self.space, spaces.Box) and self.dtype == np.uint8 and len(self.shape) == 3
 
     @property
+    def holds_pixels(self) -> bool:
+        """True for grey frames and stacks of colour frames too, but not for a uint8 grid of flags or small counts."""
+        is_box = isinstance(self.space, spaces.Box)
+        return is_box and self.dtype == np.uint8 and len(self.shape) >= 2 and self.space.high.max() == 255
+
+    @property
     def is_readings(self) -> bool:
         """Whether it holds numbers of unknown scale: not categories, flags, pixels or a grid with channels."""
         if not isinstance(self.space, spaces.Box) or len(self.shape) >= 3:
@@ -230,6 +236,9 @@ def _as_batch(value: Any, leaf: Leaf) -> tuple[Array, bool]:
     array = as_array(value)
     if array.dtype.kind not in "biuf":
         raise UsageError(f"The {leaf.field} must be numbers that fit {leaf.space}, but is {value!r}.")
+    if leaf.is_image and array.ndim >= 3 and array.shape[-3:] != leaf.shape:
+        turned = np.moveaxis(array, -1, -3) if leaf.channels_first else np.moveaxis(array, -3, -1)
+        array = turned if turned.shape[-3:] == leaf.shape else array  # Its channels were at the other end.
     single = array.shape == leaf.shape
     if single:
         array = array[None]
@@ -296,13 +305,35 @@ def space_from_json(data: Mapping[str, Any]) -> Space:
     return spaces.Box(low.copy(), high.copy(), dtype=dtype.type)
 
 
+def with_channels_last(space: Space) -> Space:
+    """``space``, with every picture as (height, width, channels)."""
+    if isinstance(space, spaces.Dict):
+        return spaces.Dict([(key, with_channels_last(child)) for key, child in space.spaces.items()])
+    if isinstance(space, spaces.Box):
+        (leaf,) = _walk(space, ())
+        if leaf.is_image and leaf.channels_first:
+            return spaces.Box(np.moveaxis(space.low, 0, -1), np.moveaxis(space.high, 0, -1), dtype=np.uint8)
+    return space
+
+
 def same_layout(one: Space, other: Space | None) -> bool:
     """Whether two spaces are equal and have their leaves in one order, which Gymnasium's ``==`` ignores."""
     return one == other and [leaf.path for leaf in _walk(one, ())] == [leaf.path for leaf in _walk(other, ())]
 
 
-def require_same_spaces(env: Any, observation_space: Space, action_space: Space) -> None:
+def require_same_spaces(
+    env: Any, observation_space: Space, action_space: Space, *, only_to_act: bool = False
+) -> None:
+    """A policy that is ``only_to_act`` takes pictures with their channels first or last."""
     for name, expected in (("observation", observation_space), ("action", action_space)):
         found, _ = numeric_part(getattr(env, f"{name}_space"))
-        if found != expected:
-            raise UsageError(f"The env's {name} space is {found}, but the model's is {expected}.")
+        if found == expected:
+            continue
+        problem = f"The env's {name} space is {found}, but the model's is {expected}."
+        if with_channels_last(found) != with_channels_last(expected):
+            raise UsageError(problem)
+        if not only_to_act:
+            raise UsageError(
+                f"{problem} VecTransposeImage puts the env's channels first. A model of Stable-Baselines3 takes the "
+                "order of the env that load is given."
+            )

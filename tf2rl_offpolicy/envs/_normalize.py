@@ -25,8 +25,10 @@ from tf2rl_offpolicy._spaces import (
 )
 from tf2rl_offpolicy.envs._attributes import saved_as
 from tf2rl_offpolicy.envs._base import Infos, Step, VecEnv, layers
+from tf2rl_offpolicy.envs._make import as_vec_env
 from tf2rl_offpolicy.envs._wrapper import VecEnvWrapper
 from tf2rl_offpolicy.envs._wrapper_statistics import pooled
+from tf2rl_offpolicy.sb3_files import _normalizer as sb3
 from tf2rl_offpolicy.state import _archive
 from tf2rl_offpolicy.state._tree import State, same_shape
 
@@ -204,18 +206,21 @@ class Normalizer:
         return self.raw_observations.join(self.normalize_leaves(self.raw_observations.split(obs)))
 
     def unnormalize_obs(self, obs: Any) -> Any:
+        """Undo ``normalize_obs``, but for its clipping."""
         parts = list(self.raw_observations.split(obs))
         for i, (mean, std) in self.scales().items():
             parts[i] = parts[i] * std + mean
         return self.raw_observations.join(parts)
 
     def normalize_reward(self, reward: Array) -> Array:
+        """Scale without changing the statistics."""
         if not self.norm_reward:
             return reward
         scaled = reward / np.sqrt(self.ret_rms.var + self.epsilon)
         return np.minimum(np.maximum(scaled, -self.clip_reward), self.clip_reward)
 
     def unnormalize_reward(self, reward: Array) -> Array:
+        """Undo ``normalize_reward``, but for its clipping."""
         return reward * np.sqrt(self.ret_rms.var + self.epsilon) if self.norm_reward else reward
 
     def keep_raw(self, leaf: int) -> None:
@@ -273,6 +278,12 @@ class VecNormalize(Normalizer, VecEnvWrapper):
     The statistics move only while ``training``. A model stores raw values in replay and normalises them as it
     samples. Its saved file, its ``act`` and its exports all carry the statistics. ``clip_raw_obs`` clips values
     before they are standardised, so that an outlier cannot spoil the statistics.
+
+    Attributes:
+        ret_rms (object): The ``mean``, ``var`` and ``count`` of the discounted return. ``obs_rms`` has the
+            observations'.
+        returns (numpy.ndarray): Each env's discounted return.
+        old_obs (numpy.ndarray): The latest raw observations themselves, and ``old_reward`` the rewards.
     """
 
     _exportable = True
@@ -355,6 +366,7 @@ class VecNormalize(Normalizer, VecEnvWrapper):
         return copy.deepcopy(self.old_obs)
 
     def get_original_reward(self) -> Array:
+        """The latest rewards, before scaling."""
         return self.old_reward.copy()
 
     def frame_stacking(self) -> dict[int, tuple[int, int]]:
@@ -366,8 +378,12 @@ class VecNormalize(Normalizer, VecEnvWrapper):
 
     @classmethod
     def load(cls, load_path: _archive.File, venv: VecEnv) -> Self:
-        description = _archive.read(load_path, "normalizer")
+        """Wrap ``venv`` with what ``save`` wrote, here or in Stable-Baselines3. No code is run."""
+        venv, pickled = as_vec_env(venv, monitor=False), _archive.pickle_in(load_path, sb3.MOST_BYTES)
+        description = {} if pickled else _archive.read(load_path, "normalizer")
         with _archive.blaming(load_path):
+            if pickled:
+                description = sb3.description(pickled, venv.observation_space)
             return cls.around(venv, description)
 
     @classmethod

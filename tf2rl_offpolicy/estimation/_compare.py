@@ -24,13 +24,19 @@ EPISODES = 50
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Comparison:
-    """A candidate's mean return less a baseline's, with a 90% interval."""
+    """A candidate's mean return less a baseline's, with a 90% interval.
 
-    verdict: str  # Of the candidate: "better", "worse" or "cannot tell".
+    Attributes:
+        verdict: Of the candidate: ``"better"``, ``"worse"`` or ``"cannot tell"``.
+        difference: The mean difference, whose interval is from ``low`` to ``high``.
+        returns: The candidate's, by episode. ``baseline_returns`` are the baseline's.
+    """
+
+    verdict: str
     difference: float
     low: float
     high: float
-    returns: tuple[float, ...]  # The candidate's, by episode.
+    returns: tuple[float, ...]
     baseline_returns: tuple[float, ...]
 
     def __str__(self) -> str:
@@ -56,6 +62,8 @@ def compare_policies(
 
     Each is a model, an ``ActWrapper``, an ``ExportedPolicy``, or a function from a batch of raw observations to a batch
     of actions. For a controller with a memory, pass its class: each episode calls a new object of it.
+
+    The default is 50 episodes.
     """
     count = checked("n_episodes", n_episodes, integer(2))
     envs = as_vec_env(env, monitor=True)
@@ -93,6 +101,6 @@ def _play(policy: Any, envs: VecEnv, seed: int) -> float:
         raw = normalizer.raw_observations if normalizer else Observations(envs.observation_space)
         player = _Checked(policy, raw, Actions(envs.action_space))
     elif not (normalizer or player.has_wrapper_statistics):
-        require_same_spaces(envs, player.observation_space, player.action_space)
+        require_same_spaces(envs, player.observation_space, player.action_space, only_to_act=True)
     envs.seed(seed)
     return float(np.mean(evaluate_policy(player, envs, 1, warn=False)[0]))

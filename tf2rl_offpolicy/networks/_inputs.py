@@ -119,15 +119,9 @@ class Inputs:
         if leaf.is_image and leaf.channels_first:
             part = tf.transpose(part, [0, 2, 3, 1])
         part = tf.cast(part, tf.float32)
-        if self._normalize_images and _holds_pixels(leaf):
+        if self._normalize_images and leaf.holds_pixels:
             return part * (1 / 255)
         return part if leaf.shape else part[:, None]
-
-
-def _holds_pixels(leaf: Leaf) -> bool:
-    """True for grey frames and stacks of colour frames too, but not for a uint8 grid of flags or small counts."""
-    is_box = isinstance(leaf.space, spaces.Box)
-    return is_box and leaf.dtype == np.uint8 and len(leaf.shape) >= 2 and leaf.space.high.max() == 255
 
 
 def _shape(leaf: Leaf) -> Shape:

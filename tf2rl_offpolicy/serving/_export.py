@@ -55,6 +55,12 @@ def export(
             else "estimate_value has not judged it"
         )
         warnings.warn(f"This policy has learned from logs alone, and {finding}.", stacklevel=3)
+    if about.get("imported_from") and not about["env"]:
+        warnings.warn(
+            "A file of Stable-Baselines3 does not say whether its policy learned under VecNormalize, so this export "
+            "does not normalise. If it did, export SAC.load(path, VecNormalize.load(pkl, env)) instead.",
+            stacklevel=3,
+        )
     sources = filter(None, (seen(_PROBES), typical(acting, _PROBES), probes(acting.observations, _PROBES)))
     leaves = tuple(np.concatenate(parts) for parts in zip(*sources, strict=True))
     with tf.device(CPU):

@@ -37,6 +37,9 @@ MAX_JSON_BYTES = 64 << 20
 MAX_EXPANSION = 100  # We store members as they are, but a user may have zipped them again.
 CHUNK_BYTES = 1 << 20
 
+SB3_MARK = "_stable_baselines3_version"  # A member of every model's file of Stable-Baselines3.
+
+_PICKLE_START = b"\x80"
 _PREFIX = "tf2rl_offpolicy."
 _STRINGS = re.compile(rb'"[^"\\]*+(?:\\.[^"\\]*+)*+"?', re.DOTALL)
 
@@ -97,7 +100,7 @@ class Reader:
     """Reads and checks the members of an archive of ``size`` bytes. ``name`` is for messages."""
 
     def __init__(self, archive: zipfile.ZipFile, name: str, size: int) -> None:
-        self._archive, self.name = archive, name
+        self._archive, self.name, self.names = archive, name, archive.namelist()
         self._read: set[str] = set()
         if sum(member.file_size for member in archive.infolist()) > MAX_EXPANSION * size + CHUNK_BYTES:
             raise ValueError(f"it claims to expand to over {MAX_EXPANSION} times its size")
@@ -106,8 +109,17 @@ class Reader:
         if any(member.compress_type not in methods for member in archive.infolist()):
             raise ValueError("it is compressed with something other than deflate")
 
+    def member(self, name: str, most_bytes: int) -> bytes:
+        if self._archive.getinfo(name).file_size > most_bytes:
+            raise ValueError(f"{name} is over the limit of {most_bytes:,} bytes")
+        return self._archive.read(name)
+
     def data(self, kind: str | None) -> dict[str, Any]:
         """The JSON member, once it is known to be of ``kind`` (None: any) and not too new."""
+        if SB3_MARK in self.names:
+            raise FileFormatError(
+                f"{self.name} is a model of Stable-Baselines3. Open it with its class, as in SAC.load(path)."
+            )
         if self._archive.getinfo("data").file_size > MAX_JSON_BYTES:
             raise ValueError(f"its JSON is over the limit of {MAX_JSON_BYTES >> 20} MiB")
         with self._archive.open("data") as member:
@@ -220,18 +232,41 @@ def blaming(file: File, *, refusals: bool = True) -> Iterator[None]:
         raise FileFormatError(f"{name_of(file)} is cut off, altered or not ours: {cause}.") from error
 
 
+def _opened(file: File) -> contextlib.AbstractContextManager[IO[bytes]]:
+    if not isinstance(file, (str, os.PathLike)):
+        return contextlib.nullcontext(file)
+    if not local(file).is_file():
+        raise MissingFileError(f"There is no file {os.fspath(file)}.")
+    return local(file).open("rb")
+
+
+def _is_pickle(stream: IO[bytes]) -> bool:
+    stream.seek(0)
+    return stream.read(1) == _PICKLE_START
+
+
+def pickle_in(file: File, most_bytes: int) -> bytes | None:
+    """The bytes of ``file``, if it is a pickle. Ours never are, even with a name that ends in ``.pkl``."""
+    with _opened(file) as stream, blaming(file):
+        if not _is_pickle(stream):
+            return None
+        if stream.seek(0, io.SEEK_END) > most_bytes:
+            raise ValueError(f"it is over the limit of {most_bytes:,} bytes")
+        stream.seek(0)
+        return stream.read()
+
+
 @contextlib.contextmanager
 def reading(file: File) -> Iterator[Reader]:
-    with contextlib.ExitStack() as stack:
-        if isinstance(file, (str, os.PathLike)):
-            if not local(file).is_file():
-                raise MissingFileError(f"There is no file {os.fspath(file)}.")
-            stream: IO[bytes] = stack.enter_context(local(file).open("rb"))
-        else:
-            stream = file
-        stack.enter_context(blaming(file))
+    with _opened(file) as stream, blaming(file):
+        if _is_pickle(stream):
+            raise FileFormatError(
+                f"{name_of(file)} is a pickle, and not ours. Of Stable-Baselines3's pickles, VecNormalize.load opens "
+                "the statistics. Its replay buffers cannot come over."
+            )
         size = stream.seek(0, io.SEEK_END)
-        yield Reader(stack.enter_context(zipfile.ZipFile(stream)), name_of(file), size)
+        with zipfile.ZipFile(stream) as archive:
+            yield Reader(archive, name_of(file), size)
 
 
 def read(file: File, kind: str | None) -> State:

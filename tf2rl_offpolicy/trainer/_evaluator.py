@@ -48,7 +48,7 @@ class Outcome(NamedTuple):
 def require_fit(trainer: Trainer, env: VecEnv) -> None:
     """Refuse an env whose spaces are not the policy's."""
     space = trainer.observation_space if find_normalizer(env) else trainer.run.observations.space
-    require_same_spaces(env, space, trainer.action_space)
+    require_same_spaces(env, space, trainer.action_space, only_to_act=True)
 
 
 class Evaluator:
