@@ -20,6 +20,7 @@ from .deepq import DEEPQ_CONFIG as DEEPQ_CONFIG
 from .deepq import DeepqLearner as DeepqLearner
 from .deepq import load as load
 from .distributed import Actors as Actors
+from .envs import AtariWrapper as AtariWrapper
 from .envs import DummyVecEnv as DummyVecEnv
 from .envs import Monitor as Monitor
 from .envs import SubprocVecEnv as SubprocVecEnv
@@ -28,6 +29,7 @@ from .envs import VecEnvWrapper as VecEnvWrapper
 from .envs import VecFrameStack as VecFrameStack
 from .envs import VecMonitor as VecMonitor
 from .envs import VecNormalize as VecNormalize
+from .envs import VecTransposeImage as VecTransposeImage
 from .envs import check_env as check_env
 from .envs import make_atari_env as make_atari_env
 from .envs import make_vec_env as make_vec_env
@@ -41,9 +43,11 @@ from .logged import Log as Log
 from .logged import read_log as read_log
 from .logs._logger import Logger as Logger
 from .logs._logger import configure as configure
+from .logs._tensorboard import Figure as Figure
 from .logs._tensorboard import HParam as HParam
 from .logs._tensorboard import Image as Image
 from .logs._video import Video as Video
+from .logs._video_recorder import VecVideoRecorder as VecVideoRecorder
 from .models._algorithms import CQL as CQL
 from .models._algorithms import DDPG as DDPG
 from .models._algorithms import DQN as DQN

@@ -211,7 +211,7 @@ def test_picks_stay_within_an_episode_over_lanes_wraps_and_restores(script, size
             del began[stale]
             episodes[stale] += 3
         began.setdefault(lane, step)
-        buffer.lane, place = lane, 1000 * episodes[lane] + counts[lane]
+        buffer.lanes, place = [lane], 1000 * episodes[lane] + counts[lane]
         buffer.add(at(place), 0, 0, at(place + 1), ends)
         counts[lane] += 1
         if ends:

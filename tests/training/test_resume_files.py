@@ -71,14 +71,14 @@ def test_a_log_that_cannot_grow_is_named_and_has_no_gap_after_a_resume(
 ):
     model = dqn(tmp_path)
     target = model.logger.output_formats[writer]
-    write = target.write
+    write = target.write_values
 
     def cramped(values, step):
         size = next(tmp_path.glob(f"{name}*")).stat().st_size if step > 100 else 1 << 30
         with files_up_to(size + 20):
             write(values, step)
 
-    monkeypatch.setattr(target, "write", cramped)
+    monkeypatch.setattr(target, "write_values", cramped)
     with pytest.raises(OSError, match=re.escape(str(tmp_path / name))):
         learn(model, tmp_path)
     assert outcome(learn(dqn(tmp_path), tmp_path), tmp_path) == unbroken

@@ -12,7 +12,7 @@ from tf2rl_offpolicy._errors import UsageError, suggest
 from tf2rl_offpolicy._noise import NormalActionNoise, OrnsteinUhlenbeckActionNoise
 from tf2rl_offpolicy._presets._catalog import ANY_ENV, Preset, choose, merged
 from tf2rl_offpolicy._schedules import LinearDecay
-from tf2rl_offpolicy._settings import Expected, checked, mapping, number, optional, refuse_unknown
+from tf2rl_offpolicy._settings import Expected, checked, integer, mapping, number, optional, refuse_unknown
 from tf2rl_offpolicy._spaces import Observations, Space
 from tf2rl_offpolicy.replay import HerReplayBuffer, PrioritizedReplayBuffer, ReplayBuffer
 
@@ -61,6 +61,22 @@ def _fitted(preset: Mapping[str, Any], space: Space, given: Mapping[str, Any]) -
         settings = {name: value for name, value in settings.items() if name not in _FOR_VECTORS}
         settings.update(_FOR_PICTURES)
     return settings
+
+
+def with_qrdqn_defaults(given: Mapping[str, Any]) -> dict[str, Any]:
+    """The settings of DQN that make it sb3-contrib's ``QRDQN`` with these arguments."""
+    options = dict(checked("policy_kwargs", given.get("policy_kwargs"), optional(mapping)) or {})
+    options.setdefault(
+        "optimizer_kwargs", {"eps": 0.01 / checked("batch_size", given.get("batch_size", 32), integer(1))}
+    )
+    defaults = {
+        "n_quantiles": options.pop("n_quantiles", 200),
+        "learning_rate": 5e-5,
+        "max_grad_norm": None,
+        "exploration_fraction": 0.005,
+        "exploration_final_eps": 0.01,
+    }
+    return {**defaults, **given, "policy_kwargs": options}
 
 
 def as_object(name: str, value: Any) -> Any:

@@ -19,7 +19,7 @@ from tf2rl_offpolicy.cli import _folder, _process
 from tf2rl_offpolicy.cli._config import RunSettings
 from tf2rl_offpolicy.cli._envs import EnvMaker, resolve
 from tf2rl_offpolicy.envs import VecEnv
-from tf2rl_offpolicy.state._files import atomic_write, naming, partial_path
+from tf2rl_offpolicy.state._files import atomic_write
 
 _VIDEO_SUFFIXES = (".mp4", ".gif")
 _DEEPEST = 3  # From run/export/1/model.onnx up to the run.
@@ -55,6 +55,7 @@ class Stored:
     def load(self, seed: int = 0) -> Any:
         _process.start_tensorflow()
         from tf2rl_offpolicy.serving import ActWrapper, ExportedPolicy
+        from tf2rl_offpolicy.trainer._from_sb3 import as_our_file
 
         if ExportedPolicy.find(self.path):
             return ExportedPolicy.load(self.path, seed=seed)
@@ -62,7 +63,7 @@ class Stored:
             if not (self.path / "model.zip").is_file():
                 raise MissingFileError(f"{self.path} is no run folder, and holds no model.zip and no export.")
             return ActWrapper.load(self.path / "model.zip")
-        return ActWrapper.load(self.path)
+        return ActWrapper.load(as_our_file(self.path))
 
 
 def _is_safe_to_call(name: str) -> bool:
@@ -117,7 +118,7 @@ def _playing(
     maker = env_for(stored, policy, env, kwargs, pictures)
     with contextlib.closing(maker.vector()) as envs:
         try:
-            require_same_spaces(envs, policy.observation_space, policy.action_space)
+            require_same_spaces(envs, policy.observation_space, policy.action_space, only_to_act=True)
         except UsageError as error:
             raise UsageError(
                 f"{error} Pass the env as it was in training, with --env module:factory."
@@ -192,37 +193,8 @@ def record(
             with atomic_write(out) as file:
                 file.write(content)
         else:
-            _write_mp4(frames(), rate, out)
+            _video.write_mp4(frames(), rate, out)
     return {"out": str(out), "frames": count, "seconds": count / rate, "returns": returns}
-
-
-def _write_mp4(frames: Iterator[Array], fps: float, out: Path) -> None:
-    ffmpeg, partial = import_extra("imageio_ffmpeg", "video", "An MP4"), partial_path(out.absolute())
-    writer = None
-    with naming(out), contextlib.ExitStack() as stack:
-        out.parent.mkdir(parents=True, exist_ok=True)
-        stack.callback(partial.unlink, missing_ok=True)
-        partial.touch()
-        for frame in frames:
-            height, width = frame.shape[:2]
-            padded = np.pad(frame[..., :3], ((0, height % 2), (0, width % 2), (0, 0)), "edge")  # For H.264.
-            if writer is None:
-                writer = ffmpeg.write_frames(
-                    str(partial),
-                    padded.shape[1::-1],
-                    "gray" if frame.shape[2] == 1 else "rgb24",
-                    fps=fps,
-                    macro_block_size=1,
-                    output_params=["-f", "mp4", "-movflags", "+faststart"],
-                )
-                stack.callback(writer.close)
-                writer.send(None)
-            writer.send(padded.tobytes())
-        assert writer
-        writer.close()
-        if not partial.stat().st_size:
-            raise OSError(f"ffmpeg could not write {out}.")
-        partial.replace(out)
 
 
 def export(model: Path, directory: Path, format: str, force: bool) -> Path:

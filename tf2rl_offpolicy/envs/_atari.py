@@ -119,16 +119,20 @@ class AtariFrames(gym.ObservationWrapper[Any, Any, Any]):
 
 
 def _preprocessed(env_id: str | Callable[..., Env], options: AtariOptions, /, **kwargs: Any) -> Env:
-    import_extra("cv2", "atari", "An Atari game")
     if options.action_repeat_probability is not None:
         kwargs["repeat_action_probability"] = options.action_repeat_probability
     if not isinstance(env_id, str):
         env = env_id(**kwargs)
     elif is_atari(env_id):
         # The preprocessing reads the screen by itself, and grey is the cheapest picture to throw away.
-        env = make_env(env_id, **{"frameskip": 1, "obs_type": "grayscale", **kwargs})
+        env = make_env(env_id, prefer_pictures=True, **{"frameskip": 1, "obs_type": "grayscale", **kwargs})
     else:
         env = make_env(env_id, **kwargs)  # Raises a clear error if the id does not exist.
+    return _with_preprocessing(env, options)
+
+
+def _with_preprocessing(env: Env, options: AtariOptions) -> Env:
+    import_extra("cv2", "atari", "An Atari game")
     require_gymnasium(env)
     core = env.unwrapped
     if not hasattr(core, "ale"):
@@ -157,6 +161,33 @@ def _preprocessed(env_id: str | Callable[..., Env], options: AtariOptions, /, **
 def _for_learning(env: Env, options: AtariOptions) -> Env:
     env = AtariLives(env, options.terminal_on_life_loss)
     return SignOfReward(env) if options.clip_reward else env
+
+
+@saved_as("AtariWrapper")
+class AtariWrapper(gym.Wrapper[Any, Any, Any, Any]):
+    """Prepares one game as ``make_atari_env`` does. The game must have ``frameskip=1``, unless ``frame_skip`` is 1."""
+
+    def __init__(
+        self,
+        env: Env,
+        noop_max: int = 30,
+        frame_skip: int = 4,
+        screen_size: int = 84,
+        terminal_on_life_loss: bool = True,
+        clip_reward: bool = True,
+        action_repeat_probability: float = 0.0,
+    ) -> None:
+        options = AtariOptions(
+            noop_max=noop_max,
+            frame_skip=frame_skip,
+            screen_size=screen_size,
+            terminal_on_life_loss=terminal_on_life_loss,
+            clip_reward=clip_reward,
+            action_repeat_probability=action_repeat_probability,
+        )
+        if action_repeat_probability:
+            env = gym.wrappers.StickyAction(env, action_repeat_probability)
+        super().__init__(_for_learning(_with_preprocessing(env, options), options))
 
 
 def make_game(env_id: str, /, *, training: bool, **kwargs: Any) -> Env:

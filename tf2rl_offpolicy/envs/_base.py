@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import abc
+import functools
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
@@ -13,6 +14,7 @@ import numpy as np
 from tf2rl_offpolicy._errors import UsageError
 from tf2rl_offpolicy._spaces import Array, Space, numeric_part
 from tf2rl_offpolicy.envs._description import Wrapper
+from tf2rl_offpolicy.envs._window import Window
 from tf2rl_offpolicy.envs._wrapper_statistics import WrapperStatistics
 from tf2rl_offpolicy.state._tree import State
 
@@ -29,6 +31,9 @@ class VecEnv(abc.ABC):
     ``reset()`` returns a batch of observations. ``step(actions)`` returns ``(observations, rewards, dones,
     infos)``. An env that is done is reset at once; its info then has ``terminal_observation``, and
     ``TimeLimit.truncated`` says whether it was only cut short.
+
+    ``num_envs``, ``observation_space`` and ``action_space`` describe it, and ``reset_infos`` has the latest reset's
+    infos. ``step`` is ``step_async`` and then ``step_wait``.
     """
 
     # The keys of the envs' observations that hold no numbers, and that `observation_space` leaves out.
@@ -63,23 +68,27 @@ class VecEnv(abc.ABC):
         return self.step_wait()
 
     @abc.abstractmethod
-    def close(self) -> None: ...
+    def close(self) -> None:
+        """Close the envs."""
 
     @abc.abstractmethod
-    def get_attr(self, attr_name: str, indices: Indices = None) -> list[Any]: ...
+    def get_attr(self, attr_name: str, indices: Indices = None) -> list[Any]:
+        """An attribute of each env, or of those at ``indices``."""
 
     @abc.abstractmethod
-    def set_attr(self, attr_name: str, value: Any, indices: Indices = None) -> None: ...
+    def set_attr(self, attr_name: str, value: Any, indices: Indices = None) -> None:
+        """Set an attribute of each env."""
 
     @abc.abstractmethod
-    def env_method(
-        self, method_name: str, *args: Any, indices: Indices = None, **kwargs: Any
-    ) -> list[Any]: ...
+    def env_method(self, method_name: str, *args: Any, indices: Indices = None, **kwargs: Any) -> list[Any]:
+        """The result of a method of each env."""
 
     @abc.abstractmethod
-    def env_is_wrapped(self, wrapper_class: type, indices: Indices = None) -> list[bool]: ...
+    def env_is_wrapped(self, wrapper_class: type, indices: Indices = None) -> list[bool]:
+        """Whether each env has a wrapper of this class."""
 
     def has_attr(self, attr_name: str) -> bool:
+        """Whether the envs have this attribute."""
         try:
             self.get_attr(attr_name)
         except AttributeError:
@@ -99,22 +108,44 @@ class VecEnv(abc.ABC):
         self._options = list(options) if isinstance(options, Sequence) else [options] * self.num_envs
 
     def get_images(self) -> list[Any]:
+        """What each env renders."""
         return self.env_method("render")
 
+    @functools.cached_property
+    def render_mode(self) -> str | None:
+        """That of the first env."""
+        return self.get_attr("render_mode", 0)[0]
+
+    @functools.cached_property
+    def metadata(self) -> dict[str, Any]:
+        """That of the first env."""
+        return self.get_attr("metadata", 0)[0]
+
     def render(self, mode: str | None = None) -> Array | None:
-        """Render every env. Pictures are returned side by side."""
-        env_mode = self.get_attr("render_mode", 0)[0]
-        if mode not in (None, env_mode):
+        """Render every env. Pictures are returned side by side, or with ``mode="human"`` shown in a window."""
+        shows_pictures = (mode, self.render_mode) == ("human", "rgb_array")
+        if mode not in (None, self.render_mode) and not shows_pictures:
             warnings.warn(
-                f"The envs have render_mode={env_mode!r}. Make them with render_mode={mode!r} instead.",
+                f"The envs have render_mode={self.render_mode!r}. Make them with render_mode={mode!r} instead.",
                 stacklevel=2,
             )
             return None
         images = self.get_images()
-        return np.concatenate(images, axis=1) if isinstance(images[0], np.ndarray) else None
+        if not isinstance(images[0], np.ndarray):
+            return None
+        picture: Array = np.concatenate(images, axis=1)
+        if not shows_pictures:
+            return picture
+        self._window.show(picture)
+        return None
+
+    @functools.cached_property
+    def _window(self) -> Window:
+        return Window(self.metadata.get("render_fps") or 30)
 
     @property
     def unwrapped(self) -> VecEnv:
+        """The innermost vector env."""
         return self
 
     def _indices(self, indices: Indices) -> list[int]:

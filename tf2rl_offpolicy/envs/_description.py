@@ -15,7 +15,7 @@ from tf2rl_offpolicy.envs._wrapper_statistics import NORMALIZERS, clip_of
 
 # Wrappers that change no observation, action or reward.
 HARMLESS_WRAPPERS = {
-    *("Monitor", "VecMonitor", "Recorder", "RecordEpisodeStatistics"),
+    *("Monitor", "VecMonitor", "Recorder", "RecordEpisodeStatistics", "VecVideoRecorder", "VecCheckNan"),
     *("OrderEnforcing", "PassiveEnvChecker", "TimeLimit"),
 }
 _LONGEST_LIST = 1024

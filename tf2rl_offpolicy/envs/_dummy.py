@@ -22,7 +22,7 @@ def require_factories(env_fns: object) -> None:
 
 
 class DummyVecEnv(MemberVecEnv):
-    """A vector env in this process. It is the faster kind unless a step takes milliseconds."""
+    """A vector env in this process, with the list ``envs``. It is the faster kind unless a step takes milliseconds."""
 
     def __init__(self, env_fns: Sequence[EnvFactory]) -> None:
         require_factories(env_fns)

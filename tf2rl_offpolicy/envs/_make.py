@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import importlib.util
+import inspect
 import math
 import random
 import re
@@ -14,7 +15,7 @@ from typing import Any
 
 import gymnasium as gym
 import numpy as np
-from gymnasium.envs.registration import EnvSpec
+from gymnasium.envs.registration import EnvSpec, load_env_creator
 
 from tf2rl_offpolicy._errors import MissingExtraError, UsageError, import_extra, missing_extra
 from tf2rl_offpolicy._settings import checked, integer
@@ -80,13 +81,31 @@ def _refuse_new_mujoco(env_id: str, error: AssertionError) -> None:
         ) from error
 
 
-def make_env(env_id: str, **kwargs: Any) -> Env:
-    """Like ``gym.make``, but it imports the env's package, or says what to install."""
+def _can_draw(env_id: str) -> bool:
+    """Whether the env's class takes ``render_mode="rgb_array"``, and its id does not choose a mode."""
+    spec = gym.registry.get(env_id)
+    if spec is None or spec.entry_point is None or "render_mode" in spec.kwargs:
+        return False
+    creator = load_env_creator(spec.entry_point) if isinstance(spec.entry_point, str) else spec.entry_point
+    metadata = getattr(creator, "metadata", None)
+    if not isinstance(metadata, dict) or "rgb_array" not in metadata.get("render_modes", ()):
+        return False
+    parameters = inspect.signature(creator).parameters.values()
+    return any(each.name == "render_mode" or each.kind is each.VAR_KEYWORD for each in parameters)
+
+
+def make_env(env_id: str, *, prefer_pictures: bool = False, **kwargs: Any) -> Env:
+    """Like ``gym.make``, but it imports the env's package, or says what to install.
+
+    With ``prefer_pictures``, the default render mode is ``"rgb_array"`` if the env has that one.
+    """
     if is_atari(env_id):
         ale = import_extra("ale_py", "atari", env_id)
         ale.ALEInterface.setLoggerMode(ale.LoggerMode.Error)  # The env sets this too late to hide the banner.
     robotic = _ROBOTICS.match(env_id.rpartition(":")[2])
     try:
+        if prefer_pictures and _can_draw(env_id):
+            kwargs.setdefault("render_mode", "rgb_array")
         return gym.make(env_id, **kwargs)
     except gym.error.DependencyNotInstalled as error:
         for extra in ("box2d", "mujoco"):
@@ -108,7 +127,7 @@ def as_vec_env(env: Any, *, monitor: bool) -> VecEnv:
     if isinstance(env, gym.vector.VectorEnv):
         return GymnasiumVecEnv(env)
     if isinstance(env, str):
-        env = make_env(env)
+        env = make_env(env, prefer_pictures=True)
     require_gymnasium(env)
     if monitor and not any(isinstance(layer, Monitor) for layer in chain(env)):
         env = Monitor(env)
@@ -163,7 +182,7 @@ def make_vec_env(
     require_env_maker(env_id)
     if wrapper_kwargs and not wrapper_class:
         raise UsageError("wrapper_kwargs has no effect without a wrapper_class.")
-    create = functools.partial(make_env, env_id) if isinstance(env_id, str) else env_id
+    create = functools.partial(make_env, env_id, prefer_pictures=True) if isinstance(env_id, str) else env_id
 
     def make(rank: int) -> Env:
         env = create(**(env_kwargs or {}))

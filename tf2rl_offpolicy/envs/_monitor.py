@@ -239,15 +239,19 @@ class Monitor(gym.Wrapper[Any, Any, Any, Any]):
         self._in_episode = False
 
     def get_total_steps(self) -> int:
+        """``total_steps``, the count of all steps."""
         return self.total_steps
 
     def get_episode_rewards(self) -> list[float]:
+        """Each finished episode's return."""
         return self._log.episodes[:, 0].tolist()
 
     def get_episode_lengths(self) -> list[int]:
+        """Each finished episode's length."""
         return self._log.episodes[:, 1].astype(int).tolist()
 
     def get_episode_times(self) -> list[float]:
+        """The seconds after which each episode ended."""
         return self._log.episodes[:, 2].tolist()
 
 

@@ -132,7 +132,7 @@ def _stop(connections: list[Connection], processes: list[Any]) -> None:
 
 
 class SubprocVecEnv(MemberVecEnv):
-    """A vector env with one process per env, for envs whose steps are slow.
+    """A vector env with one of its ``processes`` for each env, for envs whose steps are slow.
 
     ``env_fns`` are sent with cloudpickle, so lambdas and classes from the main script work, and the script
     needs no ``if __name__ == "__main__"``. ``start_method`` is multiprocessing's; the default is ``"spawn"``.

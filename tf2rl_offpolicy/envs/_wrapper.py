@@ -71,6 +71,28 @@ class VecEnvWrapper(VecEnv):
         self.venv.set_options(options)
 
     @property
+    def render_mode(self) -> str | None:
+        return self.venv.render_mode
+
+    @render_mode.setter
+    def render_mode(self, mode: str | None) -> None:
+        self.venv.render_mode = mode
+
+    @property
+    def metadata(self) -> dict[str, Any]:
+        return self.venv.metadata
+
+    @metadata.setter
+    def metadata(self, metadata: dict[str, Any]) -> None:
+        self.venv.metadata = metadata
+
+    def get_images(self) -> list[Any]:
+        return self.venv.get_images()
+
+    def render(self, mode: str | None = None) -> Array | None:
+        return self.venv.render(mode)
+
+    @property
     def unwrapped(self) -> VecEnv:
         return self.venv.unwrapped
 

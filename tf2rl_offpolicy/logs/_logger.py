@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import collections
+import functools
 import os
-import sys
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -12,25 +12,30 @@ from typing import Any
 import numpy as np
 
 from tf2rl_offpolicy._errors import UsageError, suggest
-from tf2rl_offpolicy.logs._tensorboard import HParam, Image, TensorBoardWriter
+from tf2rl_offpolicy._settings import checked, integer
+from tf2rl_offpolicy.logs._tensorboard import Figure, HParam, Image, TensorBoardOutputFormat
 from tf2rl_offpolicy.logs._video import Video
 from tf2rl_offpolicy.logs._writers import (
-    CsvWriter,
-    JsonWriter,
-    TableFileWriter,
-    TableWriter,
+    CSVOutputFormat,
+    HumanOutputFormat,
+    JSONOutputFormat,
+    KVWriter,
+    SeqWriter,
     Writer,
     scalar,
 )
 from tf2rl_offpolicy.state._files import PathLike, local, naming
 from tf2rl_offpolicy.state._tree import ARRAY_KINDS, State
 
-_IN_FOLDER: dict[str, Callable[[Path], Writer]] = {
-    "log": TableFileWriter,
-    "csv": CsvWriter,
-    "json": JsonWriter,
-    "tensorboard": TensorBoardWriter,
+DEBUG, INFO, WARN, ERROR, DISABLED = 10, 20, 30, 40, 50
+
+# By format: its class, and the name of its file, with a place for a suffix.
+_IN_FILES: dict[str, tuple[Callable[[Path], Writer], str]] = {
+    "log": (HumanOutputFormat, "log{}.txt"),
+    "csv": (CSVOutputFormat, "progress{}.csv"),
+    "json": (JSONOutputFormat, "progress{}.json"),
 }
+_FORMATS = ("stdout", *_IN_FILES, "tensorboard")
 
 Exclude = str | Sequence[str] | None
 ONLY_TENSORBOARD: Exclude = ("stdout", "log", "csv", "json")
@@ -42,11 +47,20 @@ class _Values(dict[str, Any]):
 
 
 class Logger:
-    """Make one with ``configure``. A model's is ``model.logger``."""
+    """Collects values by key, and writes them together. Make one with ``configure``. A model's is ``model.logger``.
 
-    def __init__(self, folder: PathLike | None, output_formats: Sequence[Writer]) -> None:
+    Attributes:
+        dir (str): The folder, or None. ``get_dir()`` gives it too.
+        output_formats (list): A writer for each format. ``close()`` closes their files.
+        recorded (dict): What has been recorded since the last dump, with its ``name_to_count`` and
+            ``name_to_excluded``.
+        latest (Callable): Gives the values that a model has ready, which ``name_to_value`` adds.
+        level (int): As ``set_level`` has set it.
+    """
+
+    def __init__(self, folder: PathLike | None, output_formats: Sequence[KVWriter]) -> None:
         self.dir = None if folder is None else os.fspath(folder)
-        self.output_formats = list(output_formats)
+        self.output_formats, self.level = list(output_formats), INFO
         self.recorded: dict[str, Any] = _Values()
         self.latest: Callable[[], Mapping[str, Any]] = dict  # Gives the values that a model has ready.
         self.name_to_count: collections.Counter[str] = collections.Counter()
@@ -64,7 +78,10 @@ class Logger:
         return self.recorded
 
     def record(self, key: str, value: Any, exclude: Exclude = None) -> None:
-        """Set ``key`` for the next dump. ``exclude`` names formats that are not to show it."""
+        """Set ``key`` for the next dump. ``exclude`` names formats that are not to show it.
+
+        An array becomes a histogram in TensorBoard.
+        """
         self.recorded[key] = value
         self.name_to_excluded[key] = (
             () if exclude is None else (exclude,) if isinstance(exclude, str) else tuple(exclude)
@@ -78,11 +95,10 @@ class Logger:
             self.record(key, mean + (float(value) - mean) / self.name_to_count[key], exclude)
 
     def dump(self, step: int = 0) -> None:
-        values, excluded = self.recorded, self.name_to_excluded
+        """Write what has been recorded, and forget it."""
         try:
-            for writer in self.output_formats:
-                if shown := {k: v for k, v in values.items() if writer.format not in excluded.get(k, ())}:
-                    writer.write(shown, step)
+            for writer in self.output_formats if self.level < DISABLED else ():
+                writer.write(self.recorded, self.name_to_excluded, step)
         except OSError:
             self.has_lost_row = True
             raise
@@ -94,12 +110,21 @@ class Logger:
         self.name_to_excluded.clear()
         self.name_to_count.clear()
 
-    def log(self, *args: Any) -> None:
-        """A line of text, for the formats ``stdout`` and ``log``."""
-        for writer in self.output_formats:
-            writer.write_text(" ".join(map(str, args)))
+    def log(self, *args: Any, level: int = INFO) -> None:
+        """A line of text, for ``stdout`` and ``log``. ``debug``, ``info``, ``warn`` and ``error`` set its level."""
+        if level >= self.level:
+            for writer in self.output_formats:
+                if isinstance(writer, SeqWriter):
+                    writer.write_sequence(list(map(str, args)))
 
-    info = warn = error = log
+    debug = functools.partialmethod(log, level=DEBUG)
+    info = functools.partialmethod(log, level=INFO)
+    warn = functools.partialmethod(log, level=WARN)
+    error = functools.partialmethod(log, level=ERROR)
+
+    def set_level(self, level: int) -> None:
+        """Drop lines below ``DEBUG``, ``INFO``, ``WARN`` or ``ERROR``. At ``DISABLED``, dumps are dropped too."""
+        self.level = checked("level", level, integer())
 
     def get_dir(self) -> str | None:
         return self.dir
@@ -128,16 +153,16 @@ class Logger:
             self.record(key, _unpacked(value), exclude)
             self.name_to_count[key] = count
         for writer in self.output_formats:
-            if writer.format in state["writers"]:
+            if isinstance(writer, Writer) and writer.format in state["writers"]:
                 writer.set_state(state["writers"][writer.format])
 
 
 def chart(logger: Logger, values: Mapping[str, Any], step: int) -> None:
     """Write ``values`` to TensorBoard alone, at once, and leave what has been recorded for the next dump."""
     for writer in logger.output_formats:
-        if writer.format == TensorBoardWriter.format:
+        if isinstance(writer, TensorBoardOutputFormat) and logger.level < DISABLED:
             try:
-                writer.write(values, step)
+                writer.write_values(values, step)
             except OSError:
                 logger.has_lost_row = True
                 raise
@@ -145,6 +170,7 @@ def chart(logger: Logger, values: Mapping[str, Any], step: int) -> None:
 
 def _packed(value: Any) -> Any:
     """A recorded value as state. What no format can show becomes None."""
+    value = value.image() if isinstance(value, Figure) else value
     if isinstance(value, HParam):
         return {
             "hparams": value.plain_values(),
@@ -181,17 +207,22 @@ def configure(folder: PathLike | None = None, format_strings: Sequence[str] | No
     """
     if format_strings is None:
         format_strings = ["stdout"] if folder is None else ["stdout", "log", "csv"]
+    names = dict.fromkeys([format_strings] if isinstance(format_strings, str) else format_strings)
     folder = None if folder is None else local(folder)
-    writers: list[Writer] = []
-    for name in dict.fromkeys([format_strings] if isinstance(format_strings, str) else format_strings):
-        if name == "stdout":
-            writers.append(TableWriter(lambda: sys.stdout))
-        elif name not in _IN_FOLDER:
-            raise UsageError(f"There is no log format {name!r}. {suggest(name, ['stdout', *_IN_FOLDER])}")
-        elif folder is None:
-            raise UsageError(f"The log format {name!r} needs a folder.")
-        else:
-            with naming(folder):
-                folder.mkdir(parents=True, exist_ok=True)
-            writers.append(_IN_FOLDER[name](folder))
-    return Logger(folder, writers)
+    return Logger(folder, [make_output_format(name, folder) for name in names if name])
+
+
+def make_output_format(_format: str, log_dir: PathLike | None, log_suffix: str = "") -> Writer:
+    """The writer of a format, by its name. ``log_suffix`` goes into the name of its file."""
+    if _format not in _FORMATS:
+        raise UsageError(f"There is no log format {_format!r}. {suggest(_format, _FORMATS)}")
+    if _format == "stdout":
+        return HumanOutputFormat()
+    if log_dir is None:
+        raise UsageError(f"The log format {_format!r} needs a folder.")
+    if _format == "tensorboard":
+        return TensorBoardOutputFormat(log_dir)
+    with naming(folder := local(log_dir)):
+        folder.mkdir(parents=True, exist_ok=True)
+    make, name = _IN_FILES[_format]
+    return make(folder / name.format(log_suffix))

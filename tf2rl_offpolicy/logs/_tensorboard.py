@@ -6,6 +6,7 @@ import contextlib
 import dataclasses
 import re
 import secrets
+import sys
 import time
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -16,7 +17,7 @@ import numpy as np
 from tf2rl_offpolicy._errors import UsageError
 from tf2rl_offpolicy.logs._video import Video, as_bytes, gif
 from tf2rl_offpolicy.logs._writers import Writer, scalar
-from tf2rl_offpolicy.state._files import cut, naming, sync
+from tf2rl_offpolicy.state._files import PathLike, cut, local, naming, sync
 from tf2rl_offpolicy.state._tree import State
 
 _OURS = re.compile(r"events\.out\.tfevents\.(\d+)\.tf2rl_offpolicy\.(\d+)\.\w+")
@@ -45,14 +46,68 @@ class Image:
     dataformats: str = "HWC"
 
 
-class TensorBoardWriter(Writer):
+@dataclasses.dataclass
+class Figure:
+    """A Matplotlib figure to record. With ``close``, pyplot lets go of it at once, and it can still be drawn."""
+
+    figure: Any
+    close: bool = True
+
+    def __post_init__(self) -> None:
+        if self.close and (pyplot := sys.modules.get("matplotlib.pyplot")):
+            pyplot.close(self.figure)
+
+    def image(self) -> Image:
+        from matplotlib.backends.backend_agg import FigureCanvasAgg
+
+        own_canvas = self.figure.canvas
+        canvas: Any = FigureCanvasAgg(self.figure)
+        canvas.draw()
+        self.figure.set_canvas(own_canvas)
+        return Image(np.array(canvas.buffer_rgba())[..., :3])
+
+
+class _SummaryWriter:
+    """The common methods of PyTorch's ``SummaryWriter``. Each writes at once, so there is nothing to flush."""
+
+    def __init__(self, output: Writer) -> None:
+        self._output = output
+
+    def add_scalar(self, tag: str, value: Any, global_step: int | None = None) -> None:
+        self._output.write_values({tag: value}, global_step or 0)
+
+    add_text = add_histogram = add_scalar
+
+    def add_image(
+        self, tag: str, image: Any, global_step: int | None = None, *, dataformats: str = "CHW"
+    ) -> None:
+        self.add_scalar(tag, Image(image, dataformats), global_step)
+
+    def add_figure(self, tag: str, figure: Any, global_step: int | None = None, close: bool = True) -> None:
+        self.add_scalar(tag, Figure(figure, close), global_step)
+
+    def flush(self) -> None: ...
+
+
+class TensorBoardOutputFormat(Writer):
+    """The format ``tensorboard``.
+
+    Its ``writer`` has ``add_scalar``, ``add_text``, ``add_histogram``, ``add_image``, ``add_figure`` and ``flush``.
+    """
+
     format = "tensorboard"
 
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
+    def __init__(self, folder: PathLike) -> None:
+        self.folder = folder = local(folder)
+        with naming(folder):
+            folder.mkdir(parents=True, exist_ok=True)
         self._records: Any = None
         self._path = folder
         self._mark = secrets.token_hex(4)  # Ends this run's file names. A resume touches no other files.
+
+    @property
+    def writer(self) -> _SummaryWriter:
+        return _SummaryWriter(self)
 
     def _files(self) -> list[Path]:
         return [path for path in self.folder.glob("events.*") if path.suffix == f".{self._mark}"]
@@ -86,7 +141,7 @@ class TensorBoardWriter(Writer):
         number = max((int(match[2]) for match in found), default=0) + 1
         return self.folder / f"events.out.tfevents.{second}.tf2rl_offpolicy.{number:05d}.{self._mark}"
 
-    def write(self, values: Mapping[str, Any], step: int) -> None:
+    def write_values(self, values: Mapping[str, Any], step: int) -> None:
         from tensorboard.compat.proto.summary_pb2 import Summary
 
         summary = Summary()
@@ -136,6 +191,7 @@ def _rich_summary(tag: str, value: Any) -> bytes:
             summary.value.add(tag=name, simple_value=number)
         return summary.SerializeToString()
     summary = Summary()
+    value = value.image() if isinstance(value, Figure) else value
     if isinstance(value, Image):
         if sorted(value.dataformats) not in (["C", "H", "W"], ["H", "W"]):
             raise UsageError(f"dataformats must be 'HWC', 'CHW' or 'HW', but is {value.dataformats!r}.")
@@ -167,16 +223,20 @@ def _rich_summary(tag: str, value: Any) -> bytes:
     return summary.SerializeToString()
 
 
+def latest_run(root: Path, name: str) -> int:
+    """The highest N of the folders ``root/name_N``, or 0."""
+    first = root / f"{name}_1"  # The name may have folders in it.
+    pattern = rf"{re.escape(first.name[:-1])}(\d+)"
+    found = (re.fullmatch(pattern, path.name) for path in first.parent.glob("*"))
+    return max((int(match[1]) for match in found if match), default=0)
+
+
 def run_folder(root: Path, name: str, new: bool) -> Path:
     """``root/name_N``: a new folder, or else the latest."""
     with naming(root):
         root.mkdir(parents=True, exist_ok=True)
         while True:
-            found = (
-                re.fullmatch(rf"{re.escape(Path(name).name)}_(\d+)", path.name)
-                for path in (root / name).parent.glob("*")
-            )
-            latest = max((int(match[1]) for match in found if match), default=0)
+            latest = latest_run(root, name)
             if latest and not new:
                 return root / f"{name}_{latest}"
             try:

@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import io
 import itertools
 from collections.abc import Iterable
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from tf2rl_offpolicy._errors import UsageError
+from tf2rl_offpolicy._errors import UsageError, import_extra
 from tf2rl_offpolicy._settings import checked, positive
 from tf2rl_offpolicy._spaces import Array
 from tf2rl_offpolicy.envs._base import VecEnv
+from tf2rl_offpolicy.state._files import naming, partial_path
 
 _CHANNELS = (1, 3, 4)
 _FASTEST_GIF = 50  # Frames a second. Browsers slow a faster one down to 10.
@@ -71,8 +74,37 @@ def gif(frames: Iterable[Array], fps: float) -> bytes:
     return file.getvalue()
 
 
+def write_mp4(frames: Iterable[Array], fps: float, out: Path) -> None:
+    ffmpeg, partial = import_extra("imageio_ffmpeg", "video", "An MP4"), partial_path(out.absolute())
+    writer = None
+    with naming(out), contextlib.ExitStack() as stack:
+        out.parent.mkdir(parents=True, exist_ok=True)
+        stack.callback(partial.unlink, missing_ok=True)
+        partial.touch()
+        for frame in frames:
+            height, width = frame.shape[:2]
+            padded = np.pad(frame[..., :3], ((0, height % 2), (0, width % 2), (0, 0)), "edge")  # For H.264.
+            if writer is None:
+                writer = ffmpeg.write_frames(
+                    str(partial),
+                    padded.shape[1::-1],
+                    "gray" if frame.shape[2] == 1 else "rgb24",
+                    fps=fps,
+                    macro_block_size=1,
+                    output_params=["-f", "mp4", "-movflags", "+faststart"],
+                )
+                stack.callback(writer.close)
+                writer.send(None)
+            writer.send(padded.tobytes())
+        assert writer
+        writer.close()
+        if not partial.stat().st_size:
+            raise OSError(f"ffmpeg could not write {out}.")
+        partial.replace(out)
+
+
 def require_pictures(env: VecEnv) -> None:
-    if env.get_attr("render_mode", 0)[0] != "rgb_array":
+    if env.render_mode != "rgb_array":
         raise UsageError("A video needs an env that was made with render_mode='rgb_array'.")
 
 
@@ -87,7 +119,7 @@ def picture(env: VecEnv) -> Array:
 
 
 def frame_rate(env: VecEnv) -> float:
-    return float(env.get_attr("metadata", 0)[0].get("render_fps") or 30)
+    return float(env.metadata.get("render_fps") or 30)
 
 
 class Clip:

@@ -12,8 +12,9 @@ import itertools
 import json
 import math
 import numbers
+import os
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -21,9 +22,11 @@ import numpy as np
 
 from tf2rl_offpolicy.state._files import (
     PARTIAL_SUFFIX,
+    PathLike,
     atomic_write,
     cut,
     keep_beside,
+    local,
     naming,
     set_aside,
     sync,
@@ -54,15 +57,39 @@ def _warn_of_gap(path: Path) -> None:
     warnings.warn(f"{path} has lost rows since the checkpoint, so its curve will have a gap.", stacklevel=2)
 
 
-class Writer(abc.ABC):
-    format: str
+class KVWriter:
+    """The base of an output format of your own, for ``Logger(folder, output_formats)``."""
 
-    @abc.abstractmethod
-    def write(self, values: Mapping[str, Any], step: int) -> None: ...
-
-    def write_text(self, text: str) -> None: ...
+    def write(
+        self, key_values: dict[str, Any], key_excluded: dict[str, tuple[str, ...]], step: int = 0
+    ) -> None:
+        """Write a dump. ``key_excluded`` has, for each key, the names of the formats that are not to show it."""
+        raise NotImplementedError
 
     def close(self) -> None: ...
+
+
+class SeqWriter:
+    """The base of an output format that takes the lines of ``Logger.log``."""
+
+    def write_sequence(self, sequence: list[str]) -> None:
+        """Write the words of one line."""
+        raise NotImplementedError
+
+
+class Writer(KVWriter, abc.ABC):
+    """A format of ours. It has a name, and a state from which a resumed run takes its file back."""
+
+    format: str
+
+    def write(
+        self, key_values: dict[str, Any], key_excluded: dict[str, tuple[str, ...]], step: int = 0
+    ) -> None:
+        if shown := {k: v for k, v in key_values.items() if self.format not in (key_excluded.get(k) or ())}:
+            self.write_values(shown, step)
+
+    @abc.abstractmethod
+    def write_values(self, values: Mapping[str, Any], step: int) -> None: ...
 
     def get_state(self) -> State:
         return {}
@@ -70,7 +97,7 @@ class Writer(abc.ABC):
     def set_state(self, state: State) -> None: ...
 
 
-def table(values: Mapping[str, Any]) -> str:
+def table(values: Mapping[str, Any], longest: int | None = None) -> str:
     """Keys such as ``time/fps`` are grouped under their first part."""
     rows, group = [], ""
     for key, value in sorted(_printable(values).items(), key=lambda item: item[0] if "/" in item[0] else ""):
@@ -78,26 +105,12 @@ def table(values: Mapping[str, Any]) -> str:
         if name and head != group:
             rows.append((f"{(group := head)}/", ""))
         text = f"{value:.4g}" if isinstance(value, float) else str(value)
-        rows.append((f"    {name}" if name else key, text))
+        rows.append((f"    {name[:longest]}" if name else key[:longest], text[:longest]))
     if not rows:
         return ""
     left, right = (max(map(len, column)) for column in zip(*rows, strict=True))
     rule = "-" * (left + right + 7)
     return "\n".join([rule, *(f"| {key:<{left}} | {text:<{right}} |" for key, text in rows), rule])
-
-
-class TableWriter(Writer):
-    format = "stdout"
-
-    def __init__(self, stream: Callable[[], TextIO]) -> None:
-        self._stream = stream
-
-    def write(self, values: Mapping[str, Any], step: int) -> None:
-        if text := table(values):
-            self.write_text(text)
-
-    def write_text(self, text: str) -> None:
-        print(text, file=self._stream(), flush=True)
 
 
 class Appender:
@@ -138,27 +151,51 @@ class Appender:
             _warn_of_gap(self.path)
 
 
-class TableFileWriter(Appender, Writer):
-    format = "log"
+class HumanOutputFormat(Writer, SeqWriter):
+    """Tables and lines of text: the format ``log`` in a named file, or ``stdout`` on an open one.
 
-    def __init__(self, folder: Path) -> None:
-        super().__init__(folder / "log.txt")
+    None is whatever ``sys.stdout`` is at the time. Keys and values are cut to ``max_length`` if that is given.
+    """
 
-    def write(self, values: Mapping[str, Any], step: int) -> None:
-        if text := table(values):
-            self.write_text(text)
+    def __init__(
+        self, filename_or_file: PathLike | TextIO | None = None, max_length: int | None = None
+    ) -> None:
+        target, self.max_length = filename_or_file, max_length
+        self._file = Appender(local(target)) if isinstance(target, (str, os.PathLike)) else None
+        self._stream: Any = None if self._file else target
+        self.format = "log" if self._file else "stdout"
 
-    def write_text(self, text: str) -> None:
-        self.append(text + "\n")
+    def write_values(self, values: Mapping[str, Any], step: int) -> None:
+        if text := table(values, self.max_length):
+            self.write_sequence([text])
+
+    def write_sequence(self, sequence: list[str]) -> None:
+        if self._file:
+            self._file.append(" ".join(sequence) + "\n")
+        else:
+            print(*sequence, file=self._stream, flush=True)
+
+    def close(self) -> None:
+        if self._file:
+            self._file.close()
+
+    def get_state(self) -> State:
+        return self._file.get_state() if self._file else {}
+
+    def set_state(self, state: State) -> None:
+        if self._file:
+            self._file.set_state(state)
 
 
-class JsonWriter(Appender, Writer):
+class JSONOutputFormat(Appender, Writer):
+    """The format ``json``: a line for each dump."""
+
     format = "json"
 
-    def __init__(self, folder: Path) -> None:
-        super().__init__(folder / "progress.json")
+    def __init__(self, filename: PathLike) -> None:
+        super().__init__(local(filename))
 
-    def write(self, values: Mapping[str, Any], step: int) -> None:
+    def write_values(self, values: Mapping[str, Any], step: int) -> None:
         plain = {
             k: None if isinstance(v, float) and not math.isfinite(v) else v
             for k, v in _printable(values).items()
@@ -166,13 +203,13 @@ class JsonWriter(Appender, Writer):
         self.append(json.dumps(plain) + "\n")
 
 
-class CsvWriter(Writer):
-    """A new key adds a column, and the file is then written anew."""
+class CSVOutputFormat(Writer):
+    """The format ``csv``: a row for each dump. A new key adds a column, and the file is then written anew."""
 
     format = "csv"
 
-    def __init__(self, folder: Path) -> None:
-        self.path = folder / "progress.csv"
+    def __init__(self, filename: PathLike) -> None:
+        self.path = local(filename)
         self._keys: list[str] = []
         self._rows = 0
         self._waiting: list[
@@ -192,7 +229,7 @@ class CsvWriter(Writer):
             out.write(csv_lines(((row + [""] * width)[:width] for row in rows), escape=False).encode())
         self._keys, self._rows = keys, len(rows)
 
-    def write(self, values: Mapping[str, Any], step: int) -> None:
+    def write_values(self, values: Mapping[str, Any], step: int) -> None:
         if values := _printable(values):
             self._waiting.append(values)
             self._flush()

@@ -33,7 +33,7 @@ _V_FORM_TAGS = {
 
 
 class DQN(OffPolicyAlgorithm, algorithm="DQN"):
-    """Deep Q-learning, for Discrete actions, with Stable-Baselines3's defaults: plain target, no dueling."""
+    """Deep Q-learning, for discrete actions, with Stable-Baselines3's defaults: plain target, no dueling."""
 
     _positional = (
         *(*COMMON_POSITIONAL, *_REPLAY, "target_update_interval"),
@@ -88,7 +88,11 @@ class _SoftModel(OffPolicyAlgorithm):
 
 
 class SAC(_SoftModel, algorithm="SAC"):
-    """Soft Actor-Critic, for Box or Discrete actions: twin critics and a learned entropy coefficient."""
+    """Soft Actor-Critic, for any actions: twin critics and a learned entropy coefficient.
+
+    Like ``TQC`` and ``CrossQ``, it has ``alpha``, the entropy coefficient as it is now; ``log_ent_coef``, its variable;
+    and ``target_entropy``, the entropy that it aims at.
+    """
 
     _positional = _OF_SAC
 

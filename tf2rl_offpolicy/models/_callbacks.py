@@ -12,9 +12,21 @@ from tf2rl_offpolicy.training._progress import ProgressBar
 
 
 class BaseCallback(abc.ABC):
-    """Override the methods with an underscore. A false result of ``_on_step``, other than None, stops a run.
+    """Override ``_on_step``, and any of ``_init_callback``, ``_on_training_start``, ``_on_rollout_start``,
+    ``_on_rollout_end`` and ``_on_training_end``.
 
-    To have your own attributes survive a resume, override ``get_state`` and ``set_state``.
+    A false result of ``_on_step``, other than None, stops the run, after the step is stored. To have your own
+    attributes survive a resume, override ``get_state`` and ``set_state``. Whoever drives a callback calls
+    ``init_callback``, ``on_training_start``, ``on_rollout_start``, ``on_step``, ``on_rollout_end``,
+    ``on_training_end``, ``update_locals`` and ``update_child_locals``.
+
+    Attributes:
+        model (OffPolicyAlgorithm): The model, with its ``training_env``, ``logger`` and ``num_timesteps``.
+        n_calls (int): The steps that this callback has seen.
+        locals (dict): ``self``, ``actions``, ``buffer_actions``, ``new_obs``, ``rewards``, ``dones``, ``infos``,
+            ``done`` (the last env's), ``env``, ``replay_buffer`` and ``total_timesteps``, among others. ``globals``
+            goes with it.
+        parent (BaseCallback): The callback that calls this one, or None.
     """
 
     model: Any

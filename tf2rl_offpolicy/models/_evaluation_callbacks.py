@@ -26,6 +26,11 @@ class EvalCallback(EventCallback):
     The results go to the log and to ``log_path/evaluations.npz``. A strictly better mean is saved as
     ``best_model_save_path/best_model.zip``, with its normaliser. With ``video``, TensorBoard also gets the
     first episode of each evaluation; ``eval_env`` then needs ``render_mode="rgb_array"``.
+
+    Attributes:
+        best_mean_reward (float): The best evaluation's mean return. ``last_mean_reward`` is the latest's.
+        evaluations_timesteps (list): Each evaluation's step. ``evaluations_results``, ``evaluations_length`` and
+            ``evaluations_successes`` have its episodes' returns, lengths and successes.
     """
 
     _kept = (
@@ -169,6 +174,8 @@ class StopTrainingOnNoModelImprovement(_EvalChild):
     """As ``callback_after_eval``: stops after more than this many evaluations in a row with no new best.
 
     The first ``min_evals`` evaluations do not count.
+
+    ``no_improvement_evals`` is the count since ``last_best_mean_reward``.
     """
 
     _kept = ("last_best_mean_reward", "no_improvement_evals")

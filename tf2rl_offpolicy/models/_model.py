@@ -39,6 +39,7 @@ from tf2rl_offpolicy.state import _archive
 from tf2rl_offpolicy.state._checkpoints import find_model, read_model
 from tf2rl_offpolicy.state._files import PathLike, local
 from tf2rl_offpolicy.trainer import _defaults, _model_file, _offline, _portable, _training
+from tf2rl_offpolicy.trainer._from_sb3 import as_our_file
 from tf2rl_offpolicy.trainer._own_loop import OwnLoop
 from tf2rl_offpolicy.trainer._trainer import Trainer
 from tf2rl_offpolicy.training._cloning import clone
@@ -59,7 +60,24 @@ _OF_TRAINER = ("observation_space", "action_space", "eval_env")  # Attributes th
 
 
 class OffPolicyAlgorithm:
-    """The base class of every model, such as ``DQN``, ``SAC`` and ``IQL``. Its settings are attributes."""
+    """The base class of every model. Make one by ``SAC(policy, env, **settings)``, and likewise the others.
+
+    ``env`` is a Gymnasium id, an env, a vector env of this package or of Gymnasium, or None with ``observation_space``
+    and ``action_space``. ``preset="auto"`` starts from settings that suit the env. ``_init_setup_model=False`` leaves
+    building to ``setup_model()``.
+
+    Every setting is an attribute. Setting one takes effect at once, and those that shape the model refuse. Changes in
+    place take effect too, and are saved: ``model.action_noise.sigma = 0``, or ``trainable = False`` on any layer.
+
+    Attributes:
+        num_timesteps (int): The env steps so far. ``n_updates`` and ``n_envs`` are counters too.
+        env (VecEnv): The training env. ``eval_env``, ``observation_space`` and ``action_space`` go with it.
+        replay_buffer (ReplayBuffer): Replay.
+        logger (Logger): The log.
+        q_net (keras.Model): Or ``actor``, ``critic`` and ``value``. ``critic`` holds all critics, along a leading axis.
+        policy_class (type): The kind of policy. ``policy_base`` is the family in which its name was looked up.
+        ep_info_buffer (deque): The last ``stats_window_size`` episodes. ``ep_success_buffer`` has their successes.
+    """
 
     _name: ClassVar[str]  # The algorithm's, in the registry.
     _positional: ClassVar[tuple[str, ...]] = COMMON_POSITIONAL
@@ -108,6 +126,10 @@ class OffPolicyAlgorithm:
             policy, env, policy_base, preset = settings.pop("policy"), None, None, None
             observation_space, action_space = settings.pop("observation_space"), settings.pop("action_space")
         settings.update(_policies.resolve(policy, policy_base, settings.get("policy_kwargs")))
+        if "use_sde" in settings["policy_kwargs"]:  # Stable-Baselines3 takes it there too.
+            inner = settings["policy_kwargs"].pop("use_sde")
+            if settings.setdefault("use_sde", inner) != inner:
+                raise UsageError("use_sde is given twice, with another value in policy_kwargs. Give it once.")
         self._policy_base = policy_base
         self._trainer = Trainer(
             self._name,
@@ -172,13 +194,23 @@ class OffPolicyAlgorithm:
     ) -> Self:
         """Train for ``total_timesteps`` env steps, and return the model.
 
-        The log is dumped every ``log_interval`` episodes. With ``checkpoint_path``, the whole state is saved
-        there every ``checkpoint_freq`` steps, and the same call again resumes; ``total_timesteps`` is then
-        the run's total, unless ``reset_num_timesteps`` is False. ``strict_resume`` refuses an env that could not be
-        restored exactly. ``resume_despite`` accepts a changed ``"env"`` or ``"prefill"``, or ``"lost_replay"``.
-        With ``actors``, a number or an ``Actors``, Dask workers play copies of the env, and this process learns.
-        ``keep_best`` holds trials of greedy episodes in the training env, and ends with the best weights.
-        Half of each batch comes from ``log``, or from the one that the model was last given, unless it is False.
+        Args:
+            callback: A ``BaseCallback``, a list of them, or ``f(locals, globals)``.
+            log_interval: Episodes between dumps of the log.
+            reset_num_timesteps: False keeps the counters, the open episodes and the TensorBoard run. Schedules
+                then span the old steps and the new.
+            eval_env: With ``eval_freq``, ``n_eval_episodes`` (5) and ``eval_log_path``, adds an ``EvalCallback``. It
+                is optional for a model that has ``create_eval_env=True``.
+            replay_wrapper: Takes the buffer, and returns a substitute with
+                ``add(obs, action, reward, next_obs, done, info)``, and optionally ``sample``.
+            checkpoint_path: The whole state is saved there, and the same call again resumes. ``total_timesteps`` is
+                then the run's total, unless ``reset_num_timesteps`` is False.
+            checkpoint_freq: Env steps between checkpoints (10,000), besides the first and the last. None: only those.
+            strict_resume: Refuse, instead of warning, where a resume would not be exact.
+            resume_despite: Accept a changed ``"env"``, ``"code"`` or ``"prefill"``, or ``"lost_replay"``; or a list.
+            actors: A number or an ``Actors``. Dask workers play copies of the env, and this process learns.
+            keep_best: Hold trials of greedy episodes in the training env, and end with the best weights.
+            log: Half of each batch comes from it. None keeps the model's last one, and False drops that.
         """
         total = checked("total_timesteps", total_timesteps, integer())
         restart = checked("reset_num_timesteps", reset_num_timesteps, flag)
@@ -250,8 +282,9 @@ class OffPolicyAlgorithm:
     ) -> Self:
         """Learn from ``log`` alone, which is what ``read_log`` returns or any source of ``prefill``.
 
-        Each update counts as a step, for callbacks, schedules, logs and checkpoints. The share ``holdout`` of the log
-        is left out, for ``estimate_value`` to judge the policy on. The other arguments are ``learn``'s.
+        Each of ``n_updates`` (20,000) counts as a step, for callbacks, schedules, logs and checkpoints. The share
+        ``holdout`` (0.2) of the log is left out, for ``estimate_value`` to judge the policy on. The other arguments are
+        ``learn``'s.
         """
         folder = _learning.checkpoint_folder(checkpoint_path, checkpoint_freq)
         resume = Resume(folder, checkpoint_freq, strict_resume, resume_despite)
@@ -325,7 +358,8 @@ class OffPolicyAlgorithm:
         """Play and store, with no updates: ``n_steps`` steps if that is positive, else ``n_episodes``.
 
         ``train_freq``, in the form that the constructor takes, replaces both. The next call carries on in
-        mid-episode. ``replay_buffer`` is the model's own by default.
+        mid-episode. ``replay_buffer`` is the model's own by default. The result is
+        ``(episode_reward, episode_timesteps, n_episodes, continue_training)``.
         """
         if not self._trainer.is_own_env(env):
             self.set_env(env)
@@ -447,6 +481,7 @@ class OffPolicyAlgorithm:
         return self._trainer.env
 
     def get_vec_normalize_env(self) -> VecNormalize | None:
+        """The ``VecNormalize`` around the training env, or None."""
         return find_normalizer(self._trainer.env)
 
     @staticmethod
@@ -521,6 +556,7 @@ class OffPolicyAlgorithm:
 
         A path with no extension gets ``.zip``. ``exclude`` and ``include`` name settings and attributes, and
         ``include`` wins. Your own code (schedules, layers) is stored only with ``cloudpickle=True``.
+        ``include=["replay_buffer"]`` adds replay. Here and in ``load``, ``path`` may be a binary file object.
         """
         _saving.save(self, path, exclude, include, cloudpickle)
 
@@ -540,6 +576,8 @@ class OffPolicyAlgorithm:
     ) -> Self:
         """Load from ``path``, or else from ``path + ".zip"``. Further keywords override the saved settings.
 
+        The file is ours, a checkpoint or its folder, or a model that Stable-Baselines3 2.x saved. ``load_path`` is
+        another name for ``path``. An ``env`` without the saved normaliser gets it.
         ``custom_objects`` supplies your own code: by the name of its setting (``"learning_rate"``,
         ``"encoder"``), or a Keras layer by its class name. ``trusted=True`` instead unpickles what
         ``save(cloudpickle=True)`` stored, which can run any code, so use it only on files that you trust.
@@ -548,7 +586,7 @@ class OffPolicyAlgorithm:
             raise TypeError("load needs one path.")
         file = find_model(path if load_path is None else load_path)  # type: ignore[arg-type]
         refuse_unknown(cls._name, settings, _registry.algorithm_class(cls._name).config_class.fields())
-        data = read_model(file)
+        data = read_model(file := as_our_file(file, cls._name, env))
         if print_system_info:
             print(f"Saved by tf2rl_offpolicy {data.get('written_by')}. Loaded by {_saving.system_info()}.")
         overrides = {**settings, **({"device": device} if device else {})}
@@ -594,12 +632,15 @@ class OffPolicyAlgorithm:
         return model
 
     def load_parameters(self, load_path_or_dict: Any, exact_match: bool = True) -> None:
-        """Set weights from ``get_parameters()``'s dict or a saved model: all that are given, or none."""
+        """Set weights from ``get_parameters()``'s dict or a saved model: all that are given, or none.
+
+        ``set_parameters`` is another name for it.
+        """
         algorithm = self._trainer.run.algorithm
         if isinstance(load_path_or_dict, Mapping):
             algorithm.set_parameters(load_path_or_dict, exact_match)
             return
-        file = find_model(load_path_or_dict)
+        file = as_our_file(find_model(load_path_or_dict))
         data = read_model(file)
         with _archive.blaming(file):
             algorithm.set_parameters(data["saved"]["learner"]["algorithm"]["parameters"], exact_match)
@@ -660,7 +701,7 @@ class OffPolicyAlgorithm:
     @property
     def policy(self) -> Any:
         """The Keras model that acts, but with the ``predict`` of this model, as in Stable-Baselines3."""
-        return PolicyView(self._trainer.run.algorithm.policy.network, self.predict, self._parts())
+        return PolicyView(self._trainer.run.algorithm.policy.network, self, self._parts())
 
     @property
     def preset(self) -> Any:

@@ -11,7 +11,7 @@ from tf2rl_offpolicy.state._files import PathLike, local
 
 
 class EveryNTimesteps(EventCallback):
-    """Calls ``callback`` whenever ``n_steps`` more env steps have passed."""
+    """Calls ``callback`` whenever ``n_steps`` env steps have passed since ``last_time_trigger``."""
 
     _kept = ("last_time_trigger",)
 
@@ -38,7 +38,7 @@ class LogEveryNTimesteps(EveryNTimesteps):
 
 
 class StopTrainingOnMaxEpisodes(BaseCallback):
-    """Stops after ``max_episodes`` episodes for each env."""
+    """Stops after ``max_episodes`` episodes for each env. ``n_episodes`` is the count so far."""
 
     _kept = ("n_episodes",)
 

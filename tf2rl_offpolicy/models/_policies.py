@@ -7,12 +7,23 @@ from typing import Any, ClassVar
 
 from tf2rl_offpolicy._errors import UsageError, suggest
 from tf2rl_offpolicy._settings import checked, mapping, optional
+from tf2rl_offpolicy.serving import ActWrapper
 
 
 class BasePolicy:
-    """A kind of network. A subclass of a built-in one may preset ``policy_kwargs``, and goes by its name."""
+    """A kind of network. A subclass of a built-in one may preset ``policy_kwargs``, and goes by its name.
+
+    Observations may be Box, Discrete, MultiDiscrete or MultiBinary, or a Dict or Tuple of those. Discrete ones are
+    one-hot encoded. uint8 images are divided by 255, with channels first or last. A key that holds text must be left
+    out by ``observation_keys``.
+    """
 
     policy_kwargs: ClassVar[Mapping[str, Any]] = {}
+
+    @staticmethod
+    def load(path: Any, device: str = "cpu") -> ActWrapper:
+        """What ``model.policy.save`` wrote."""
+        return ActWrapper.load(path, device)
 
 
 class MlpPolicy(BasePolicy):
@@ -24,7 +35,7 @@ class LnMlpPolicy(BasePolicy):
 
 
 class CnnPolicy(BasePolicy):
-    """The Nature network on an image, then dense layers."""
+    """The Nature network on an image of at least 36 × 36, then dense layers."""
 
 
 class LnCnnPolicy(BasePolicy):
@@ -32,7 +43,10 @@ class LnCnnPolicy(BasePolicy):
 
 
 class MultiInputPolicy(BasePolicy):
-    """For Dict and Tuple observations: the Nature network on each image, joined with everything else."""
+    """For Dict and Tuple observations: the Nature network on each image, joined with everything else.
+
+    With ``normalize_images=False``, floats with three axes are images too.
+    """
 
 
 def _family(base: type[BasePolicy]) -> Iterator[type[BasePolicy]]:

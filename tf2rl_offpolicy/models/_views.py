@@ -6,15 +6,28 @@ from typing import Any
 
 import numpy as np
 
+from tf2rl_offpolicy._errors import UsageError
 from tf2rl_offpolicy._spaces import Array
 from tf2rl_offpolicy.algorithms._base import Algorithm
 
 
 class PolicyView:
-    """Passes for the Keras model ``network``. Its ``predict`` gives actions, and it has the model's ``parts``."""
+    """Passes for the Keras model ``network``. It has the ``parts`` of ``model``, and its ``predict`` and ``save``."""
 
-    def __init__(self, network: Any, predict: Any, parts: dict[str, Any]) -> None:
-        vars(self).update(parts, network=network, predict=predict)
+    def __init__(self, network: Any, model: Any, parts: dict[str, Any]) -> None:
+        vars(self).update(parts, network=network, predict=model.predict, trainer=model.trainer)
+
+    def save(self, path: Any, *args: Any, **kwargs: Any) -> None:
+        """What ``MlpPolicy.load`` opens. A name that ends in ``.keras`` or ``.h5`` gets the Keras model instead."""
+        if str(path).endswith((".keras", ".h5")):
+            self.network.save(path, *args, **kwargs)
+        elif self.trainer.run.normalizer or self.trainer.run.wrapper_normalizer:
+            raise UsageError(
+                "This policy has learned on normalised observations. Use model.save, or model.act.save for a policy "
+                "that takes raw ones."
+            )
+        else:
+            self.trainer.predictor.act().save(path, *args, **kwargs)
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:

@@ -36,7 +36,7 @@ class _TagFiles(Writer):
     def _open(self, tag: str) -> Appender:
         return Appender(self._folder / f"{urllib.parse.quote(tag.replace('/', '__'), safe=' ')}.csv")
 
-    def write(self, values: Mapping[str, Any], step: int) -> None:
+    def write_values(self, values: Mapping[str, Any], step: int) -> None:
         for tag, value in values.items():
             if (number := scalar(value)) is not None:
                 header = "" if tag in self._files else _HEADER
@@ -115,7 +115,7 @@ class Logger(Module):
             self.core_logger.set_state(self._loaded)
             for writer in self.core_logger.output_formats[self.console :]:
                 for values, step in self._held:
-                    writer.write(values, step)
+                    writer.write(values, {}, step)
             self._loaded, self._held = None, []
 
     def after_step(self, before: int) -> None:

@@ -12,7 +12,7 @@ from gymnasium import spaces
 
 from tf2rl_offpolicy._actions import Actions
 from tf2rl_offpolicy._errors import NonFiniteError, UsageError
-from tf2rl_offpolicy._settings import checked, fraction, integer, number, optional
+from tf2rl_offpolicy._settings import checked, flag, fraction, integer, number, optional
 from tf2rl_offpolicy._spaces import (
     Array,
     Leaves,
@@ -27,6 +27,7 @@ from tf2rl_offpolicy.replay import _transitions, _views
 from tf2rl_offpolicy.replay._history import History
 from tf2rl_offpolicy.replay._observations import Stacking
 from tf2rl_offpolicy.replay._priorities import Priorities
+from tf2rl_offpolicy.replay._sb3_form import ReplayBufferSamples
 from tf2rl_offpolicy.replay._storage import ONGOING, TERMINATED, TRUNCATED, Storage
 from tf2rl_offpolicy.replay._views import Batch
 from tf2rl_offpolicy.state._memory import room_for_replay
@@ -70,17 +71,34 @@ class ReplayBuffer:
     Without spaces, shapes and dtypes are those of the first transition. With an ``action_space``, ``add`` and
     ``sample`` have actions as a model stores them (in [-1, 1], or an index from 0), while ``to_arrays`` and
     ``prefill`` have them in env units.
+
+    The further arguments are Stable-Baselines3's, in which ``size`` is ``buffer_size``. Without
+    ``handle_timeout_termination``, a time limit is stored as a termination. ``device``, ``n_envs`` and
+    ``optimize_memory_usage`` are kept as attributes for a subclass: whatever they are, the ring is in host memory,
+    takes any number of envs, and holds each observation once.
     """
 
     def __init__(
         self,
-        size: int,
+        size: int | None = None,
         observation_space: Space | None = None,
         action_space: Space | None = None,
+        device: Any = "auto",
+        n_envs: int = 1,
+        optimize_memory_usage: bool = False,
+        handle_timeout_termination: bool = True,
         *,
+        buffer_size: int | None = None,
         seed: int | None = None,
     ) -> None:
-        self.buffer_size: int = checked("size", size, integer(1))
+        if size is not None and buffer_size is not None:
+            raise UsageError("size and buffer_size mean the same. Give one.")
+        self.buffer_size: int = checked("size", buffer_size if size is None else size, integer(1))
+        self.device, self.optimize_memory_usage = device, optimize_memory_usage
+        self.n_envs: int = checked("n_envs", n_envs, integer(1))
+        self.handle_timeout_termination = checked(
+            "handle_timeout_termination", handle_timeout_termination, flag
+        )
         self.observation_space, self.action_space = observation_space, action_space
         self._actions = None if action_space is None else Actions(action_space)
         self._rng = np.random.default_rng(checked("seed", seed, optional(integer())))
@@ -88,7 +106,9 @@ class ReplayBuffer:
         self._storage: Storage | None = None
         self._spare_bytes = 0  # Free memory at the time that the storage was made.
         self._longest_episode = math.inf  # In steps, by the env's time limit.
-        self.lane = 0  # Where `add` writes.
+        self.lanes: Sequence[
+            int
+        ] = ()  # Where `add` writes each env's step. Empty: in lane 0, 1, 2 and so on.
 
     def __len__(self) -> int:
         return self._storage.size if self._storage else 0
@@ -109,28 +129,66 @@ class ReplayBuffer:
 
     @property
     def full(self) -> bool:
+        """Whether it holds ``buffer_size`` transitions."""
         return len(self) == self.buffer_size
 
     def can_sample(self, batch_size: int) -> bool:
+        """Whether it holds that many transitions."""
         return len(self) >= batch_size
 
     def add(
         self,
         obs: Any,
         action: Any,
-        reward: float,
+        reward: Any,
         next_obs: Any,
-        done: bool,
-        info: Mapping[str, Any] | None = None,
+        done: Any,
+        info: Any = None,
         *,
         truncated: bool = False,
+        infos: Sequence[Mapping[str, Any]] | None = None,
     ) -> None:
         """Store a transition. ``done`` means terminated; for a time limit, pass ``truncated`` instead.
 
-        ``info["TimeLimit.truncated"]`` marks a time limit too, whatever ``done`` says.
+        ``info["TimeLimit.truncated"]`` marks a time limit too, whatever ``done`` says. With a list of infos
+        this is Stable-Baselines3's ``add(obs, next_obs, action, reward, done, infos)``, for a step of each env.
         """
+        if isinstance(info, (list, tuple)):
+            next_obs, action, reward, infos = action, reward, next_obs, info
+        if infos is None:
+            self._add(
+                self.lanes[0] if self.lanes else 0, obs, action, reward, next_obs, done, info, truncated
+            )
+            return
+        columns = [_by_env(each, len(infos)) for each in (obs, action, reward, next_obs, done)]
+        lanes = self.lanes if len(self.lanes) == len(infos) else range(len(infos))
+        for lane, *transition, each_info in zip(lanes, *columns, infos, strict=True):
+            self._add(lane, *transition, info=each_info, truncated=False)  # type: ignore[misc]
+
+    def extend(self, *columns: Any) -> None:
+        """``add`` for each row of its arguments."""
+        for row in zip(*columns, strict=True):
+            self.add(*row)
+
+    def reset(self) -> None:
+        """Forget every transition."""
+        self.set_state({"size": self.buffer_size, "rng": self._rng.bit_generator.state, "storage": None})
+
+    def _add(
+        self,
+        lane: int,
+        obs: Any,
+        action: Any,
+        reward: Any,
+        next_obs: Any,
+        done: Any,
+        info: Any,
+        truncated: bool,
+    ) -> None:
         storage = self._storage or self._create_storage(obs, action)
         observation, next_observation = self._as_leaves(obs), self._as_leaves(next_obs)
+        if self.action_space is not None and len(self.action_space.shape or ()) > 1:
+            action = as_array(action).ravel()  # Actions are held flat.
         action = _checked_array(action, storage.action.shape[1:], storage.action.dtype, "action")
         reward = _checked_array(reward, (), storage.reward.dtype, "reward").item()
         if self._actions and not self._actions.holds(action):
@@ -144,11 +202,36 @@ class ReplayBuffer:
             done, truncated = False, True
         ending = TERMINATED if done else TRUNCATED if truncated else ONGOING
         with self.rebuilding_on_interrupt():
-            self.store_row(self.lane, observation, action, reward, next_observation, ending, info)
+            self.store_row(lane, observation, action, reward, next_observation, ending, info)
 
-    def sample(self, batch_size: int) -> Samples:
-        """``(observations, actions, rewards, next_observations, dones)``."""
-        return self._samples(self.draw_rows(1, self._checked_size(batch_size), 0.0)[0])
+    def sample(self, batch_size: int, env: Any = ...) -> Any:
+        """``(observations, actions, rewards, next_observations, dones)``.
+
+        With an ``env``, even None, it is Stable-Baselines3's ``ReplayBufferSamples``. A ``VecNormalize``
+        normalises those.
+        """
+        rows = self.draw_rows(1, self._checked_size(batch_size), 0.0)[0]
+        if env is ... and not self.has_own_get_samples:
+            return self._samples(rows)
+        return self._get_samples(rows, None if env is ... else env)
+
+    def _get_samples(self, batch_inds: Array, env: Any = None) -> ReplayBufferSamples:
+        """The transitions at these indices. Subclasses of Stable-Baselines3's buffers call and override it."""
+        observations, actions, rewards, next_observations, dones = self._samples(
+            np.asarray(batch_inds, np.intp)
+        )
+        if env is not None:
+            observations, next_observations = (
+                env.normalize_obs(observations),
+                env.normalize_obs(next_observations),
+            )
+            rewards = env.normalize_reward(rewards).astype(np.float32)
+        actions = actions.reshape(len(actions), -1)
+        return ReplayBufferSamples(observations, actions, next_observations, dones[:, None], rewards[:, None])
+
+    @property
+    def has_own_get_samples(self) -> bool:
+        return getattr(self._get_samples, "__func__", None) is not ReplayBuffer._get_samples
 
     def to_arrays(self) -> dict[str, Array]:
         """A copy of every transition, env by env and oldest first, in the format that ``prefill`` takes."""
@@ -287,6 +370,8 @@ class ReplayBuffer:
     ) -> int:
         """Store one transition of ``lane``, whose leaves have no batch axis. Returns its row."""
         storage = self._storage or self._create_storage()
+        if ending == TRUNCATED and not self.handle_timeout_termination:
+            ending = TERMINATED
         return storage.add(lane, observation, action, reward, next_observation, ending)
 
     def ends_with_log(self) -> bool:
@@ -336,6 +421,18 @@ class ReplayBuffer:
         return Samples(observations, batch.action, batch.reward, next_observations, 1 - batch.discount)
 
 
+def _by_env(value: Any, count: int) -> list[Any]:
+    """The rows of a batch, or of a dict of batches. One env's values need no batch axis."""
+    if isinstance(value, Mapping):
+        columns = [_by_env(part, count) for part in value.values()]
+        return [dict(zip(value, row, strict=True)) for row in zip(*columns, strict=True)]
+    if count > 1 and as_array(value).shape[:1] != (count,):
+        raise UsageError(
+            f"add was given {count} infos, so each argument needs {count} rows, but one is {value!r}."
+        )
+    return list(value) if count > 1 else [value[0] if np.shape(value)[:1] == (1,) else value]
+
+
 def _checked_array(value: Any, shape: tuple[int, ...], dtype: np.dtype[Any], field: str) -> Array:
     """``value`` as an array of this shape and dtype, if that loses no more than a float's last digits."""
     array = as_array(value)
@@ -364,8 +461,9 @@ class PrioritizedReplayBuffer(ReplayBuffer):
         action_space: Space | None = None,
         *,
         seed: int | None = None,
+        **options: Any,
     ) -> None:
-        super().__init__(size, observation_space, action_space, seed=seed)
+        super().__init__(size, observation_space, action_space, seed=seed, **options)
         self._use_alpha(alpha)
 
     def _use_alpha(self, alpha: float) -> None:
@@ -376,12 +474,13 @@ class PrioritizedReplayBuffer(ReplayBuffer):
         """The exponent on priorities. It cannot be set, since the buffer holds only their powers."""
         return self._priorities.alpha
 
-    def sample(self, batch_size: int, beta: float = 0.4) -> PrioritizedSamples:  # type: ignore[override]
+    def sample(self, batch_size: int, beta: float = 0.4) -> PrioritizedSamples:
         """The fields of ``ReplayBuffer.sample``, then importance weights of at most 1, then indices."""
         rows, weights = self.draw_rows(1, self._checked_size(batch_size), checked("beta", beta, fraction))
         return PrioritizedSamples(*self._samples(rows), weights, rows)
 
     def update_priorities(self, idxes: Sequence[int] | Array, priorities: Sequence[float] | Array) -> None:
+        """Set the priorities of the indices that ``sample`` gave."""
         rows, values = np.array(idxes), np.asarray(priorities, np.float64)
         if rows.ndim != 1 or rows.shape != values.shape:
             raise UsageError(f"Give one priority per index, not {values.shape} for {rows.shape}.")

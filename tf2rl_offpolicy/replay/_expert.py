@@ -43,9 +43,12 @@ class ExpertDataset(Batching):
     Give either ``expert_path`` (an ``.npz`` file) or ``traj_data`` (a dict), with the fields ``obs``,
     ``actions`` (in env units), ``rewards``, ``episode_starts`` and ``episode_returns``. For Dict
     observations, ``obs`` is a dict, or the fields are ``obs.KEY``; likewise ``actions``.
-    A positive ``traj_limitation`` keeps that many episodes.
-    With ``randomize``, the split and each epoch are shuffled, by the seed of the model that
-    trains.
+    A positive ``traj_limitation`` keeps that many episodes. The share ``train_fraction`` of the rows trains, in
+    batches of ``batch_size``. With ``randomize``, the split and each epoch are shuffled, by the model's seed.
+
+    Attributes:
+        observations (numpy.ndarray): With ``actions``, the ``num_transition`` steps that were kept.
+        returns (numpy.ndarray): Those of their ``num_traj`` episodes.
     """
 
     def __init__(

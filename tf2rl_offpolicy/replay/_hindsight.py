@@ -76,7 +76,7 @@ class HindsightSettings(Settings):
 
     goal_selection_strategy: str = setting(
         "future",
-        lambda value: text(value).lower(),
+        lambda value: str(text(value)).lower(),
         "`'future'`, `'final'`, `'episode'`, or a mixture such as `'rfaab_1_4_3_1_1'`.",
     )
     n_sampled_goal: int = setting(
@@ -119,23 +119,38 @@ class HindsightSettings(Settings):
 class HerReplayBuffer(ReplayBuffer):
     """Replay for goal envs, which gives some of each batch other goals and the rewards that go with them.
 
-    Pass the class to a model as ``replay_buffer_class``. docs/goals.md has the further arguments. A buffer that
-    stands alone needs ``env``, a vector env, or else ``compute_reward``.
+    Pass the class to a model as ``replay_buffer_class``. Its ``settings`` are the keys of
+    ``replay_buffer_kwargs``, and read-only attributes. A buffer that stands alone needs ``env``, a vector env, or
+    else ``compute_reward``.
     """
 
     _index: EpisodeIndex
 
     def __init__(
         self,
-        size: int,
-        observation_space: Space,
+        size: int | None = None,
+        observation_space: Any = None,
         action_space: Space | None = None,
         env: Any = None,
+        device: Any = "auto",
+        n_envs: int = 1,
+        optimize_memory_usage: bool = False,
+        handle_timeout_termination: bool = True,
         *,
+        buffer_size: int | None = None,
         seed: int | None = None,
         **settings: Any,
     ) -> None:
-        super().__init__(size, observation_space=observation_space, action_space=action_space, seed=seed)
+        super().__init__(
+            buffer_size if size is None else size,
+            observation_space=observation_space,
+            action_space=action_space,
+            device=device,
+            n_envs=n_envs,
+            optimize_memory_usage=optimize_memory_usage,
+            handle_timeout_termination=handle_timeout_termination,
+            seed=seed,
+        )
         self.hindsight_settings = options = HindsightSettings.create("HerReplayBuffer", settings)
         self._achieved, self._desired = goal_leaves(Observations(observation_space))
         strategy = options.goal_selection_strategy
@@ -168,6 +183,11 @@ class HerReplayBuffer(ReplayBuffer):
         super().set_state(state)
         self._behavioural, self._infos = behavioural, infos
         self._reindex(saved.get("entropy"))
+
+    def reset(self) -> None:
+        super().reset()
+        self._create_storage()
+        self._reindex(None)
 
     def _reindex(self, entropy_state: State | None) -> None:
         if self._storage:

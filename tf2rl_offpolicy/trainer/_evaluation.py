@@ -82,7 +82,9 @@ def evaluate_policy(
     under ``VecNormalize``. ``callback(locals, globals)`` follows each step of each env.
     """
     n_eval_episodes = checked("n_eval_episodes", n_eval_episodes, integer(1))
-    if not hasattr(model, "predict") or hasattr(model, "predict_on_batch"):  # A Keras model has both.
+    trainer = found if isinstance(found := getattr(model, "trainer", None), Trainer) else None
+    is_keras_model = hasattr(model, "predict_on_batch") and not trainer
+    if not hasattr(model, "predict") or is_keras_model:
         raise UsageError(f"model must be a model such as SAC(...), or an ActWrapper, but is {model!r}.")
     given, env = env, as_vec_env(env, monitor=False)
     monitored, normalizer = is_monitored(env), find_normalizer(env)
@@ -93,7 +95,6 @@ def evaluate_policy(
             "Monitor before those, or pass warn=False.",
             stacklevel=2,
         )
-    trainer = found if isinstance(found := getattr(model, "trainer", None), Trainer) else None
     prepare = _preparation(model, trainer, env)
     if trainer and trainer.env and share_an_env(env, trainer.env):  # Perhaps through other wrappers.
         trainer.env.unwrapped.call_count += 1  # Training then knows that its episodes were broken off.

@@ -15,6 +15,7 @@ import tensorflow as tf
 
 from tf2rl_offpolicy import _presets, _registry
 from tf2rl_offpolicy._errors import UsageError
+from tf2rl_offpolicy._schedules import ConstantSchedule, LinearSchedule
 from tf2rl_offpolicy._settings import checked, flag, integer, refuse_unknown
 from tf2rl_offpolicy._spaces import Space, require_same_spaces
 from tf2rl_offpolicy.algorithms._base import Algorithm
@@ -71,7 +72,7 @@ class Trainer:
         self.is_set_up = False
         self._run: Run | None = None
 
-        _refuse_keras_schedules(given)
+        _refuse_schedules_by_step(given)
         settings = given
         if preset is not None:
             refuse_unknown(name, given, self.algorithm_class.config_class.fields())
@@ -343,8 +344,13 @@ class Trainer:
         (self.logs.reporter or self.new_reporter(None)).dump()
 
 
-def _refuse_keras_schedules(settings: Mapping[str, Any]) -> None:
+def _refuse_schedules_by_step(settings: Mapping[str, Any]) -> None:
     for name, value in settings.items():
+        if isinstance(value, (LinearSchedule, ConstantSchedule)):
+            raise UsageError(
+                f"{name} is Baselines' {type(value).__name__}, which counts steps. Import Stable-Baselines3's from "
+                "tf2rl_offpolicy.sb3, or use LinearDecay."
+            )
         if isinstance(value, keras.optimizers.schedules.LearningRateSchedule):
             raise UsageError(
                 f"{name} is a function of the remaining progress (1 to 0), but a Keras schedule counts "

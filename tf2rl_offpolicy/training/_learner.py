@@ -48,7 +48,7 @@ class Learner:
     def update(self, count: int, then_act: Query | None = None) -> Array | None:
         """Run ``count`` updates, and then answer the query from the new weights, in the same call if possible."""
         output = None
-        if count:
+        if count and self._replay.can_draw():  # A callback may have emptied it.
             output = self._burst(count, then_act)
         elif then_act:
             output = self.act(then_act)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import math
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
@@ -18,6 +19,7 @@ from tf2rl_offpolicy.envs._make import time_limit_of
 from tf2rl_offpolicy.envs._normalize import Normalizer
 from tf2rl_offpolicy.replay import HerReplayBuffer, PrioritizedReplayBuffer, ReplayBuffer
 from tf2rl_offpolicy.replay._history import History
+from tf2rl_offpolicy.replay._sb3_form import ReplayBufferSamples, is_sb3_add, is_sb3_sample, parameters_of
 from tf2rl_offpolicy.replay._settings import ReplaySettings
 from tf2rl_offpolicy.replay._steps import NO_STEP, Steps
 from tf2rl_offpolicy.replay._storage import ONGOING, TERMINATED, TRUNCATED
@@ -34,11 +36,27 @@ class _InUse(NamedTuple):
     outermost: Any  # What the user sees as the buffer: `buffer` itself, or the user's wrapper around it.
     has_own_add: bool  # Whether `outermost.add` is the user's code. If not, the buffer's fast path is taken.
     has_own_sample: bool
+    adds_as_sb3: bool  # Whether those methods of the user's have Stable-Baselines3's arguments.
+    samples_as_sb3: bool
 
 
 def _is_ours(method: Any, buffer: ReplayBuffer) -> bool:
     ours = (ReplayBuffer.add, ReplayBuffer.sample, PrioritizedReplayBuffer.sample)
     return getattr(method, "__func__", None) in ours and method.__self__ is buffer
+
+
+def _in_our_order(sample: Any, size: int) -> Any:
+    if not isinstance(sample, ReplayBufferSamples):
+        return sample
+    if sample.discounts is not None:
+        raise UsageError(
+            "A buffer with its own sample method gives one-step transitions. Leave discounts out."
+        )
+    if np.size(sample.rewards) != size:
+        raise UsageError(
+            f"sample({size}) must give {size} rewards, but their shape is {np.shape(sample.rewards)}."
+        )
+    return sample.observations, sample.actions, sample.rewards, sample.next_observations, sample.dones
 
 
 class Replay:
@@ -88,7 +106,7 @@ class Replay:
         return self._in_use
 
     def __len__(self) -> int:
-        buffer, outermost, _, has_own_sample = self._in_use or self._first_use()
+        buffer, outermost, _, has_own_sample, *_ = self._in_use or self._first_use()
         return len(outermost if has_own_sample and hasattr(outermost, "__len__") else buffer)
 
     def holds_only_logs(self) -> bool:
@@ -101,9 +119,18 @@ class Replay:
         return not (in_use.has_own_add or in_use.has_own_sample or self.whole_episodes) or len(self) > 0
 
     def new_buffer(self, size: int | None = None) -> ReplayBuffer:
+        settings = self.settings
         spaces = {"observation_space": self.observations.space, "action_space": self._actions.space}
-        arguments = {**self.settings.buffer_arguments, **spaces}
-        return self.settings.buffer_class(size or self.settings.buffer_size, **arguments)
+        of_sb3 = {  # A subclass that is written Stable-Baselines3's way may count on these.
+            "device": "cpu",
+            "n_envs": self._env.num_envs if self._env else 1,
+            "optimize_memory_usage": settings.optimize_memory_usage,
+            "env": self._env,
+        }
+        asked = {name: of_sb3[name] for name in of_sb3.keys() & parameters_of(settings.buffer_class)}
+        return settings.buffer_class(
+            size or settings.buffer_size, **{**asked, **settings.buffer_arguments, **spaces}
+        )
 
     def use(self, buffer: ReplayBuffer, wrap: Wrap | None = None) -> None:
         if (buffer.observation_space, buffer.action_space) != (self.observations.space, self._actions.space):
@@ -125,12 +152,15 @@ class Replay:
                 f"replay_wrapper must return a buffer with an add method, but returned {outermost!r}."
             )
         sample = getattr(outermost, "sample", buffer.sample)
-        if self.history and not _is_ours(sample, buffer):
+        has_own_add = not _is_ours(outermost.add, buffer)
+        has_own_sample = not _is_ours(sample, buffer) or buffer.has_own_get_samples
+        if self.history and has_own_sample:
             raise UsageError(
                 "A buffer with its own sample method gives single observations, so it cannot go with history."
             )
+        adds_as_sb3 = has_own_add and is_sb3_add(outermost.add)
         self._in_use = _InUse(
-            buffer, outermost, not _is_ours(outermost.add, buffer), not _is_ours(sample, buffer)
+            buffer, outermost, has_own_add, has_own_sample, adds_as_sb3, is_sb3_sample(sample)
         )
 
     @contextlib.contextmanager
@@ -169,6 +199,9 @@ class Replay:
             raise self._clock.refusal(error) from None
         self.largest_reward = max(self.largest_reward, *map(abs, rewards))
         in_use = self._in_use or self._first_use()
+        if in_use.adds_as_sb3 and not self.whole_episodes:
+            self._add_as_sb3(steps)
+            return
         store: Callable[..., object] = in_use.buffer.store_row
         if self.whole_episodes:
             store = self.whole_episodes.hold
@@ -191,17 +224,36 @@ class Replay:
         info: dict[str, Any],
     ) -> None:
         """One transition, through the user's own ``add`` if there is one."""
-        buffer, outermost, has_own_add, _ = self._in_use or self._first_use()
+        buffer, outermost, has_own_add, _, adds_as_sb3, _ = self._in_use or self._first_use()
         if not has_own_add:
             buffer.store_row(lane, observation, action, reward, next_observation, ending, info)
             return
+        if adds_as_sb3:
+            before, after = (tuple(part[None] for part in each) for each in (observation, next_observation))
+            self._add_as_sb3(Steps(before, action[None], np.array([reward]), after, [ending], [info], lane))
+            return
         if ending == TRUNCATED and not info.get("TimeLimit.truncated"):  # `add` has no argument for that.
             info = {**info, "TimeLimit.truncated": True}
-        join, buffer.lane = self.observations.join, lane
+        join, buffer.lanes = self.observations.join, [lane]
         outermost.add(
             join(observation), action.copy(), reward, join(next_observation), ending == TERMINATED, info
         )
         if ending != ONGOING:
+            buffer.cut_episodes(lane)
+
+    def _add_as_sb3(self, steps: Steps) -> None:
+        """One call of the user's ``add(obs, next_obs, action, reward, done, infos)`` for all envs that have stepped."""
+        observation, action, reward, next_observation, endings, infos, first_lane = steps
+        rows = [i for i, ending in enumerate(endings) if ending != NO_STEP]
+        if not rows:
+            return
+        buffer, join = self.buffer, self.observations.join
+        buffer.lanes = [first_lane + i for i in rows]
+        before, after = (join([part[rows] for part in each]) for each in (observation, next_observation))
+        dones = np.array([endings[i] != ONGOING for i in rows])
+        marked = [{**infos[i], "TimeLimit.truncated": endings[i] == TRUNCATED} for i in rows]
+        self.outermost.add(before, after, action[rows], reward[rows], dones, marked)
+        for lane in itertools.compress(buffer.lanes, dones):
             buffer.cut_episodes(lane)
 
     def hold_episodes_back(self) -> None:
@@ -216,6 +268,9 @@ class Replay:
         self.buffer.cut_episodes()
 
     # Batches out.
+
+    def can_draw(self) -> bool:
+        return self.only_log or len(self) > 0
 
     def require_transitions(self) -> None:
         if not len(self):
@@ -276,8 +331,10 @@ class Replay:
         settings = self.settings
         if settings.n_steps > 1:
             raise UsageError("A buffer with its own sample method gives one-step transitions. Set n_steps=1.")
-        arguments = (batch_size, beta) if settings.prioritized else (batch_size,)
-        samples = [self.outermost.sample(*arguments) for _ in range(batches)]
+        arguments: tuple[Any, ...] = (batch_size, beta) if settings.prioritized else (batch_size,)
+        if (self._in_use or self._first_use()).samples_as_sb3:
+            arguments = (batch_size, None)  # It is to give raw values, like any other.
+        samples = [_in_our_order(self.outermost.sample(*arguments), batch_size) for _ in range(batches)]
         observation, action, reward, next_observation, done, *extra = zip(*samples, strict=True)
         weights, rows = map(np.concatenate, extra) if settings.prioritized else (None, None)
 
@@ -286,7 +343,7 @@ class Replay:
 
         batch = Batch(
             joined(observation),
-            np.concatenate(action),
+            np.concatenate(action).reshape(-1, *self._actions.shape),
             np.concatenate(reward).ravel(),
             settings.gamma * (1 - np.concatenate(done).astype(np.float32).ravel()),
             joined(next_observation),
@@ -295,7 +352,7 @@ class Replay:
         return batch, rows
 
     def reprioritize(self, rows: Array, priorities: Array) -> None:
-        buffer, outermost, _, has_own_sample = self._in_use or self._first_use()
+        buffer, outermost, _, has_own_sample, *_ = self._in_use or self._first_use()
         assert isinstance(buffer, PrioritizedReplayBuffer)
         if self.log:
             rows, priorities = rows[rows >= 0], priorities[rows >= 0]

@@ -141,7 +141,9 @@ class Run:
 
     def update(self, count: int | None = None) -> None:
         """Run ``count`` updates now, or else those that are due."""
-        count = self.schedule.take_due() if count is None else count
+        if count is None:
+            due = self.schedule.take_due()
+            count = due if due and self.replay.can_draw() else 0
         if count:
             self.replay.require_transitions()
             if self.scale_tracker:
