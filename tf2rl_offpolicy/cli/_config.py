@@ -25,7 +25,7 @@ from tf2rl_offpolicy._settings import (
     text,
 )
 from tf2rl_offpolicy._spaces import Observations, Space
-from tf2rl_offpolicy.cli import _folder, _process
+from tf2rl_offpolicy.cli import _folder, _process, _zoo
 from tf2rl_offpolicy.cli._envs import EnvMaker, resolve
 from tf2rl_offpolicy.state import _yaml
 
@@ -51,6 +51,7 @@ class RunSettings(Settings):
     normalize: bool | list[str] = setting(
         False, either(flag, _keys), "Standardise observations by running statistics: all, or a list of keys."
     )
+    normalize_rewards: bool = setting(False, flag, "Divide rewards by the running spread of the return.")
     prefill: str | None = setting(None, optional(text), "Logged transitions that replay starts with.")
     pretrain_epochs: int = setting(0, integer(), "First fit the policy to that log's actions, this often.")
     log: str | None = setting(None, optional(text), "A log that is kept apart, and gives half of each batch.")
@@ -234,6 +235,9 @@ def plan(
 ) -> Plan:
     """Flags win over ``--set``, which wins over the file, which wins over presets."""
     algo, written = read_settings(algo, file)
+    if file and _zoo.is_zoo_file(written):
+        source = resolve(env)
+        written = _zoo.settings_in(written, file, algo, source if isinstance(source, str) else "")
     if "versions" in written and "updates" in written:
         raise UsageError(f"{file} holds the settings of a run of fit. Go on from that run with --start-from.")
     is_complete, named = "versions" in written, written.get("preset") or []

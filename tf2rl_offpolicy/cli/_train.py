@@ -50,11 +50,20 @@ def policy_for(observation_space: Space) -> str:
 
 
 def _normalized(env: VecEnv, plan: Plan) -> VecEnv:
-    if not plan.run.normalize:
+    if not (plan.run.normalize or plan.run.normalize_rewards):
         return env
     keys = plan.run.normalize if isinstance(plan.run.normalize, list) else None
     try:
-        return VecNormalize(env, norm_reward=False, epsilon=_EPSILON, norm_obs_keys=keys)
+        return VecNormalize(
+            env,
+            norm_obs=bool(plan.run.normalize),
+            norm_reward=plan.run.normalize_rewards,
+            epsilon=_EPSILON,
+            norm_obs_keys=keys,
+            **(
+                {"gamma": plan.model["gamma"]} if plan.run.normalize_rewards and "gamma" in plan.model else {}
+            ),
+        )
     except UsageError as error:
         message = str(error).replace("norm_obs_keys", "normalize")
         raise UsageError(message.replace("Pass norm_obs=False", "Set normalize=false")) from None
