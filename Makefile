@@ -3,15 +3,28 @@ PYTHON ?= python3
 VENV ?= .venv
 PEERS ?= .venv-peers
 D3RLPY ?= .venv-d3rlpy
+OLDEST ?= .venv-oldest
 BIN = $(VENV)/bin
+# Tests that need no extra, and that between them touch every dependency.
+QUICK = tests/formats/test_stored_runs.py tests/state tests/replay/test_csv.py tests/cli/test_yaml.py tests/sb3/test_files.py
 
-.PHONY: demo test lint speed race parity scores untuned engineered offline
+.PHONY: demo test test-oldest test-oldest-quick lint docs speed race parity scores untuned engineered offline
 
 demo: $(VENV)/installed
 	$(BIN)/python examples/demo.py
 
 test: $(VENV)/installed-dev
 	$(BIN)/pytest -n 2 --dist loadfile
+
+test-oldest: $(OLDEST)/installed-dev
+	$(OLDEST)/bin/pytest -n 2 --dist loadfile
+
+test-oldest-quick: $(OLDEST)/installed
+	$(OLDEST)/bin/pytest -n 2 --dist loadfile $(QUICK)
+
+docs: $(VENV)/installed-docs
+	$(BIN)/zensical build --strict
+	@echo "Read it with: python3 -m http.server --bind 127.0.0.1 --directory site"
 
 lint: $(VENV)/installed-dev
 	$(BIN)/ruff check .
@@ -20,15 +33,18 @@ lint: $(VENV)/installed-dev
 	$(BIN)/lint-imports
 
 speed: $(VENV)/installed $(PEERS)/installed
-	$(BIN)/python benchmarks/speed.py --peer-python $(PEERS)/bin/python
-	$(BIN)/python benchmarks/overheads.py
+	$(BIN)/python benchmarks/speed.py --peer-python $(PEERS)/bin/python --rounds 11
+	$(BIN)/python benchmarks/startup.py --peer-python $(PEERS)/bin/python
 
 race: $(VENV)/installed-dev $(PEERS)/installed
 	$(BIN)/python benchmarks/race.py --peer-python $(PEERS)/bin/python
 	$(BIN)/python benchmarks/chart.py
 
-parity: $(VENV)/installed $(PEERS)/installed
+parity: $(VENV)/installed-dev $(PEERS)/installed
 	$(BIN)/python benchmarks/parity.py --peer-python $(PEERS)/bin/python
+	$(BIN)/python benchmarks/sb3_files.py --peer-python $(PEERS)/bin/python
+	$(PEERS)/bin/pip install --quiet --no-deps rl_zoo3==2.9.2
+	$(BIN)/python benchmarks/zoo.py --peer-python $(PEERS)/bin/python
 
 scores: $(VENV)/installed-dev
 	$(BIN)/python benchmarks/scores.py
@@ -54,6 +70,21 @@ $(VENV)/installed: setup.cfg
 
 $(VENV)/installed-dev: $(VENV)/installed
 	$(BIN)/pip install --quiet --editable ".[all,dev]"
+	touch $@
+
+$(VENV)/installed-docs: $(VENV)/installed
+	$(BIN)/pip install --quiet --editable ".[docs]"
+	touch $@
+
+# Each floor in setup.cfg, such as keras>=3.8, becomes a pin.
+$(OLDEST)/installed: setup.cfg
+	$(PYTHON) -m venv $(OLDEST)
+	sed -nE '/^dev =/,$$d; s/^ +([a-z0-9._-]+)(\[[a-z0-9]+\])?>=([0-9a-z.]+).*/\1==\3/p' setup.cfg > $(OLDEST)/floors.txt
+	$(OLDEST)/bin/pip install --quiet --constraint $(OLDEST)/floors.txt --editable . pytest pytest-xdist
+	touch $@
+
+$(OLDEST)/installed-dev: $(OLDEST)/installed
+	$(OLDEST)/bin/pip install --quiet --constraint $(OLDEST)/floors.txt --editable ".[all,dev]"
 	touch $@
 
 $(PEERS)/installed: benchmarks/peers.txt

@@ -5,6 +5,7 @@ import subprocess
 import sys
 
 import pytest
+import tensorflow as tf
 
 from tf2rl_offpolicy.networks import _compile_cache
 
@@ -44,7 +45,8 @@ def test_a_run_ends_on_the_same_weights_whatever_the_cache_holds(tmp_path):
     assert len(written) == 2  # One program acts, and one also updates.
 
     assert trained_at_once(tmp_path) == [expected]
-    assert inodes(folder) == written  # Nothing was compiled, so nothing was written.
+    if tuple(map(int, tf.__version__.split(".")[:2])) >= (2, 20):  # Before, each process compiles other code.
+        assert inodes(folder) == written  # Nothing was compiled, so nothing was written.
 
     flipped, refused = sorted(folder.iterdir())
     entry = bytearray(flipped.read_bytes())
