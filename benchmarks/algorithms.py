@@ -1,4 +1,4 @@
-"""The measurements behind docs/algorithms.md, each over seeds 0 to 4.
+"""The newer algorithms on three small tasks, each over seeds 0 to 4.
 
 Finished runs are kept in ``out/algorithms`` and skipped, so the command can be stopped and started again.
 This file also runs in the peers' environment, so it imports only the library that a run asks for.

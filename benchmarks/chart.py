@@ -1,4 +1,4 @@
-"""Draws the README's chart from what ``race.py`` has kept: each library's seconds to a solved env, seed by seed."""
+"""Draws a chart from what ``race.py`` has kept: each library's seconds to a solved env, seed by seed."""
 
 import argparse
 import json
@@ -35,7 +35,7 @@ def draw(axes, env, rows):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--results", type=Path, default=OUT / "race.jsonl")
-    parser.add_argument("--out", type=Path, default=Path(__file__).parents[1] / "docs" / "race.png")
+    parser.add_argument("--out", type=Path, default=OUT / "race.png")
     arguments = parser.parse_args()
     rows = [json.loads(line) for line in arguments.results.read_text().splitlines()]
     figure = Figure(figsize=(11, 2.7), layout="constrained")

@@ -1,4 +1,4 @@
-"""The results of docs/goals.md. A stopped part carries on where it was, and a larger --steps extends the maze runs.
+"""Hindsight and curiosity. A stopped part carries on where it was, and a larger --steps extends the maze runs.
 
 maze --layout FILE   MEGA, OMEGA and hindsight alone, from the presets
 picture              their curves, and the spread of the first OMEGA run's goals over time

@@ -1,7 +1,8 @@
-"""The docs match the code. To write docs/settings.md anew, run this file."""
+"""The docs match the code."""
 
 import inspect
 import re
+import runpy
 import tomllib
 from pathlib import Path
 
@@ -12,90 +13,31 @@ from hand_made import linear, put
 
 import tf2rl_offpolicy
 from tf2rl_offpolicy import _registry, algorithms
-from tf2rl_offpolicy._sac_learner._config import SACLearnerConfig
-from tf2rl_offpolicy.algorithms._actor_critic import ActorCriticConfig
-from tf2rl_offpolicy.algorithms._config import Config
-from tf2rl_offpolicy.algorithms._sac_config import SoftConfig
-from tf2rl_offpolicy.cli._config import RunSettings
-from tf2rl_offpolicy.cli._fit_config import FitSettings
-from tf2rl_offpolicy.deepq._config import DeepqConfig
-from tf2rl_offpolicy.networks._policy_options import PolicyOptions
-from tf2rl_offpolicy.replay._hindsight import HindsightSettings
 from tf2rl_offpolicy.training._run import Run
 
 ROOT = Path(__file__).parents[1]
-INTRODUCTION = """# Settings
-
-A misspelt or out-of-range setting is an error before any training. A model's settings are also its attributes.
-Those marked † shape the model and are fixed once it is made; the others can be set at any time, in a callback too.
-
-This page is generated from the settings' definitions by `python tests/test_docs.py`.
-"""
+PAGES = sorted((ROOT / "docs").glob("*.md"))
+NOT_GUIDES = ("index", "settings", "commands", "formats", "benchmarks", "architecture")
 
 
-def section(title, *columns, leave_out=(), marks=False):
-    """Each column is a heading and a class of settings."""
-    fields = [settings.fields() for _, settings in columns]
-    lines = [f"\n## {title}\n", f"| Setting | {' | '.join(name for name, _ in columns)} | Meaning |"]
-    lines.append("|---" * (len(columns) + 2) + "|")
-    for name, field in fields[0].items():
-        if name not in leave_out:
-            defaults = " | ".join(f"`{each[name].default!r}`" for each in fields)
-            mark = " †" if marks and field.metadata["fixed"] else ""
-            lines.append(f"| `{name}`{mark} | {defaults} | {field.metadata['doc']} |")
-    return "\n".join(lines) + "\n"
+def test_the_generated_pages_are_current():
+    for name, page in runpy.run_path(str(ROOT / "docs" / "generate.py"))["PAGES"].items():
+        assert (ROOT / "docs" / name).read_text("utf-8") == page(), "Run python docs/generate.py"
 
 
-def settings_page():
-    dqn, sac, tqc, crossq, td3, ddpg, iql, cql = (
-        (name, _registry.algorithm_class(name).config_class) for name in _registry.ALGORITHMS
-    )
-
-    def beyond(parent):
-        return {"leave_out": parent.fields(), "marks": True}
-
-    return "".join(
-        [
-            INTRODUCTION,
-            section(
-                "Every model",
-                dqn,
-                ("SAC, TQC", sac[1]),
-                crossq,
-                ("TD3, DDPG", td3[1]),
-                iql,
-                cql,
-                leave_out=dqn[1].fields().keys() - Config.fields(),
-                marks=True,
-            ),
-            section("DQN and CQL", dqn, cql, **beyond(Config)),
-            section("CQL", cql, **beyond(dqn[1])),
-            section("Every model but DQN and CQL", ("Default", ActorCriticConfig), **beyond(Config)),
-            section("SAC, TQC and CrossQ", ("SAC, TQC", SoftConfig), crossq, **beyond(ActorCriticConfig)),
-            section("SAC", sac, **beyond(SoftConfig)),
-            section("TQC", tqc, **beyond(SoftConfig)),
-            section("TD3 and DDPG", td3, ddpg, **beyond(ActorCriticConfig)),
-            section("IQL", iql, **beyond(ActorCriticConfig)),
-            section("Keys of `policy_kwargs`", ("Default", PolicyOptions)),
-            section("Hindsight replay", ("Default", HindsightSettings)),
-            section("`DeepqLearner`'s config", ("Default", DeepqConfig)),
-            section("`SACLearner`'s config", ("Default", SACLearnerConfig)),
-            section("Further settings of `train`", ("Default", RunSettings)),
-            section("Further settings of `fit`", ("Default", FitSettings)),
-        ]
-    )
+def test_the_readmes_links_lead_to_files():
+    """Building the site checks those of the other pages."""
+    text = "".join((ROOT / name).read_text("utf-8") for name in ("README.md", "CHANGELOG.md"))
+    links = re.findall(r"\]\(([^)#:]+)[)#]", re.sub(r"(?s)```.*?```", "", text))
+    assert len(links) > 10 and [link for link in links if not (ROOT / link).exists()] == []
 
 
-def test_the_settings_page_is_current():
-    assert (ROOT / "docs" / "settings.md").read_text("utf-8") == settings_page()
-
-
-def test_every_link_leads_to_a_file():
-    pages = [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]
-    prose = {page: re.sub(r"(?s)```.*?```", "", page.read_text("utf-8")) for page in pages}
-    links = [(page, link) for page in pages for link in re.findall(r"\]\(([^)#:]+)[)#]", prose[page])]
-    assert len(links) > 10
-    assert [(page.name, link) for page, link in links if not (page.parent / link).exists()] == []
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if page.stem not in NOT_GUIDES], ids=lambda page: page.stem
+)
+def test_a_guide_opens_with_its_purpose_and_an_example(page):
+    purpose, fence, _ = page.read_text("utf-8").split("\n## ")[0].partition("```")
+    assert fence and len(purpose.split()) > 10
 
 
 def test_the_architecture_page_lists_the_layers_that_the_linter_enforces():
@@ -147,7 +89,3 @@ def test_the_algorithm_of_the_architecture_page_computes_its_target(expected_sar
     put(model, q_net_target__1__bias=[4, 0])
     model.observe([0.0], 0, 1, [0.0], False, False)
     assert model.train(1) == {"loss": 1 + 0.5 * 4 + 0.5 * 2 - 0.5, "td_error": 4}
-
-
-if __name__ == "__main__":
-    (ROOT / "docs" / "settings.md").write_text(settings_page(), "utf-8")

@@ -2,8 +2,6 @@
 
 import ast
 import gc
-import importlib
-import re
 import subprocess
 import sys
 from pathlib import Path
@@ -12,8 +10,6 @@ import pytest
 
 import tf2rl_offpolicy
 from tf2rl_offpolicy._importing import collector_paused
-
-API = Path(__file__).parents[1] / "docs" / "api.md"
 
 
 def test_every_public_name_imports():
@@ -32,16 +28,10 @@ def test_type_checkers_see_the_same_names_as_python():
 def test_the_package_its_envs_and_its_replay_load_no_tensorflow():
     script = (
         "import sys; from tf2rl_offpolicy import LinearSchedule, ReplayBuffer, VecNormalize, make_vec_env;"
-        "import tf2rl_offpolicy.goals;"
+        "import tf2rl_offpolicy.goals, tf2rl_offpolicy.sb3;"
         "print(sorted({'tensorflow', 'keras'} & sys.modules.keys()))"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "[]"
-
-
-@pytest.mark.parametrize("name", ["goals", "modular"])
-def test_every_public_name_of_a_subpackage_is_on_its_page(name):
-    words = set(re.findall(r"\w+", API.with_stem(name).read_text("utf-8")))
-    assert set(importlib.import_module(f"tf2rl_offpolicy.{name}").__all__) - words == set()
 
 
 @pytest.mark.parametrize("was_on", [True, False])

@@ -9,7 +9,11 @@ from typing import Any
 
 
 class UsageError(ValueError):
-    """A mistake by the caller. The message names the cause and the fix."""
+    """A mistake by the caller. The message names the cause and the fix.
+
+    It is also a ``FileNotFoundError`` for a missing file, an ``ImportError`` for a missing extra, and a ``TypeError``
+    for an unknown setting.
+    """
 
 
 class UnknownSettingError(UsageError, TypeError):

@@ -20,6 +20,8 @@ class ActionNoise(abc.ABC):
 
     A subclass that draws from ``self.rng``, and reports what it remembers through ``get_state`` and
     ``set_state``, is seeded by the model and resumes exactly.
+
+    The noise is in the [-1, 1] scale. The built-in kinds have ``get_config()``, which gives their arguments.
     """
 
     def __init__(self) -> None:

@@ -7,9 +7,6 @@ import shutil
 import sys
 from pathlib import Path
 
-import gymnasium as gym
-import minari
-import numpy as np
 import pytest
 import typer
 from command_line import as_json, succeeds
@@ -48,12 +45,6 @@ def test_every_line_of_a_page_is_one_that_its_command_takes(page, env, count):
     assert len(parsed) == count and {each.get("env") or env for each in parsed} == {env}
 
 
-def test_the_manuals_have_every_option():
-    options = {flag for command in COMMANDS.values() for each in command.params for flag in each.opts}
-    documented = set(re.findall(r"--[\w-]+", text("cli") + text("distributed")))
-    assert {flag for flag in options if flag.startswith("--")} - documented == set()
-
-
 def test_the_lines_of_the_manual_run_one_after_another():
     train, evaluate, record, export, plot = lines("cli")
     Path("short.yaml").write_text(
@@ -81,55 +72,34 @@ def test_the_yaml_of_the_manual_gives_its_objects():
     assert list(model.get_vec_normalize_env().obs_rms) == ["observation"]
 
 
-def test_the_tutorial_shows_what_check_and_the_logs_script_print(monkeypatch, capsys):
+def test_the_tutorial_shows_what_its_first_steps_print_and_its_log_serves_the_next_guide(monkeypatch, capsys):
     monkeypatch.chdir(shutil.copytree(ROOT / "examples" / "tutorial", "tutorial"))
     monkeypatch.syspath_prepend(Path.cwd())
     monkeypatch.setattr(sys, "argv", ["write_log.py"])
     runpy.run_path("write_log.py")
     printed = capsys.readouterr().out + succeeds(*lines("tutorial")[0]).out
+    (code,) = blocks("logged-data", "python")
+    exec(code.replace("4_000", "2").replace("learning_starts=0", "jit_compile=False"), names := {})
+    assert len(names["model"].replay_buffer) == 6002
     del sys.modules["tank"]
     shown = [line for block in blocks("tutorial", "console")[:2] for line in block.splitlines()[1:]]
     assert set(shown) - set(printed.splitlines()) == {"..."}
 
 
-class Plant(gym.Env):
+class Plant:
     observation_space = spaces.Dict(level=spaces.Box(0, 9, (1,)), pumps=spaces.MultiBinary(2))
     action_space = spaces.Box(0, 100, (1,))
 
-    def reset(self, *, seed=None, options=None):
-        return {"level": np.float32([1]), "pumps": np.int8([0, 0])}, {}
 
-    def step(self, action):
-        return self.reset()[0], 0.0, False, False, {}
-
-
-def test_the_code_of_the_logged_data_page_reads_its_csv_and_a_minari_data_set(tmp_path, monkeypatch):
+def test_the_csv_of_the_logged_data_page_is_read():
     Path("controller.csv").write_text(*blocks("logged-data", "csv"))
-    monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path))
-    seen = {"level": np.float32([[4], [5]]), "pumps": np.int8([[0, 1], [1, 1]])}
-    episodes = [
-        minari.data_collector.EpisodeBuffer(
-            observations=seen, actions=np.float32([[7]]), rewards=[reward], terminations=[1], truncations=[0]
-        )
-        for reward in (1000.0, 3000.0)
-    ]
-    with pytest.warns(UserWarning):  # Of the author and other details that it lacks.
-        minari.create_dataset_from_buffers(
-            "mujoco/hopper/medium-v0",
-            episodes,
-            observation_space=Plant.observation_space,
-            action_space=Plant.action_space,
-        )
-    names = {"SAC": rl.SAC, "env": Plant(), "minari": minari}
-    small = "learning_starts=0, buffer_size=9, batch_size=2, jit_compile=False"
-    exec(
-        "".join(blocks("logged-data", "python")).replace("50_000", "2").replace("learning_starts=0", small),
-        names,
+    buffer = rl.ReplayBuffer(9, Plant.observation_space, Plant.action_space)
+    buffer.prefill("controller.csv")
+    held = buffer.to_arrays()
+    assert (held["reward"].tolist(), held["next_observation.pumps"].tolist()) == (
+        [-0.25, -0.5],
+        [[1, 1], [0, 1]],
     )
-    held = names["model"].replay_buffer.to_arrays()
-    assert held["reward"].tolist() == [-0.25, -0.5, 1000, 3000, 0, 0]
-    assert held["next_observation.pumps"][:2].tolist() == [[1, 1], [0, 1]]
-    assert names["model"].n_updates == 2
 
 
 def test_the_code_of_the_pixels_page_plays_breakout(capsys):

@@ -3,7 +3,6 @@
 Their Python runs in test_docs.py and, since it needs a cluster, in distributed/test_actors.py.
 """
 
-import inspect
 import re
 import shlex
 from pathlib import Path
@@ -12,7 +11,6 @@ import pytest
 import typer
 from ruamel.yaml import YAML
 
-from tf2rl_offpolicy import goals
 from tf2rl_offpolicy.cli import _config, _search_spaces, _sweep
 from tf2rl_offpolicy.cli._app import app
 from tf2rl_offpolicy.goals._recipes import _KINDS
@@ -39,25 +37,8 @@ def test_the_goal_lines_get_the_presets_that_they_name(tmp_path, monkeypatch):
     assert plans[-1].observation_space["desired_goal"].high.tolist() == [2.5, 0.5]
 
 
-def test_every_kind_argument_and_method_of_a_goal_class_is_on_the_page():
-    classes = [getattr(goals, name) for name in goals.__all__]
-    names = {name for cls in classes for name in inspect.signature(cls).parameters} - {"kwargs"}
-    ours = {base for cls in classes for base in cls.__mro__ if base.__module__.startswith(goals.__name__)}
-    names |= {name for cls in ours for name in vars(cls) if not name.startswith("_")} - {"step", "reset"}
-    documented = set(re.findall(r"\w+", " ".join(re.findall(r"`([^`\n]+)`", GOALS))))
-    internal = "choose_goal current_alpha gauges join joined_scene optimize overshoot remember standardise"
-    assert {*names, *_KINDS} - documented - set(internal.split()) == set()
-
-
-def test_the_signatures_on_the_goals_page_have_the_true_defaults():
-    signatures = re.findall(r"(?m)^\| `(\w+)\((?:item, )?(\w+=.*?)\)`", GOALS)
-    assert len(signatures) == 5
-    for name, keywords in signatures:
-        defaults = {
-            key: each.default for key, each in inspect.signature(getattr(goals, name)).parameters.items()
-        }
-        defaults.pop("item", None)
-        assert eval(f"dict({keywords})") == defaults
+def test_every_kind_of_curiosity_is_on_the_page():
+    assert [kind for kind in _KINDS if f"`{kind}`" not in GOALS] == []
 
 
 def test_the_cluster_lines_are_ones_that_their_commands_take():

@@ -1,22 +1,35 @@
-"""migration.md: its code, and what its tables tell a user to write."""
+"""migration.md and other-libraries.md: their code, and what they tell a user to write."""
 
 import re
+import shutil
 from pathlib import Path
 
 import pytest
+from sb3_cases import READINGS, VALVES, Noise
 
 import tf2rl_offpolicy as rl
-from tf2rl_offpolicy import deepq
+from tf2rl_offpolicy import deepq, sb3
 
-PAGE = (Path(__file__).parents[2] / "docs" / "migration.md").read_text("utf-8")
+ROOT = Path(__file__).parents[2]
+SB3, PAGE = ((ROOT / "docs" / f"{name}.md").read_text("utf-8") for name in ("migration", "other-libraries"))
+
+
+def test_a_script_and_the_files_of_stable_baselines3_work(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    script, files = re.findall(r"```python\n(.*?)```", SB3, re.DOTALL)
+    exec(re.sub(r"\d_000", "3", script), names := {})
+    assert names["SAC"] is rl.SAC and names["model"].num_timesteps == 3
+    for suffix, name in ((".zip", "sb3_model"), (".pkl", "vecnormalize")):
+        shutil.copy(ROOT / "tests" / "sb3" / "files" / f"sac-normalized{suffix}", f"{name}{suffix}")
+    names["env"] = lambda: Noise(READINGS, VALVES)
+    exec(files.replace('"Pendulum-v1"', "env").replace("1_000", "0"), names)
+    assert names["model"].num_timesteps == 60 and Path("models/pendulum/1").is_dir()
 
 
 def test_the_code_runs_and_leaves_the_files_of_the_table(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    imports, baselines, yarll = re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL)
-    exec(imports, names := {})
-    assert names["SAC"] is rl.SAC
-    exec(baselines.replace("100_000", "3"), names)
+    baselines, yarll = re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL)
+    exec(baselines.replace("100_000", "3"), names := {})
     assert names["act"]([[0, 0, 0, 0]] * 2, stochastic=False).tolist() in ([0, 0], [1, 1])  # It has no seed.
     exec(yarll.replace("20_000", "3, n_test_episodes=1, n_hidden_units=4"), names)
     assert names["act"]([0, 0, 0], stochastic=False).tolist() == [0]
@@ -40,11 +53,9 @@ def test_the_settings_of_stable_baselines_2_give_its_sac():
     assert [each.shape[-1] for each in model.value.get_weights()[::2]] == [64, 64, 1]
 
 
-@pytest.mark.parametrize(
-    "name", ["VecCheckNan", "VecTransposeImage", "VectorizedActionNoise", "VecVideoRecorder", "load_results"]
-)
+@pytest.mark.parametrize("name", ["NStepReplayBuffer", "StackedObservations", "should_collect_more_steps"])
 def test_what_is_said_to_be_missing_is(name):
-    assert f"`{name}`" in PAGE and not hasattr(rl, name)
+    assert f"`{name}`" in SB3 and not hasattr(sb3, name)
 
 
 def test_the_deepq_module_has_the_names_of_the_top_level():

@@ -1,15 +1,13 @@
-"""modular.md: its code, its config table and its public names."""
+"""modular.md: its code, and the keys that only it lists."""
 
 import re
 from pathlib import Path
 
 import numpy as np
 import pytest
-from modular_agents import idle_agent
 
-from tf2rl_offpolicy import modular
 from tf2rl_offpolicy.modular._blueprint import PART_KEYS
-from tf2rl_offpolicy.modular._config import COUNTERS, STANDARD_DEFAULTS, StandardKeys
+from tf2rl_offpolicy.modular._config import COUNTERS
 
 PAGE = (Path(__file__).parents[2] / "docs" / "modular.md").read_text("utf-8")
 
@@ -32,18 +30,5 @@ def test_the_code_runs(tmp_path, monkeypatch):
     assert (omega.ag_curiosity.num_sampled_ags, omega.model.target_clip) == (100, pytest.approx((-50, 0)))
 
 
-def test_it_has_every_key_and_marks_the_fixed_ones():
-    assert [key for key in (*STANDARD_DEFAULTS, *COUNTERS, *PART_KEYS) if f"`{key}`" not in PAGE] == []
-    fixed = {key for key, field in StandardKeys.fields().items() if field.metadata["fixed"]}
-    assert set(re.findall(r"`(\w+)` †", PAGE)) == fixed
-
-
-def test_it_has_every_public_member(tmp_path):
-    documented = set(re.findall(r"\w+", " ".join(re.findall(r"`([^`\n]+)`", PAGE))))
-    agent = idle_agent(tmp_path, logger=modular.Logger(console=False))
-    things = [agent, *agent.module_dict.values(), modular.FunctionModule(abs), modular.Experience]
-    members = {name for each in things for name in dir(each) if not name.startswith("_")}
-    internal = """add_to_blueprint after_step assembly attach_to before_step core_logger default_settings follow_mode
-        join_state network_names observations on_placeholders recorded_arguments return_range split_state
-        start_in_agent"""  # What the agent and its modules call on each other.
-    assert members - documented - set(internal.split()) == set()
+def test_it_names_the_keys_that_are_no_settings():
+    assert [key for key in (*COUNTERS, *PART_KEYS) if f"`{key}`" not in PAGE] == []

@@ -32,9 +32,8 @@ def test_the_code_runs(tmp_path, monkeypatch, capsys):
     monkeypatch.syspath_prepend(Path.cwd())
     monkeypatch.setattr(_fitted_q, "UPDATES", 100)
     monkeypatch.setattr(_support, "UPDATES", 100)
-    names = runpy.run_path("plant.py")
-    names["write_export"]("historian.csv", 5)
-    exec("from tf2rl_offpolicy import compare_policies", names)
+    runpy.run_path("plant.py")["write_export"]("historian.csv", 5)
+    names = {}
     for block in re.findall(r"(?s)```python\n(.*?)```", text("offline") + text("estimates")):
         exec(re.sub(r"\d+_000\b", "20", block).replace("=50", "=2"), names)
     for module in ("plant", "costs"):

@@ -28,5 +28,5 @@ settings:
   action_l2: 0.1
   action_noise: 0.1
   random_exploration: 0.1
-# On the published layout; see docs/goals.md.
+# On the published layout; see docs/benchmarks.md.
 scores: [{algo: ddpg, env: PointMaze-v0, steps: 200_000, seeds: 3, success_rate: 0.8}]

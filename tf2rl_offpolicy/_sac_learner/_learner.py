@@ -35,7 +35,7 @@ from tf2rl_offpolicy.training._resume import Resume
 
 
 class SACLearner:
-    """SAC on ``env``, with all output in the folder ``monitor_path``. docs/settings.md lists the keys."""
+    """SAC on ``env`` as in yarll, with all output in the folder ``monitor_path``. It trains the ``SAC`` ``model``."""
 
     def __init__(self, env: Any, monitor_path: PathLike, **config: Any) -> None:
         own = SACLearnerConfig.create("SACLearner", config)
@@ -100,6 +100,7 @@ class SACLearner:
 
     @property
     def act(self) -> ActWrapper:
+        """The policy, which follows further training."""
         return self.model.act
 
     def action(self, state: Any) -> Array:
@@ -119,6 +120,7 @@ class SACLearner:
         return self.model.trainer.run.actions.from_env(action).reshape(action.shape)
 
     def get_parameters(self) -> dict[str, Array]:
+        """Copies of all weights, by name."""
         return self.model.get_parameters()
 
     def export(self, directory: PathLike, format: str = "saved_model", *, force: bool = False) -> Path:

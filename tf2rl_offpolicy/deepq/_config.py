@@ -1,4 +1,4 @@
-"""The keys of ``DeepqLearner``'s config, with Baselines' names. docs/untuned.md has the defaults' scores."""
+"""The keys of ``DeepqLearner``'s config, with Baselines' names. docs/benchmarks.md has the defaults' scores."""
 
 from __future__ import annotations
 
@@ -124,7 +124,6 @@ class DeepqConfig(Settings):
         return {**settings, "policy_kwargs": {"q_func": q_func}, "conventions": "baselines"}
 
 
-# Baselines' own settings, for reproducing its results.
 BASELINES_CONFIG: dict[str, Any] = {
     "lr": 5e-4,
     "buffer_size": 50_000,
@@ -143,7 +142,10 @@ BASELINES_CONFIG: dict[str, Any] = {
     "scale_rewards": False,
     "keep_best": False,
 }
+"""Baselines' own settings, as a config of ``DeepqLearner``, for reproducing its results."""
+
 DEEPQ_CONFIG: dict[str, Any] = DeepqConfig().as_dict()
+"""Every key of ``DeepqLearner``'s config, with its default."""
 # For observations with pictures, whose updates cost far more, and whose convolutions need a lower rate.
 _FOR_PICTURES = {
     name: BASELINES_CONFIG[name]

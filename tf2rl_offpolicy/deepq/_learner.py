@@ -63,6 +63,9 @@ class DeepqLearner:
     ``q_func`` is ``q_func(input_shape, num_actions) -> keras.Model``, such as ``mlp([64, 64])``, or a built
     Keras model. ``config`` has the keys of ``DEEPQ_CONFIG`` that are to differ. ``callback(locals, globals)``
     is called before each action, and a truthy result stops training.
+
+    In a whole copy of ``DEEPQ_CONFIG``, unchanged keys count as not given. ``BASELINES_CONFIG`` has Baselines' own
+    settings. ``debug["q_values"]`` is a function from observations to Q-values.
     """
 
     def __init__(
@@ -189,6 +192,7 @@ class DeepqLearner:
 
     @property
     def act(self) -> ActWrapper:
+        """The policy, which follows further training."""
         self._user_holds_weights = True
         return self._current_act()
 
@@ -206,6 +210,7 @@ class DeepqLearner:
         return self._current_act().export(directory, format, force=force)
 
     def get_parameters(self) -> dict[str, Array]:
+        """Copies of all weights, by name."""
         self._run.update()
         return self._algorithm.get_parameters()
 
@@ -265,15 +270,18 @@ class DeepqLearner:
 
     @property
     def replay_buffer(self) -> Any:
+        """Replay."""
         return self._run.replay.outermost
 
     @property
     def exploration(self) -> LinearSchedule:
+        """The schedule of ε."""
         assert isinstance(self._run.explorer, EpsilonGreedy)
         return self._run.explorer.schedule
 
     @property
     def beta_schedule(self) -> LinearSchedule | None:
+        """The schedule of β, or None without priorities."""
         config, steps = self._config, self._config.prioritized_replay_beta_iters
         if not config.prioritized_replay:
             return None
@@ -303,6 +311,7 @@ class DeepqLearner:
 
     @property
     def saved_episode_num(self) -> int | None:
+        """The episode before which the best weights were copied."""
         return self._trials.kept.episode if self._trials.kept else None
 
     def calc_mean_100ep_reward(self) -> float | None:

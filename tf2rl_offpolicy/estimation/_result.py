@@ -13,22 +13,39 @@ from tf2rl_offpolicy.state._files import PathLike
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Estimate:
-    """A policy's mean discounted return, beside that of the policy that wrote the log. Intervals are of 90%."""
+    """A policy's mean discounted return, beside that of the policy that wrote the log. Intervals are of 90%.
 
-    verdict: str  # "better", "worse" or "cannot tell".
+    Attributes:
+        verdict: ``"better"``, ``"worse"`` or ``"cannot tell"``.
+        reasons: Why.
+        value: The mean discounted return.
+        low: The interval's lower end. It is −∞ if the policy often does what the log has not tried.
+        high: Its upper end.
+        logged_value: What the logged policy earned from the same starts.
+        difference_low: With ``difference_high``, the interval of the gain, which decides the verdict.
+        untried: The share of the log's states in which the policy's action is unlike all that was logged there.
+        effective_transitions: How many of the ``transitions`` the value rests on, in effect.
+        doubly_robust: A second estimate, or None unless the log has the probabilities of discrete actions.
+        gamma: The discount.
+        history: The observations that values were taken to depend on.
+        starts: ``"episodes"`` or ``"anywhere"``.
+        evidence: What ``report`` draws.
+    """
+
+    verdict: str
     reasons: tuple[str, ...]
     value: float
-    low: float  # It is −∞ if the policy often does what the log has not tried.
+    low: float
     high: float
     logged_value: float
-    difference_low: float  # Of value − logged_value, from the same starts.
+    difference_low: float
     difference_high: float
-    untried: float  # The share of the log's states in which the policy's action is unlike the logged ones.
-    effective_transitions: float  # How many transitions the value rests on, in effect.
-    doubly_robust: float | None  # None unless the log has the probabilities of discrete actions.
+    untried: float
+    effective_transitions: float
+    doubly_robust: float | None
     gamma: float
-    history: int  # The observations that values were taken to depend on.
-    starts: str  # "episodes" or "anywhere".
+    history: int
+    starts: str
     transitions: int
     evidence: _report.Evidence = dataclasses.field(repr=False, compare=False)
 

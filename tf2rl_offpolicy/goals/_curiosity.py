@@ -24,9 +24,26 @@ _DESIRED_SAMPLES = 1000
 
 
 class AchievedGoalCuriosity(Part, abc.ABC):
-    """Picks each episode's goal from ``num_sampled_ags`` achieved ones. A subclass gives ``score_goals``.
+    """Picks each episode's goal from achieved ones. A subclass gives ``score_goals``.
 
-    docs/goals.md describes the arguments.
+    Every curiosity has the ``module_name`` ``"ag_curiosity"``, takes these arguments, and has its present ``cutoff``.
+    ``get_config()`` gives any part's arguments, and a subclass with more to save extends ``get_state`` and
+    ``set_state``.
+
+    Args:
+        num_sampled_ags: Candidates for each episode. With a name as ``goal_curiosity``, the default is 100.
+        max_steps: An episode's length. The cutoff stays above the value of a goal 80% of that away.
+        keep_dg_percent: The chance of keeping the env's goal. Negative is never.
+        randomize: Draw a goal in proportion to its score, instead of taking the best.
+        use_qcutoff: Drop the candidates whose Q-value is below the cutoff.
+        initial_cutoff: The first cutoff, and the highest that it gets.
+        cutoff_success_threshold: The success rates, over 10 episodes, at which the cutoff moves by 1.
+        go_eexplore: What each visit to the goal adds to the chance of a uniform action.
+        go_reset_percent: What each visit adds to the chance of cutting the episode short. Your own loop refuses it.
+        overshoot_goal_percent: The chance that a visit moves the goal on, along the last step. It cannot go with
+            ``termination="never"``.
+        direct_overshoots: Move it only by exactly that step.
+        dg_score_multiplier: Multiplies the scores of goals that lie among the env's, by the part ``dg_kde``.
     """
 
     module_name = "ag_curiosity"
@@ -201,6 +218,8 @@ class CuriosityAlphaMixtureModule(Part):
     """OMEGA: keeps the env's own goal with a chance α that grows as the achieved goals come to cover it.
 
     α = 1 / max(``curiosity_beta`` + KL(desired ‖ achieved), 1), estimated anew every ``optimize_every`` updates.
+
+    It is named ``curiosity_alpha``, and needs ``ag_kde`` to be a kernel density.
     """
 
     module_name = "curiosity_alpha"

@@ -33,8 +33,10 @@ def _rows(goals: ArrayLike) -> Array:
 class RawJointKernelDensity(Part):
     """A kernel density of several ``items`` of one step, side by side. It is named as in ``bgag_kde``.
 
-    An item is ``"ag"`` (the achieved goal), ``"dg"`` (the env's) or ``"bg"`` (the one pursued). A fit draws
-    ``samples`` of them. The fit expires every ``optimize_every`` updates, and is redone on its next use.
+    An item is ``"ag"`` (achieved by a step), ``"previous_ag"`` (achieved before it), ``"dg"`` (the env's goal) or
+    ``"bg"`` (the one pursued). ``kernel`` is ``"gaussian"`` or ``"tophat"``. With ``normalize``, the density is that of
+    standardised goals. Every density has ``evaluate_log_density(goals)``. A fit draws ``samples`` items.
+    The fit expires every ``optimize_every`` updates, and is redone on its next use.
     """
 
     def __init__(

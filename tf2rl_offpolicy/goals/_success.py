@@ -23,6 +23,8 @@ class GoalSuccessPredictor(Part):
     Every ``optimize_every`` updates it takes one step on ``batch_size`` of the latest ``history_length``
     episodes. The logged loss is renewed every ``log_every`` updates. ``goal_discriminator(width)`` may make
     your own Keras model, from that many inputs to one logit.
+
+    It is named ``success_predictor``.
     """
 
     module_name = "success_predictor"

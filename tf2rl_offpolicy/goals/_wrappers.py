@@ -47,7 +47,10 @@ def _is_terminal(env: gym.Env[Any, Any], achieved_goal: Array, desired_goal: Arr
 
 @saved_as("FirstVisitDoneWrapper")
 class FirstVisitDoneWrapper(_Wrapper):
-    """A reward of 0 terminates the episode and sets ``is_success``, even on the last step that is allowed."""
+    """A reward of 0 terminates the episode and sets ``is_success``, even on the last step that is allowed.
+
+    Like ``SelfPlayWrapper``, it has a ``compute_terminated``, so that hindsight ends episodes as it does.
+    """
 
     def __init__(self, env: gym.Env[Any, Any]) -> None:
         super().__init__(env)

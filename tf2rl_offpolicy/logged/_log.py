@@ -14,14 +14,21 @@ class Log(Mapping[str, Array]):
     """Logged transitions in the plant's own units. It is a mapping of the fields that ``prefill`` takes.
 
     ``print(log)`` says what was read.
+
+    Attributes:
+        fields: The arrays, which fit ``observation_space`` and ``action_space``.
+        columns: The table's columns behind each part of the observation and the action.
+        categories: By column, the names that the numbers 0, 1, 2, ... stand for.
+        counts: Of rows, transitions, episodes, gaps, bad_rows and bad_cells.
+        report: What was read, as text.
     """
 
     fields: dict[str, Array]
     observation_space: Space
     action_space: Space
-    columns: dict[str, list[str]]  # The table's columns behind each part of the observation and the action.
-    categories: dict[str, list[str]]  # By column: the names that the numbers 0, 1, 2, ... stand for.
-    counts: dict[str, int]  # Of rows, transitions, episodes, gaps, bad_rows and bad_cells.
+    columns: dict[str, list[str]]
+    categories: dict[str, list[str]]
+    counts: dict[str, int]
     report: str
 
     def __getitem__(self, name: str) -> Array:

@@ -60,6 +60,14 @@ class Agent:
     """Each module is an attribute. ``model`` is the core's model that they add up to.
 
     The agent's folder is ``config.parent_folder / config.agent_name``. If it has a save, that is loaded.
+
+    Attributes:
+        module_dict (dict): The modules by name, in order.
+        config (Config): The config.
+        agent_folder (Path): It has the logs, the saves, and ``config.json`` with the config and each module's
+            arguments.
+        training (bool): ``train_mode()`` and ``eval_mode()`` set it. Without it, the policy does not explore and the
+            normaliser does not learn.
     """
 
     def __init__(self, module_list: Iterable[Any], config: Mapping[str, Any]) -> None:
@@ -161,6 +169,7 @@ class Agent:
         self._start([self.module_dict[module_name]])
 
     def new_task(self) -> None:
+        """Call that hook of every module."""
         for module in list(self.module_dict.values()):
             if isinstance(module, Module):
                 module.new_task()

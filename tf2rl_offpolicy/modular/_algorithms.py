@@ -186,7 +186,10 @@ class _ActorCritic(Algorithm):
 
 
 class DDPG(_ActorCritic):
-    """Deep Deterministic Policy Gradient, on ``actor`` and ``critic``."""
+    """Deep Deterministic Policy Gradient, on ``actor`` and ``critic``.
+
+    Keywords of any algorithm are further ``settings`` of the core's model. Each has ``optimizers`` and ``targets``.
+    """
 
     _model_class = core.DDPG
 

@@ -29,14 +29,18 @@ COUNTERS = ("env_steps", "opt_steps")
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class StandardKeys(Settings):
-    """The keys that the standard modules read, under mrl's names. docs/modular.md lists them."""
+    """The keys that the standard modules read, under mrl's names. docs/settings.md lists them."""
 
-    parent_folder: str | None = setting(None, optional(path), "Holds the agent's folder.", fixed=True)
+    parent_folder: str | None = setting(
+        None, optional(path), "Holds the agent's folder. It is required.", fixed=True
+    )
     agent_name: str | None = setting(None, optional(text), "None: `agent_<timestamp>`.", fixed=True)
     seed: int = setting(0, integer(), "Fixes weights, actions, replay and envs.", fixed=True)
     save_replay_buf: bool = setting(False, flag, "Whether `save` includes replay.")
-    num_envs: int = setting(12, integer(1), "Becomes that of `env`.", fixed=True)
-    num_eval_envs: int = setting(10, integer(1), "Becomes that of `eval_env`.", fixed=True)
+    num_envs: int = setting(
+        12, integer(1), "Becomes that of the module `env`, with which it must agree.", fixed=True
+    )
+    num_eval_envs: int = setting(10, integer(1), "The same for `eval_env`.", fixed=True)
     log_every: int = setting(5000, integer(1), "Env steps between dumps of the log.")
     activ: str | Callable[..., Any] = setting(
         "gelu", activation, "The activation in `Actor` and `Critic`.", fixed=True
@@ -48,7 +52,7 @@ class StandardKeys(Settings):
     warm_up: int = setting(10_000, integer(), "Updates start once replay holds more than this.")
     n_step_returns: int = setting(1, integer(1), "Steps of reward before bootstrapping.")
     actor_lr: Rate = setting(1e-3, rate, "The actor's learning rate.")
-    critic_lr: Rate = setting(1e-3, rate, "The critics'.")
+    critic_lr: Rate = setting(1e-3, rate, "The critics', and DQN's.")
     actor_weight_decay: float = setting(0.0, number(0), "An L2 term in the gradient.", fixed=True)
     critic_weight_decay: float = setting(0.0, number(0), "The same for the critics.", fixed=True)
     grad_norm_clipping: float = setting(-1.0, number(), "On the global norm; 0 or less is off.", fixed=True)
@@ -56,7 +60,9 @@ class StandardKeys(Settings):
     target_network_update_frac: float = setting(0.005, number(0, 1, above=True), "How far targets move.")
     target_network_update_freq: int = setting(1, integer(1), "Updates between those moves.")
     clip_target_range: tuple[float, float] = setting(
-        (-math.inf, math.inf), bounds, "The range of TD targets."
+        (-math.inf, math.inf),
+        bounds,
+        "The range of TD targets. With rewards of 0 and −1, take (−1/(1−γ), 0).",
     )
     action_l2_regularization: float = setting(1e-2, number(0), "The weight of the mean squared action.")
     policy_opt_noise: float = setting(0.0, number(0), "Noise on the actor's action in its own loss.")
@@ -67,18 +73,27 @@ class StandardKeys(Settings):
     entropy_coef: float = setting(0.2, number(0), "SAC's fixed α.", fixed=True)
 
     initial_explore: int = setting(10_000, integer(), "Actions are uniform while replay holds less.")
-    eexplore: float = setting(0.0, fraction, "The chance of a uniform action after that.")
+    eexplore: float = setting(0.0, fraction, "The chance of a uniform action after that, or DQN's ε.")
     action_noise: float = setting(0.1, number(0), "The scale of `ContinuousActionNoise`.")
     varied_action_noise: bool = setting(False, flag, "Space the envs' scales evenly from 0 to that.")
     use_actor_target: bool = setting(False, flag, "Explore with the target actor.")
 
     replay_size: int = setting(1_000_000, integer(1), "Transitions in replay.", fixed=True)
-    her: str | None = setting("futureactual_2_2", optional(text), "The mixture of goals.", fixed=True)
+    her: str | None = setting(
+        "futureactual_2_2",
+        optional(text),
+        "The [mixture of goals](goals.md#hindsight-replay). None: no relabelling.",
+        fixed=True,
+    )
     future_warm_up: int = setting(25_000, integer(), "Until this step, all goals are future.", fixed=True)
     never_done: bool = setting(False, flag, "No relabelled transition is terminal.", fixed=True)
-    first_visit_succ: bool = setting(False, flag, "One that reaches its goal is.", fixed=True)
+    first_visit_succ: bool = setting(
+        False, flag, "One that reaches its goal is. A goal env needs one of these two.", fixed=True
+    )
     sparse_reward_shaping: float = setting(0.0, number(0), "Rewards getting closer to the goal.", fixed=True)
-    prioritized_mode: str = setting("none", one_of("none", "mep"), "Entropy priorities.", fixed=True)
+    prioritized_mode: str = setting(
+        "none", one_of("none", "mep"), "`'mep'` with a `prioritized_replay` module.", fixed=True
+    )
 
 
 STANDARD_DEFAULTS = StandardKeys().as_dict()

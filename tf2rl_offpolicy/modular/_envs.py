@@ -31,6 +31,14 @@ class EnvModule(Module):
     Of a Dict observation, the networks get the ``modalities`` and then the ``goal_modalities``, side by side. An
     Atari id gets the usual preprocessing, with an episode for each life if ``episode_life``. Further keywords
     are those of ``make_vec_env``, such as ``env_kwargs`` and ``vec_env_cls``.
+
+    Attributes:
+        env (VecEnv): The vector env, to which ``render``, ``close`` and ``compute_reward`` are passed on.
+        state (numpy.ndarray): The raw observations that the policy sees next.
+        state_dim (int): With ``goal_dim`` and ``action_dim``, the flat sizes of ``observation_space`` and
+            ``action_space``.
+        max_action (numpy.ndarray): Half the width of a Box's bounds.
+        goal_env (bool): Whether the observation has a ``desired_goal``.
     """
 
     def __init__(

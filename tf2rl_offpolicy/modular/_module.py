@@ -22,6 +22,8 @@ class Module:
     An attribute that a module lacks is looked up on the agent, so ``self.config`` and ``self.replay_buffer``
     work. A subclass may define ``_process_experience(experience)`` and ``_optimize()``. Pass ``locals=locals()``
     to record the constructor's arguments in ``config.json``.
+
+    An agent that lacks one of ``required_agent_modules`` refuses it. ``config_defaults`` adds keys to the config.
     """
 
     config_defaults: ClassVar[Mapping[str, Any]] = {}  # The config keys that it reads.
@@ -109,7 +111,11 @@ class FunctionModule(Module):
 
 @dataclasses.dataclass(slots=True)
 class Experience:
-    """One step of every env. Each field has a row per env; observations are raw, and actions in env units."""
+    """One step of every env. Each field has a row per env; observations are raw, and actions in env units.
+
+    The fields are ``state``, ``action``, ``reward``, ``info``, ``next_state`` (the true successor), ``done``
+    (terminated), ``trajectory_over`` (either ending), ``reset_state`` (what the policy sees next) and ``dont_record``.
+    """
 
     state: Any
     action: Array

@@ -36,6 +36,9 @@ class KerasModel(Module):
     An ``actor`` takes the state and gives the action before tanh; for SAC, its mean and then its log deviation. A
     ``critic*`` takes ``[state, action]``, with the action in [-1, 1], and gives one value; for DQN it takes the
     state and gives a value per action. A model with another name is yours to train.
+
+    It can be called, and has ``get_weights()``. One that the algorithm trains has an ``agent.<name>_target``, but for
+    SAC's actor.
     """
 
     def __init__(self, name: str, model_fn: Callable[[], keras.Model]) -> None:

@@ -45,6 +45,8 @@ class ActWrapper:
 
     Get one from ``DeepqLearner.run()``, ``model.act`` or ``ActWrapper.load``. A model's own follows its
     training; a loaded one needs no env and no ``q_func``.
+
+    It has an ``observation_space`` and an ``action_space``, and it pickles.
     """
 
     takes_raw_observations = True  # Read by `evaluate_policy`, which then does not normalise.
@@ -87,8 +89,15 @@ class ActWrapper:
     ) -> Any:
         """The actions for a batch of observations, or the action for a single one.
 
-        ``stochastic=False`` is greedy. ``update_eps`` of 0 or more replaces the stored ε first. The keywords
-        are for parameter noise: redraw the perturbed copy, set the threshold, and adapt the scale once.
+        A DQN with ``param_noise=True`` explores with a perturbed copy of its network, and its ``eps`` is 0 until you
+        set it.
+
+        Args:
+            stochastic: Explore as an export's ``sample`` does. False is greedy.
+            update_eps: 0 or more replaces ``eps`` first. SAC, TQC and CrossQ refuse it.
+            reset: Draw new parameter noise, as at the start of an episode.
+            update_param_noise_threshold: If it is 0 or more, the KL divergence to aim at.
+            update_param_noise_scale: Move the noise's scale by 1% towards that divergence, on these observations.
         """
         if self.acting.state_size:
             raise UsageError(

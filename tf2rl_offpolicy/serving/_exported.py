@@ -26,7 +26,11 @@ _BY_SUFFIX = {".pb": _formats.SAVED_MODEL, ".tflite": "tflite", ".onnx": "onnx"}
 
 
 class ExportedPolicy:
-    """Maps raw observations to actions in env units, exactly as the deployed export will. Get one from ``load``."""
+    """Maps raw observations to actions in env units, exactly as the deployed export will. Get one from ``load``.
+
+    It has ``observation_space``, ``action_space``, ``format``, ``path``, ``manifest`` and ``env_id``. It pickles, and
+    threads may share one.
+    """
 
     takes_raw_observations = True  # Read by `evaluate_policy`, which then does not normalise.
 
