@@ -5,6 +5,7 @@ import shutil
 import signal
 import subprocess
 import sys
+from importlib.metadata import version
 from pathlib import Path
 
 import numpy as np
@@ -38,7 +39,12 @@ def test_the_tutorial(tmp_path, monkeypatch):
         [sys.executable, "-c", DYING, *TRAIN], capture_output=True, text=True, env=variables
     )
     assert (killed.returncode, killed.stdout) == (-signal.SIGKILL, "")
-    assert [line for line in killed.stderr.splitlines() if "steps" not in line] == [
+    lines = [line for line in killed.stderr.splitlines() if "steps" not in line]
+    is_quiet = tuple(map(int, version("tensorflow").split(".")[:2])) >= (
+        2,
+        21,
+    )  # Before, XLA announces itself.
+    assert (lines if is_quiet else lines[:2]) == [
         "Read 1,800 transitions from log.csv",
         "Training SAC on tank:Tank in run (preset: sac-default)",
     ]

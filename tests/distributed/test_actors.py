@@ -250,8 +250,8 @@ def test_tls_without_its_settings_is_refused(closed_address):
 
 
 def test_the_local_cluster_listens_on_loopback_only(client):
-    processes = map(psutil.Process, [os.getpid(), *client.run(os.getpid).values()])
-    assert {each.laddr.ip for process in processes for each in process.net_connections()} == {"127.0.0.1"}
+    processes = {os.getpid(), *client.run(os.getpid).values()}
+    assert {each.laddr.ip for each in psutil.net_connections() if each.pid in processes} == {"127.0.0.1"}
 
 
 def test_the_local_cluster_admits_nobody_who_lacks_its_keys(client):

@@ -232,7 +232,7 @@ def paying(reward):
         (changed(observe=lambda: np.zeros(2, np.float32)), r"from reset has shape \(2,\)"),
         (changed(observe=lambda: np.zeros(1)), "float64"),
         (changed(observe=lambda: np.full(1, np.nan, np.float32)), "finite"),
-        (changed(observation_space=spaces.Box(0, 2, (1,))), "from step 3.*outside its space"),
+        (changed(observation_space=spaces.Box(0, 0.5, (1,))), "from step 1.*outside its space"),
         (changed(action_space=spaces.Box(-np.inf, np.inf, (1,))), "dimension 0"),
         (changed(action_space=2), "action_space must be a space"),
         (paying(np.nan), "reward from step 1"),

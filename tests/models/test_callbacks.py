@@ -244,4 +244,4 @@ def test_evaluation_renders_and_calls_back_on_each_step():
 
 def test_the_keras_network_is_not_taken_for_a_model():
     with pytest.raises(ValueError, match="ActWrapper"):
-        evaluate_policy(idle(Ticks()).policy, Ticks())
+        evaluate_policy(idle(Ticks()).q_net, Ticks())

@@ -144,8 +144,8 @@ def test_a_seed_reaches_each_env_and_the_action_space():
 
 
 def test_asking_for_another_render_mode_gets_a_warning():
-    with pytest.warns(UserWarning, match="Make them with render_mode='human'"):
-        assert idle("CartPole-v1").get_env().render("human") is None
+    with pytest.warns(UserWarning, match="Make them with render_mode='ansi'"):
+        assert idle("CartPole-v1").get_env().render("ansi") is None
 
 
 def test_set_random_seed_seeds_the_global_generators():

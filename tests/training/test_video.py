@@ -62,4 +62,4 @@ def test_what_cannot_be_a_video_is_refused_at_once():
     with pytest.raises(rl.UsageError, match=r"have \(4, 8, 8\)"):
         rl.Video(np.zeros((4, 8, 8)))
     with pytest.raises(rl.UsageError, match="render_mode='rgb_array'"):
-        rl.EvalCallback("CartPole-v1", video=True)
+        rl.EvalCallback(gym.make("CartPole-v1"), video=True)

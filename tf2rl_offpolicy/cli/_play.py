@@ -105,6 +105,10 @@ def env_for(
         raise UsageError(
             f"{stored.path} does not name its env{known}. Pass --env ID or --env module:factory."
         )
+    if hasattr(policy, "origin"):
+        from tf2rl_offpolicy.serving._export import warn_of_unknown_statistics
+
+        warn_of_unknown_statistics(policy.origin.about())
     maker = run.eval_maker(env, pictures)
     return dataclasses.replace(maker, kwargs={**maker.kwargs, **kwargs})
 

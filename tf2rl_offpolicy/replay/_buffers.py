@@ -156,14 +156,14 @@ class ReplayBuffer:
         if isinstance(info, (list, tuple)):
             next_obs, action, reward, infos = action, reward, next_obs, info
         if infos is None:
-            self._add(
+            self._add_checked(
                 self.lanes[0] if self.lanes else 0, obs, action, reward, next_obs, done, info, truncated
             )
             return
         columns = [_by_env(each, len(infos)) for each in (obs, action, reward, next_obs, done)]
         lanes = self.lanes if len(self.lanes) == len(infos) else range(len(infos))
         for lane, *transition, each_info in zip(lanes, *columns, infos, strict=True):
-            self._add(lane, *transition, info=each_info, truncated=False)  # type: ignore[misc]
+            self._add_checked(lane, *transition, info=each_info, truncated=False)  # type: ignore[misc]
 
     def extend(self, *columns: Any) -> None:
         """``add`` for each row of its arguments."""
@@ -174,7 +174,7 @@ class ReplayBuffer:
         """Forget every transition."""
         self.set_state({"size": self.buffer_size, "rng": self._rng.bit_generator.state, "storage": None})
 
-    def _add(
+    def _add_checked(
         self,
         lane: int,
         obs: Any,

@@ -32,8 +32,9 @@ def parameters_of(function: Callable[..., Any]) -> list[str]:
 
 
 def is_sb3_add(add: Callable[..., Any]) -> bool:
-    names = parameters_of(add)
-    return "infos" in names or (len(names) > 1 and names[1].startswith(("next_", "new_")))
+    """Its names tell: in ours, the action is second and the reward third."""
+    second, third, *_ = *parameters_of(add)[1:3], "", ""
+    return "next" in second or third.startswith("act")
 
 
 def is_sb3_sample(sample: Callable[..., Any]) -> bool:

@@ -55,12 +55,7 @@ def export(
             else "estimate_value has not judged it"
         )
         warnings.warn(f"This policy has learned from logs alone, and {finding}.", stacklevel=3)
-    if about.get("imported_from") and not about["env"]:
-        warnings.warn(
-            "A file of Stable-Baselines3 does not say whether its policy learned under VecNormalize, so this export "
-            "does not normalise. If it did, export SAC.load(path, VecNormalize.load(pkl, env)) instead.",
-            stacklevel=3,
-        )
+    warn_of_unknown_statistics(about)
     sources = filter(None, (seen(_PROBES), typical(acting, _PROBES), probes(acting.observations, _PROBES)))
     leaves = tuple(np.concatenate(parts) for parts in zip(*sources, strict=True))
     with tf.device(CPU):
@@ -89,6 +84,16 @@ def export(
             if is_new:
                 with contextlib.suppress(OSError):  # The folder stays if it now holds a version.
                     directory.rmdir()
+
+
+def warn_of_unknown_statistics(about: dict[str, Any]) -> None:
+    """For a policy from Stable-Baselines3 that has never been given its env."""
+    if about.get("imported_from") and not about["env"]:
+        warnings.warn(
+            "A file of Stable-Baselines3 does not say whether its policy learned under VecNormalize, so nothing is "
+            "normalised here. If it did, save or export SAC.load(path, VecNormalize.load(pkl, env)) instead.",
+            stacklevel=4,
+        )
 
 
 def _contract(version: Path) -> dict[str, Any]:

@@ -86,6 +86,7 @@ _WITHOUT_ATTRIBUTES: dict[str, Kernel] = {
     "Softplus": lambda x: np.logaddexp(x, 0),
     "Sqrt": np.sqrt,
     "Square": np.square,
+    "SquaredDifference": lambda x, y: np.square(x - y),
     "Sub": np.subtract,
     "Tanh": np.tanh,
 }
