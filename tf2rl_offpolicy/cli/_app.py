@@ -15,7 +15,7 @@ from tf2rl_offpolicy._errors import ExportError, NonFiniteError, UsageError, Wor
 from tf2rl_offpolicy._version import __version__
 from tf2rl_offpolicy.cli import _offline_commands, _process
 from tf2rl_offpolicy.cli import _options as options
-from tf2rl_offpolicy.state._files import local
+from tf2rl_offpolicy.cli._options import as_path
 
 _WRONG_PATH = (FileNotFoundError, FileExistsError, IsADirectoryError, NotADirectoryError, PermissionError)
 
@@ -72,7 +72,7 @@ def train(
     algo: options.Algo,
     env: options.Env,
     run_dir: Annotated[
-        Path | None, Option(metavar="D", parser=local, help="The run folder. Default: runs/ALGO-ENV-seedS.")
+        Path | None, Option(metavar="D", parser=as_path, help="The run folder. Default: runs/ALGO-ENV-seedS.")
     ] = None,
     steps: options.Steps = None,
     seed: Annotated[int | None, Option(metavar="S", help="Default: 0.")] = None,
@@ -156,9 +156,9 @@ def evaluate(
 
 @app.command()
 def export(
-    model: Annotated[Path, Argument(metavar="MODEL", parser=local, help="A run folder or a model file.")],
+    model: Annotated[Path, Argument(metavar="MODEL", parser=as_path, help="A run folder or a model file.")],
     directory: Annotated[
-        Path, Argument(metavar="DIR", parser=local, help="The folder that holds the versions.")
+        Path, Argument(metavar="DIR", parser=as_path, help="The folder that holds the versions.")
     ],
     format: Annotated[str, Option(metavar="F", help="saved_model, tflite or onnx.")] = "saved_model",
     force: Annotated[
@@ -179,7 +179,7 @@ def plot(
     runs: Annotated[
         list[str], Argument(metavar="RUN...", help="Run folders, folders of them, or LABEL=RUN.")
     ],
-    out: Annotated[Path, Option(metavar="F", parser=local, help="The picture to write: PNG, SVG or PDF.")],
+    out: Annotated[Path, Option(metavar="F", parser=as_path, help="The picture to write: PNG, SVG or PDF.")],
     metrics: Annotated[
         list[str] | None,
         Option(
@@ -202,7 +202,7 @@ def plot(
 @app.command()
 def record(
     model: options.Model,
-    out: Annotated[Path, Option(metavar="F", parser=local, help="The video to write: MP4 or GIF.")],
+    out: Annotated[Path, Option(metavar="F", parser=as_path, help="The video to write: MP4 or GIF.")],
     env: options.OtherEnv = None,
     env_kwargs: options.EnvKwargs = None,
     episodes: Annotated[int, Option(metavar="N", min=1, help="Episodes to show.")] = 1,
@@ -251,7 +251,7 @@ def sweep(
     ] = None,
     run_dir: Annotated[
         Path | None,
-        Option(metavar="D", parser=local, help="The folder of the runs. Default: runs/ALGO-ENV-sweep."),
+        Option(metavar="D", parser=as_path, help="The folder of the runs. Default: runs/ALGO-ENV-sweep."),
     ] = None,
     steps: options.Steps = None,
     n_envs: options.NEnvs = None,
@@ -284,12 +284,12 @@ def tune(
     space: Annotated[
         Path | None,
         Option(
-            metavar="F", parser=local, help="A YAML file of ranges and choices. Default: the algorithm's."
+            metavar="F", parser=as_path, help="A YAML file of ranges and choices. Default: the algorithm's."
         ),
     ] = None,
     run_dir: Annotated[
         Path | None,
-        Option(metavar="D", parser=local, help="The study's folder. Default: runs/ALGO-ENV-tune."),
+        Option(metavar="D", parser=as_path, help="The study's folder. Default: runs/ALGO-ENV-tune."),
     ] = None,
     steps: options.Steps = None,
     n_envs: options.NEnvs = None,

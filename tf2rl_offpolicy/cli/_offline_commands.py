@@ -12,7 +12,7 @@ from typer import Argument, Option
 from tf2rl_offpolicy._errors import UsageError
 from tf2rl_offpolicy.cli import _options as options
 from tf2rl_offpolicy.cli import _process
-from tf2rl_offpolicy.state._files import local
+from tf2rl_offpolicy.cli._options import as_path
 
 _POLICY = "A run folder, a model file, an export, or a function of yours as module:name."
 Log = Annotated[
@@ -28,7 +28,7 @@ def fit(
     columns: options.Columns = None,
     algo: Annotated[str | None, Option(metavar="A", help="iql or cql. Default: iql.")] = None,
     run_dir: Annotated[
-        Path | None, Option(metavar="D", parser=local, help="The run folder. Default: runs/ALGO-LOG-seedS.")
+        Path | None, Option(metavar="D", parser=as_path, help="The run folder. Default: runs/ALGO-LOG-seedS.")
     ] = None,
     updates: Annotated[str | None, Option(metavar="N", help="Updates in all. Default: 20000.")] = None,
     seed: Annotated[int | None, Option(metavar="S", help="Default: 0.")] = None,
@@ -72,7 +72,7 @@ def estimate(
         int | None, Option(metavar="K", help="Observations that values depend on. Default: the log decides.")
     ] = None,
     report: Annotated[
-        Path | None, Option(metavar="F", parser=local, help="A page of plots to write: PNG, SVG or PDF.")
+        Path | None, Option(metavar="F", parser=as_path, help="A page of plots to write: PNG, SVG or PDF.")
     ] = None,
     seed: Annotated[int, Option(metavar="S", min=0, help="Fixes the fitted values.")] = 0,
     as_json: options.Json = False,

@@ -4,15 +4,25 @@ import json
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Argument, Option
+from typer import Argument, BadParameter, Option
 
+from tf2rl_offpolicy._errors import UsageError
 from tf2rl_offpolicy._registry import command_names
 from tf2rl_offpolicy.state._files import local
+
+
+def as_path(text: str) -> Path:
+    """A path that was typed. Some releases of Typer would drop the message of any other error."""
+    try:
+        return local(text)
+    except UsageError as error:
+        raise BadParameter(str(error)) from None
+
 
 Algo = Annotated[str, Argument(metavar="ALGO", help=f"One of {', '.join(command_names())}.")]
 Env = Annotated[str, Argument(metavar="ENV", help="A Gymnasium id, or module:factory.")]
 Model = Annotated[
-    Path, Argument(metavar="MODEL", parser=local, help="A run folder, a model file or an export.")
+    Path, Argument(metavar="MODEL", parser=as_path, help="A run folder, a model file or an export.")
 ]
 
 Steps = Annotated[
@@ -29,7 +39,7 @@ Presets = Annotated[
 Config = Annotated[
     Path | None,
     Option(
-        "--config", metavar="F", parser=local, help="A YAML file of settings, such as a run's config.yaml."
+        "--config", metavar="F", parser=as_path, help="A YAML file of settings, such as a run's config.yaml."
     ),
 ]
 Assignments = Annotated[
@@ -44,7 +54,9 @@ KeptLog = Annotated[
 ]
 Columns = Annotated[
     Path | None,
-    Option("--columns", metavar="F", parser=local, help="A YAML file of read_log's arguments for the table."),
+    Option(
+        "--columns", metavar="F", parser=as_path, help="A YAML file of read_log's arguments for the table."
+    ),
 ]
 StartFrom = Annotated[
     str | None, Option("--start-from", metavar="MODEL", help="A run folder or a saved policy to begin with.")
