@@ -76,7 +76,7 @@ $(VENV)/installed-docs: $(VENV)/installed
 	$(BIN)/pip install --quiet --editable ".[docs]"
 	touch $@
 
-# Each floor in setup.cfg, such as keras>=3.8, becomes a pin.
+# Each floor in setup.cfg, such as keras>=3.11, becomes a pin.
 $(OLDEST)/installed: setup.cfg
 	$(PYTHON) -m venv $(OLDEST)
 	sed -nE '/^dev =/,$$d; s/^ +([a-z0-9._-]+)(\[[a-z0-9]+\])?>=([0-9a-z.]+).*/\1==\3/p' setup.cfg > $(OLDEST)/floors.txt
