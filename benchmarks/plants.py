@@ -148,10 +148,8 @@ class Heating(gym.Env):
     """
 
     ROOM, FLOOR = 6e6, 1.5e7  # Heat capacities in J/K.
-    WALLS, SURFACE = (
-        200.0,
-        900.0,
-    )  # Conductances in W/K: from the room to the outside, and from the floor to the room.
+    # Conductances in W/K: from the room to the outside, and from the floor to the room.
+    WALLS, SURFACE = 200.0, 900.0
     COMFORT, DISCOMFORT = 294.15, 0.03  # The set point in K, and euros for each K² and step.
     SECONDS, STEPS = 900.0, 192
 

@@ -109,9 +109,8 @@ class DiscreteSoftActorCritic(SoftActorCritic):
             value, entropy = self._soft_value(batch.observation, values, alpha, training=True)
             loss = penalty(self.networks["actor"]) - value
         optimizer.minimize(loss, tape, step.rates["actor"])
-        if (
-            wanted and self.policy.mask
-        ):  # Scale the target to each state's legal actions, so that it can be met.
+        if wanted and self.policy.mask:
+            # Scale the target to each state's legal actions, so that it can be met.
             choices = tf.reduce_sum(self.policy.mask.legal(batch.observation), 1)
             wanted *= tf.math.log(choices) / math.log(self.actions.size)
         return {"actor_loss": loss, "entropy": entropy, **self.update_alpha(batch, step, -entropy, wanted)}

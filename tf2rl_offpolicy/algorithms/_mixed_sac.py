@@ -32,9 +32,8 @@ class MixedSoftActorCritic(ChoicesSoftActorCritic):
 
     def build(self) -> None:
         super().build()
-        if (
-            self.config.learns_alpha
-        ):  # With one temperature, either kind of entropy alone could meet the target.
+        if self.config.learns_alpha:
+            # With one temperature, either kind of entropy alone could meet the target.
             first = self.variables["log_ent_coef"]
             second = keras.Variable(first.numpy(), name="log_ent_coef_choices", autocast=False)
             self.variables["log_ent_coef_choices"] = second

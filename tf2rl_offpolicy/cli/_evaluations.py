@@ -40,10 +40,8 @@ class Evaluations(Hook):
             require_pictures(env)
         self._model, self._env, self._folder, self._listener = model, env, folder, listener
         self._episodes, self._evaluator = settings.eval_episodes, Evaluator(settings.eval_video)
-        self._period, self._ticks = (
-            math.ceil(settings.eval_freq / settings.n_envs),
-            0,
-        )  # Steps of the vector env.
+        # Both count steps of the vector env.
+        self._period, self._ticks = math.ceil(settings.eval_freq / settings.n_envs), 0
         self._last_step, self.last_mean = 0, -math.inf
         self.success_rate: float | None = None
 

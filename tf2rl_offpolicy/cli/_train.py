@@ -53,6 +53,7 @@ def _normalized(env: VecEnv, plan: Plan) -> VecEnv:
     if not (plan.run.normalize or plan.run.normalize_rewards):
         return env
     keys = plan.run.normalize if isinstance(plan.run.normalize, list) else None
+    discount = {"gamma": plan.model["gamma"]} if plan.run.normalize_rewards and "gamma" in plan.model else {}
     try:
         return VecNormalize(
             env,
@@ -60,9 +61,7 @@ def _normalized(env: VecEnv, plan: Plan) -> VecEnv:
             norm_reward=plan.run.normalize_rewards,
             epsilon=_EPSILON,
             norm_obs_keys=keys,
-            **(
-                {"gamma": plan.model["gamma"]} if plan.run.normalize_rewards and "gamma" in plan.model else {}
-            ),
+            **discount,
         )
     except UsageError as error:
         message = str(error).replace("norm_obs_keys", "normalize")

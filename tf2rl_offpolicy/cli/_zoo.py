@@ -86,8 +86,9 @@ def _without_atari_wrappers(entry: dict[str, Any]) -> dict[str, Any]:
 
 
 def _translated(entry: dict[str, Any], is_qrdqn: bool) -> dict[str, Any]:
-    for name in _CODE.keys() & entry.keys():
-        raise UsageError(f"it has {name}: {entry[name]}. {_CODE[name]}")
+    for name, advice in _CODE.items():
+        if name in entry:
+            raise UsageError(f"it has {name}: {entry[name]}. {advice}")
     for name in ("policy_kwargs", "replay_buffer_kwargs", "normalize"):
         if isinstance(entry.get(name), str):
             entry[name] = _parsed(name, entry[name])

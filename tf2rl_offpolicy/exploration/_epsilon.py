@@ -43,10 +43,8 @@ class EpsilonGreedy(Explorer):
     ) -> None:
         super().__init__(settings, policy, clock, rng)
         self._warms_up = warms_up
-        self._made_for: tuple[EpsilonSettings | None, int] = (
-            None,
-            0,
-        )  # The settings and horizon of the schedule.
+        # The settings and horizon of the schedule.
+        self._made_for: tuple[EpsilonSettings | None, int] = (None, 0)
 
     @property
     def schedule(self) -> LinearSchedule:

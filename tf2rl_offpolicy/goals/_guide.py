@@ -87,9 +87,8 @@ class CuriousGuide:
             goals[lane] = goal
         reached = rules.succeeded(rules.reward(achieved, goals, steps.info), goals, steps.info).tolist()
         for lane in sorted(self._open):
-            if (
-                steps.ending[lane] != ONGOING
-            ):  # An episode begins next, also after a step that was only a reset.
+            if steps.ending[lane] != ONGOING:
+                # An episode begins next, also after a step that was only a reset.
                 self._pursued.pop(lane, None)
                 pursuit = self._open.pop(lane)
                 if steps.ending[lane] != NO_STEP:

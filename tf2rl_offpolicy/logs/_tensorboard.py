@@ -184,9 +184,8 @@ def _rich_summary(tag: str, value: Any) -> bytes:
     if isinstance(value, str):
         return text_pb(tag, value).SerializeToString()
     if isinstance(value, HParam):
-        summary = api.hparams_pb(
-            value.plain_values(), trial_id=""
-        )  # So it goes by the run's name, not a hash.
+        # With no id, the trial goes by the run's name, not a hash.
+        summary = api.hparams_pb(value.plain_values(), trial_id="")
         for name, number in value.metric_dict.items():
             summary.value.add(tag=name, simple_value=number)
         return summary.SerializeToString()

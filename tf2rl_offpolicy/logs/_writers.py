@@ -212,9 +212,8 @@ class CSVOutputFormat(Writer):
         self.path = local(filename)
         self._keys: list[str] = []
         self._rows = 0
-        self._waiting: list[
-            dict[str, Any]
-        ] = []  # Rows that wait because another program has locked the file.
+        # Rows that wait because another program has locked the file.
+        self._waiting: list[dict[str, Any]] = []
 
     def _rewrite(self, keys: list[str]) -> None:
         rows: list[list[str]] = []

@@ -68,9 +68,8 @@ class ActorPolicy(Module):
             raise UsageError(
                 f"Curiosity has a goal for each env, so state needs {run.source.envs} rows. Or pass greedy=True."
             )
-        if (
-            not assembly.is_in_train and "state_normalizer" in assembly.modules
-        ):  # In `train`, it has seen them.
+        if not assembly.is_in_train and "state_normalizer" in assembly.modules:
+            # Only `train` shows the normaliser each observation by itself.
             self.agent.state_normalizer.follow_mode().learn_from(run.observations.join(raw))
         _time_warm_up(assembly)
         actions = assembly.source.latest_actions.to_env(run.actions, run.explore(raw))

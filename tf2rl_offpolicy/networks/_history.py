@@ -25,9 +25,8 @@ from tf2rl_offpolicy.networks._inputs import Inputs
 class StateLayout:
     def __init__(self, inputs: Inputs, actions: Actions) -> None:
         self._inputs, self._actions, self._earlier = inputs, actions, inputs.history - 1
-        self._sizes = {
-            i: math.prod(leaf.shape) for i, leaf in inputs.read.items()
-        }  # Other leaves are not kept.
+        # The size of each leaf that the networks read. The others are not kept.
+        self._sizes = {i: math.prod(leaf.shape) for i, leaf in inputs.read.items()}
         self._widths = [1, *(self._earlier * size for size in (*self._sizes.values(), actions.size))]
         self.size = sum(self._widths)
 

@@ -106,9 +106,8 @@ class ReplayBuffer:
         self._storage: Storage | None = None
         self._spare_bytes = 0  # Free memory at the time that the storage was made.
         self._longest_episode = math.inf  # In steps, by the env's time limit.
-        self.lanes: Sequence[
-            int
-        ] = ()  # Where `add` writes each env's step. Empty: in lane 0, 1, 2 and so on.
+        # Where `add` writes each env's step. Empty: in lane 0, 1, 2 and so on.
+        self.lanes: Sequence[int] = ()
 
     def __len__(self) -> int:
         return self._storage.size if self._storage else 0
@@ -221,10 +220,7 @@ class ReplayBuffer:
             np.asarray(batch_inds, np.intp)
         )
         if env is not None:
-            observations, next_observations = (
-                env.normalize_obs(observations),
-                env.normalize_obs(next_observations),
-            )
+            observations, next_observations = map(env.normalize_obs, (observations, next_observations))
             rewards = env.normalize_reward(rewards).astype(np.float32)
         actions = actions.reshape(len(actions), -1)
         return ReplayBufferSamples(observations, actions, next_observations, dones[:, None], rewards[:, None])

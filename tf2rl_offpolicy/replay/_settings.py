@@ -71,9 +71,8 @@ class ReplaySettings(Settings):
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.goal_curiosity is None:
-            if (self.replay_buffer_kwargs or {}).keys() - {
-                "handle_timeout_termination"
-            }:  # Every buffer takes it.
+            # Every buffer takes this one argument, so it needs no class.
+            if (self.replay_buffer_kwargs or {}).keys() - {"handle_timeout_termination"}:
                 self.refuse_unused("replay_buffer_class", "replay_buffer_kwargs")
         elif not self.hindsight:
             raise UsageError("With goal_curiosity, replay_buffer_class must be a HerReplayBuffer.")

@@ -154,9 +154,8 @@ def checked_state(state: Any, episode_start: Any, size: int, rows: int) -> tuple
     Rows that begin an episode are zeros.
     """
     if not size:
-        if (
-            state is not None
-        ):  # It may be a later argument: `state` comes second in Stable-Baselines' `predict`.
+        if state is not None:
+            # It may be a later argument: `state` comes second in Stable-Baselines' `predict`.
             raise UsageError(
                 "state is for a policy with history, so it must be None. Pass the arguments after it by keyword."
             )

@@ -84,9 +84,8 @@ class Verifier:
             CPU,
         )
         self._inputs = [*inputs, *randomness]
-        if (
-            acting.state_size
-        ):  # Every other row goes on from another row's step, and the rest begin an episode.
+        if acting.state_size:
+            # Every other row goes on from another row's step, and the rest begin an episode.
             self._inputs = [*inputs, tf.constant(feeds[STATE]), *randomness]
             feeds[STATE][::2] = self._answers(self._weights)[GREEDY][NEXT_STATE][::-2]
             self._inputs = [*inputs, tf.constant(feeds[STATE]), *randomness]

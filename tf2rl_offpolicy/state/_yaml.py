@@ -140,9 +140,8 @@ class _Representer(SafeRepresenter):
     def represent_scalar(self, tag: Any, value: Any, style: Any = None, anchor: Any = None) -> Any:
         if tag == _TAG + "float" and "." not in value:  # YAML 1.1 takes 1e-06 for text.
             value = value.replace("e", ".0e")
-        if value.startswith(
-            ("?", ":")
-        ):  # Inside brackets, ruamel.yaml takes these for the signs of a mapping.
+        if value.startswith(("?", ":")):
+            # Inside brackets, ruamel.yaml takes these for the signs of a mapping.
             style = "'"
         return super().represent_scalar(tag, value, style, anchor)
 

@@ -17,9 +17,8 @@ class Logs:
     def __init__(self) -> None:
         # Of the training, or of the user's own loop, that is under way.
         self.reporter: Reporter | None = None
-        self.other_settings: dict[
-            str, Any
-        ] = {}  # An interface's own, which TensorBoard shows beside the run's.
+        # An interface's own, which TensorBoard shows beside the run's.
+        self.other_settings: dict[str, Any] = {}
         self.additions: list[Callable[[Logger], None]] = []  # Each records further values just before a dump.
         self._logger: Logger | None = None
         self._is_given = False

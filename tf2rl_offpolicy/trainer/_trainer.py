@@ -275,9 +275,8 @@ class Trainer:
         source = LocalEnvs(env, run.actions, run.clock)
         run.expect(source.observations, source.normalizer, env)
         self.env, run.source, run.learner.envs = env, source, env.num_envs
-        if (
-            seed is not None
-        ):  # A run that is under way goes on reproducibly, but not with its first episodes again.
+        if seed is not None:
+            # A run that is under way goes on reproducibly, but not with its first episodes again.
             self._seed_envs(run.streams.fresh_seed("envs", run.clock.steps) if run.clock.steps else seed)
 
     def _seed_envs(self, seed: int) -> None:

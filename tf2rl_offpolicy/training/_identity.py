@@ -30,9 +30,8 @@ def excuses(value: Any) -> list[str] | None:
 def differences(before: Mapping[str, Any], now: Mapping[str, Any], ignored: Iterable[str]) -> dict[str, str]:
     """A line for each name that has changed. A name that only one side has is of another algorithm or release."""
     ignored = [*ignored]
-    if before.get("python") != now.get(
-        "python"
-    ):  # Another Python compiles the same code to other instructions.
+    if before.get("python") != now.get("python"):
+        # Another Python compiles the same code to other instructions.
         ignored += ["python", *(name for name in now if "<code" in str(now[name]))]
     return {
         name: f"{name}: was {_shown(name, before[name])}, is now {_shown(name, value)}"

@@ -61,9 +61,8 @@ class Learner:
             self._follow_changes()
         self._weights = None
         chunk = self._chunk() if count > 1 else 1
-        envs = (
-            0 if self._updates_are_rare and self._numpy_act(self.envs) else self.envs
-        )  # That the call acts for.
+        # The number of envs that the compiled call acts for.
+        envs = 0 if self._updates_are_rare and self._numpy_act(self.envs) else self.envs
         rates, beta, summary = self.rates(), self.beta() if prioritized else 0.0, None
         while count:
             updates = chunk if count >= chunk else 1
@@ -81,9 +80,8 @@ class Learner:
             if prioritized and rows is not None:
                 errors = np.abs(program.errors(result), dtype=np.float64)
                 replay.reprioritize(rows, errors + config.prioritized_replay_eps)
-        if (
-            program.computes_every_metric
-        ):  # Older summaries are not needed, and reusing their memory is faster.
+        if program.computes_every_metric:
+            # Older summaries are not needed, and reusing their memory is faster.
             self._summaries.clear()
         assert summary is not None
         self._summaries.append(summary)

@@ -17,9 +17,8 @@ from tf2rl_offpolicy.serving._caller import FEW_ROWS
 from tf2rl_offpolicy.serving._graph_file import serialize
 from tf2rl_offpolicy.serving._numpy_graph import in_numpy
 
-Act = Callable[
-    [list[Array], Leaves, Array | None], Array
-]  # From the policy's weights, observations and noise.
+# A function that acts, from the policy's weights, observations and noise.
+Act = Callable[[list[Array], Leaves, Array | None], Array]
 
 
 def numpy_act(algorithm: Algorithm, envs: int) -> Act | None:

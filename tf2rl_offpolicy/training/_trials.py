@@ -172,9 +172,8 @@ class Trials(Hook):
                 del trial.plays[env]
                 if not play.first:
                     trial.returns.append(float(episodes.just_ended[episodes.ended_in.index(env)]["r"]))
-                elif (
-                    steps.ending[env] != TRUNCATED
-                ):  # A part that a time limit has cut is too short to count.
+                elif steps.ending[env] != TRUNCATED:
+                    # This part of an episode is whole. One that a time limit has cut is too short to count.
                     trial.returns.append(play.reward)
             elif play.steps >= self._endless:
                 del trial.plays[env]
