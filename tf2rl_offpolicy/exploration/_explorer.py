@@ -26,7 +26,7 @@ class ExplorationSettings(ScheduleSettings):
     """gSDE is for Gaussian policies alone, but every model of Stable-Baselines3 takes its settings."""
 
     use_sde: bool = setting(
-        False, flag, "SAC only. Explore with gSDE: smooth, state-dependent noise.", fixed=True
+        False, flag, "Explore with gSDE: smooth, state-dependent noise. For SAC, TQC and CrossQ.", fixed=True
     )
     sde_sample_freq: int = setting(
         -1, integer(-1), "Redraw gSDE's noise every n steps, besides each rollout."
