@@ -80,7 +80,7 @@ $(VENV)/installed-docs: $(VENV)/installed
 $(OLDEST)/installed: setup.cfg
 	$(PYTHON) -m venv $(OLDEST)
 	sed -nE '/^dev =/,$$d; s/^ +([a-z0-9._-]+)(\[[a-z0-9]+\])?>=([0-9a-z.]+).*/\1==\3/p' setup.cfg > $(OLDEST)/floors.txt
-	$(OLDEST)/bin/pip install --quiet --constraint $(OLDEST)/floors.txt --editable . pytest pytest-xdist
+	$(OLDEST)/bin/pip install --quiet --constraint $(OLDEST)/floors.txt --editable . hypothesis pytest pytest-xdist
 	touch $@
 
 $(OLDEST)/installed-dev: $(OLDEST)/installed
