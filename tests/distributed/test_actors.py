@@ -190,14 +190,14 @@ def test_the_code_of_the_manual_runs(client, tmp_path, monkeypatch):
 
     def connect(scheduler, workers, environ):
         asked.append((scheduler, workers))
-        return contextlib.nullcontext(client if scheduler in (None, "tls://127.0.0.1:8786") else scheduler)
+        return contextlib.nullcontext(client if scheduler is None else scheduler)
 
     monkeypatch.setattr(_source, "connect", connect)
     monkeypatch.chdir(tmp_path)
     page = (Path(__file__).parents[2] / "docs" / "distributed.md").read_text("utf-8")
-    code = "".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)).replace("10.0.0.5", "127.0.0.1")
+    code = "".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL))
     exec(re.sub(r"\d+(_000)+", "20", code), names := {"cluster": client.cluster})
-    assert asked == [(None, 4), ("tls://127.0.0.1:8786", 16), (names["client"], 32)]
+    assert asked == [(None, 4), (None, 2), (names["client"], 32)]
     assert len(names["model"].replay_buffer) == 40 and list(tmp_path.glob("run/*step-20.zip"))
 
 
